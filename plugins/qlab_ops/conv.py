@@ -1,0 +1,94 @@
+"""Convolutions: `conv2d` mixes channels, and `depthwise_conv2d` filters each on its own."""
+
+import numpy as np
+
+from qlab import Array, Error, Node, OpDef, Operand, Shape, Site
+from qlab_ops.layers import Layer, check_bias, layer_inputs, layer_kernels
+from qlab_ops.signatures import FIRST_TYPE, check_rank
+from qlab_ops.windows import PAIR, WINDOW_ATTRS, Windows
+
+
+def _conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
+    check_rank(weights, "weights", "output channels", "height", "width", "input channels")
+    windows = Windows.over(x, weights.shape[1:3], node.attrs)
+    filters, depth, channels = weights.shape[0], weights.shape[3], x.shape[3]
+    # Weights that span only a share of the channels make a grouped convolution.
+    if 0 in (depth, channels) or channels % depth or filters % (channels // depth):
+        raise Error(f"Weights of shape {weights.shape} do not fit {channels} input channels.")
+    check_bias(bias, filters)
+    return (x.shape[0], *windows.grid, filters)
+
+
+def _conv_layer(site: Site, x: Operand, weights: Operand) -> Layer:
+    windows = Windows.over(x, weights.shape[1:3], site.attrs)
+    filters, depth = weights.shape[0], weights.shape[3]
+    groups = x.shape[3] // depth
+    pixels, terms_per_sum = int(np.prod(windows.grid)), int(np.prod(weights.shape[1:]))
+
+    def sums(x: Array, weights: Array) -> Array:
+        # With each window as a row and each filter as a column, this is one matrix product.
+        cells = windows.of(x)
+        by_group = np.moveaxis(cells.reshape(*cells.shape[:-1], groups, depth), -2, 1)
+        rows = by_group.reshape(len(x), groups, pixels, terms_per_sum)
+        columns = weights.reshape(groups, filters // groups, terms_per_sum).swapaxes(1, 2)
+        return np.moveaxis(rows @ columns, 1, 2).reshape(len(x), *windows.grid, filters)
+
+    def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
+        first = index[3] // (filters // groups) * depth
+        return windows.of(x)[index[:3]][..., first : first + depth], weights[index[3]]
+
+    return Layer(sums, terms, channel_axis=0)
+
+
+def _depthwise_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
+    check_rank(weights, "weights", "1", "height", "width", "output channels")
+    windows = Windows.over(x, weights.shape[1:3], node.attrs)
+    filters, channels = weights.shape[3], x.shape[3]
+    if weights.shape[0] != 1 or channels == 0 or filters % channels:
+        raise Error(
+            f"Weights of shape {weights.shape} do not fit: they must be "
+            f"(1, height, width, a multiple of {channels})."
+        )
+    check_bias(bias, filters)
+    return (x.shape[0], *windows.grid, filters)
+
+
+def _depthwise_layer(site: Site, x: Operand, weights: Operand) -> Layer:
+    windows = Windows.over(x, weights.shape[1:3], site.attrs)
+    depth_multiplier = weights.shape[3] // x.shape[3]
+
+    def sums(x: Array, weights: Array) -> Array:
+        cells = windows.of(np.repeat(x, depth_multiplier, axis=3) if depth_multiplier > 1 else x)
+        return np.asarray(np.einsum("nyxijc,ijc->nyxc", cells, weights[0]))
+
+    def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
+        channel = index[3]
+        return windows.of(x)[index[:3]][..., channel // depth_multiplier], weights[0, :, :, channel]
+
+    return Layer(sums, terms, channel_axis=3)
+
+
+_ATTRS = {**WINDOW_ATTRS, "dilation": PAIR}
+
+OPS = (
+    OpDef(
+        "conv2d",
+        "Convolution, with weights (output channels, height, width, input channels).",
+        layer_inputs(channel_axis=0),
+        attrs=_ATTRS,
+        types=FIRST_TYPE,
+        shapes=_conv_shape,
+    ),
+    OpDef(
+        "depthwise_conv2d",
+        "Convolution of each channel on its own, with weights (1, height, width, output channels).",
+        layer_inputs(channel_axis=3),
+        attrs=_ATTRS,
+        types=FIRST_TYPE,
+        shapes=_depthwise_shape,
+    ),
+)
+KERNELS = (
+    *layer_kernels("conv2d", _conv_layer),
+    *layer_kernels("depthwise_conv2d", _depthwise_layer),
+)

@@ -1,0 +1,45 @@
+"""The dense layer, `fully_connected`."""
+
+import math
+
+import numpy as np
+
+from qlab import Array, Error, Node, OpDef, Operand, Shape, Site
+from qlab_ops.layers import Layer, check_bias, layer_inputs, layer_kernels
+from qlab_ops.signatures import ACTIVATION, FIRST_TYPE, FLAG, check_rank
+
+
+def _dense_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
+    check_rank(weights, "weights", "outputs", "inputs")
+    (units, depth), keep_dims = weights.shape, node.attrs["keep_dims"]
+    if depth == 0 or math.prod(x.shape) % depth or (keep_dims and x.shape[-1:] != (depth,)):
+        raise Error(f"The weights take rows of {depth} values, but the input is {x.shape}.")
+    check_bias(bias, units)
+    return (*x.shape[:-1], units) if keep_dims else (math.prod(x.shape) // depth, units)
+
+
+def _dense_layer(site: Site, x: Operand, weights: Operand) -> Layer:
+    depth, output_shape = weights.shape[1], site.output.shape
+
+    def sums(x: Array, weights: Array) -> Array:
+        # One product per row: BLAS would order a float sum differently for each batch size.
+        products = x.reshape(-1, 1, depth) @ weights.T
+        return np.reshape(products, (-1, *output_shape[1:]))
+
+    def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
+        return x.reshape(*output_shape[:-1], depth)[index[:-1]], weights[index[-1]]
+
+    return Layer(sums, terms, channel_axis=0)
+
+
+OPS = (
+    OpDef(
+        "fully_connected",
+        "Dense layer, with weights (outputs, inputs). The input is cut into rows of that length.",
+        layer_inputs(channel_axis=0),
+        attrs={"activation": ACTIVATION, "keep_dims": FLAG},
+        types=FIRST_TYPE,
+        shapes=_dense_shape,
+    ),
+)
+KERNELS = tuple(layer_kernels("fully_connected", _dense_layer))

@@ -1,0 +1,78 @@
+"""What kernels require of their operands. Each guard declines, with the reason, if it fails."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from qlab import Array, Declined, Operand, Site
+from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp, code_range
+
+FLOATS = ("float32", "float64")
+EIGHT_BIT = ("int8", "uint8")
+CODES = (*EIGHT_BIT, "int16")
+
+
+def require_type(operand: Operand, what: str, allowed: Collection[str]) -> None:
+    """Decline unless an operand has one of the allowed types."""
+    if operand.type_name not in allowed:
+        raise Declined(f"the {what} is {operand.type_name}, not {' or '.join(allowed)}")
+
+
+def require_one_type(*operands: Operand | None) -> None:
+    """Decline unless all operands that are present have the same type."""
+    types = dict.fromkeys(operand.dtype.name for operand in operands if operand)
+    if len(types) > 1:
+        raise Declined(f"its tensors must have one type, but are {' and '.join(types)}")
+
+
+def require_movable(site: Site, *data: Operand) -> None:
+    """Decline unless values can be moved to the output just as they are."""
+    require_one_type(*data, *site.outputs)
+    for operand in data:
+        if operand.quant and operand.quant.per_channel:
+            raise Declined(f"{operand.name!r} has scales per channel, which would not move along")
+
+
+def scale_and_zero_point(operand: Operand) -> tuple[float, int]:
+    """Give the float32 scale and the zero point of a tensor that has just one of each."""
+    if operand.quant is None:
+        raise Declined(f"{operand.name!r} has no scale and zero point; give it some with quant=")
+    if operand.quant.per_channel:
+        raise Declined(f"{operand.name!r} is quantized per channel, which this op cannot take")
+    return float(operand.quant.scales()), int(operand.quant.zero_point)
+
+
+def activation_bounds(activation: str) -> tuple[float, float]:
+    """Give the real bounds of an activation."""
+    if activation not in ACTIVATION_BOUNDS:
+        raise Declined(f"the fused activation {activation} is not a clamp")
+    return ACTIVATION_BOUNDS[activation]
+
+
+def output_clamp(
+    site: Site, activation: str | None = None, *, on_raw_values: bool = False
+) -> Clamp:
+    """Give the codes that a node's activation lets through. Without parameters, q means q."""
+    activation = activation or site.attrs.get("activation", "none")
+    low, high = activation_bounds(activation)
+    if site.output.quant and activation != "none" and not on_raw_values:
+        return activation_clamp(activation, site.output.quant, site.output.type_name)
+    type_low, type_high = code_range(site.output.type_name)
+    return Clamp(
+        int(max(low, type_low)), int(min(high, type_high)), type_low, type_high, activation
+    )
+
+
+def clamp_floats(values: Array, bounds: tuple[float, float]) -> Array:
+    """Apply an activation's bounds to floats."""
+    return values if bounds == ACTIVATION_BOUNDS["none"] else np.asarray(np.clip(values, *bounds))
+
+
+def rows_of(site: Site, *inputs: Operand) -> tuple[int, ...]:
+    """Give the inputs of an element-wise op whose axis 0 is the output's, for `batch_inputs`."""
+    output = site.output
+    return tuple(
+        position
+        for position, operand in enumerate(inputs)
+        if operand.rank == output.rank > 0 and operand.shape[0] == output.shape[0]
+    )

@@ -1,0 +1,152 @@
+"""The kernels of every layer that sums inputs times weights: conv, depthwise and dense.
+
+The layers differ only in which inputs meet which weights, and a `Layer` says just that.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from qlab import Array, Declined, Error, Input, Kernel, Operand, Plan, Site, Watch
+from qlab.quant import code_range, wrap_int32
+from qlab_ops.guards import (
+    EIGHT_BIT,
+    FLOATS,
+    activation_bounds,
+    clamp_floats,
+    output_clamp,
+    require_one_type,
+    require_type,
+    scale_and_zero_point,
+)
+from qlab_ops.requantize import requantized
+
+_FLOAT32_EXACT = 2**24  # every whole number up to here is a float32
+
+
+@dataclass(frozen=True)
+class Layer:
+    """How inputs meet weights. Both functions take (inputs, weights) as floats."""
+
+    sums: Callable[[Array, Array], Array]  # the sum of products for every output
+    terms: Callable[[Array, Array, tuple[int, ...]], tuple[Array, Array]]  # those of one output
+    channel_axis: int  # of the weights
+
+
+LayerMaker = Callable[[Site, Operand, Operand], Layer]
+
+
+def layer_inputs(channel_axis: int) -> tuple[Input, ...]:
+    """Describe the three inputs of a layer."""
+    return (
+        Input("x"),
+        Input("weights", "weights", channel_axis=channel_axis),
+        Input("bias", "bias", optional=True, channel_axis=0),
+    )
+
+
+def check_bias(bias: Operand | None, channels: int) -> None:
+    """Raise unless there is no bias, or one value per output channel."""
+    if bias and np.prod(bias.shape) != channels:
+        raise Error(f"The bias has the shape {bias.shape}, but there are {channels} channels.")
+
+
+def prepare_float(
+    make_layer: LayerMaker, site: Site, x: Operand, weights: Operand, bias: Operand | None
+) -> Plan:
+    """y = activation(sum(x * w) + bias). Matches LiteRT to rounding error."""
+    require_type(x, "input", FLOATS)
+    require_one_type(x, weights, bias, site.output)
+    layer = make_layer(site, x, weights)
+    bounds = activation_bounds(site.attrs["activation"])
+
+    def run(x: Array, weights: Array, bias: Array | None) -> Array:
+        sums = layer.sums(x, weights)
+        return clamp_floats(sums if bias is None else sums + bias.ravel(), bounds)
+
+    return Plan(run, batch_inputs=_batch_inputs(site, x))
+
+
+def prepare_integer(
+    make_layer: LayerMaker, site: Site, x: Operand, weights: Operand, bias: Operand | None
+) -> Plan:
+    """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * s_x * s_w / s_y)).
+
+    Matches LiteRT exactly. The bias is taken to have the scale s_x * s_w, whatever it declares.
+    """
+    require_type(x, "input", EIGHT_BIT)
+    require_one_type(x, site.output)
+    require_type(weights, "weights' type", EIGHT_BIT)
+    if bias:
+        require_type(bias, "bias", ["int32"])
+    layer = make_layer(site, x, weights)
+    x_scale, x_zero = scale_and_zero_point(x)
+    y_scale, y_zero = scale_and_zero_point(site.output)
+    w_scales, w_zeros = weight_params(weights, layer)
+    rule = site.rounding.rescale
+    multiplier = rule.multiplier(x_scale, w_scales, over=y_scale)
+
+    # NumPy multiplies float matrices far faster than integer ones. That is exact as long as the
+    # float type holds every partial sum, and the weights tell in advance how large those can get.
+    largest = _largest_sum(x, weights, layer)
+    carrier = np.float32 if largest < _FLOAT32_EXACT else np.float64
+    stored = None if weights.data is None else (weights.data - w_zeros).astype(carrier)
+
+    def unclamped(watch: Watch, x: Array, weights: Array, bias: Array | None) -> Array:
+        # Padding adds zeros to the centered input, and so adds nothing to the sum.
+        centered_x = np.subtract(x, x_zero, dtype=carrier)
+        centered_w = (weights - w_zeros).astype(carrier) if stored is None else stored
+        if watch.index is not None:
+            window, kernel = layer.terms(centered_x, centered_w, watch.index)
+            watch.note("input window", window.astype(np.int64) + x_zero)
+            watch.note(f"window minus its zero point {x_zero}", window.astype(np.int64))
+            watch.note("weights", layer.terms(centered_x, weights, watch.index)[1])
+            if w_zeros.any():
+                watch.note("weights minus their zero point", kernel.astype(np.int64))
+        sums = watch("sum of products", layer.sums(centered_x, centered_w).astype(np.int64))
+        if bias is not None:
+            sums = sums + watch("bias", bias.ravel())
+        return requantized(watch, watch("accumulator", wrap_int32(sums)), rule, multiplier, y_zero)
+
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site),
+        site.output,
+        multipliers={"output": multiplier},
+        batch_inputs=_batch_inputs(site, x),
+    )
+
+
+def weight_params(weights: Operand, layer: Layer) -> tuple[Array, Array]:
+    """Give scales that broadcast over the output, and zero points that do over the weights."""
+    params = weights.quant
+    if params is None:
+        raise Declined(f"the weights {weights.name!r} have no scale; give them one with quant=")
+    if params.axis is not None and params.axis % weights.rank != layer.channel_axis:
+        raise Declined(
+            f"the weights have scales along axis {params.axis}, "
+            f"but their output channels run along axis {layer.channel_axis}"
+        )
+    return params.scales(), params.zero_points(weights.rank)
+
+
+def _largest_sum(x: Operand, weights: Operand, layer: Layer) -> float:
+    """Bound the sum of |products| for any one output, over all possible inputs."""
+    if weights.data is None:
+        return np.inf
+    x_zero = scale_and_zero_point(x)[1]
+    largest_input = max(abs(code - x_zero) for code in code_range(x.dtype))
+    magnitudes = np.abs(weights.data - weight_params(weights, layer)[1])
+    other_axes = tuple(axis for axis in range(weights.rank) if axis != layer.channel_axis)
+    return largest_input * int(magnitudes.sum(other_axes).max(initial=0))
+
+
+def _batch_inputs(site: Site, x: Operand) -> tuple[int, ...]:
+    return (0,) if min(x.rank, site.output.rank) > 1 else ()
+
+
+def layer_kernels(op: str, make_layer: LayerMaker) -> list[Kernel]:
+    """Give all kernels of one kind of layer."""
+    return [Kernel(op, partial(each, make_layer)) for each in (prepare_integer, prepare_float)]

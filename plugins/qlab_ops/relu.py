@@ -1,0 +1,46 @@
+"""The ReLU family as nodes of their own, on floats and on codes with a scale and zero point."""
+
+from qlab import Array, Declined, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab.quant import ACTIVATION_BOUNDS
+from qlab_ops.guards import (
+    CODES,
+    clamp_floats,
+    output_clamp,
+    require_one_type,
+    require_type,
+    rows_of,
+)
+from qlab_ops.requantize import requantizing_plan
+
+
+def prepare_quantized(site: Site, x: Operand) -> Plan:
+    """q_y = clamp(z_y + round((q_x - z_x) * s_x / s_y)). Matches LiteRT exactly."""
+    require_type(x, "input", CODES)
+    require_one_type(x, site.output)
+    return requantizing_plan(site, x, output_clamp(site, site.node.op))
+
+
+def prepare_plain(site: Site, x: Operand) -> Plan:
+    """y = min(max(x, low), high), on floats, or on raw codes if the output has no parameters."""
+    require_one_type(x, site.output)
+    if x.dtype.kind == "f":
+        bounds = ACTIVATION_BOUNDS[site.node.op]
+        return Plan(lambda x: clamp_floats(x, bounds), rows_of(site, x))
+    if x.dtype.kind not in "iu":
+        raise Declined(f"the input is {x.type_name}, not real numbers")
+    if site.output.quant:
+        raise Declined("its output is quantized")
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        return watch("input", x)
+
+    clamp = output_clamp(site, site.node.op)
+    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=rows_of(site, x))
+
+
+OPS = tuple(
+    OpDef(name, f"Clamps to [{low:g}, {high:g}].", activation=name, keeps_quantization=True)
+    for name, (low, high) in ACTIVATION_BOUNDS.items()
+    if name != "none"
+)
+KERNELS = tuple(Kernel(op.name, each) for op in OPS for each in (prepare_quantized, prepare_plain))

@@ -1,0 +1,66 @@
+"""Remove a fused activation that the output's integer type makes needless.
+
+The mechanism comes from TensorFlow's TOCO converter.
+"""
+
+import math
+from typing import Literal
+
+from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, rule
+from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, is_integer, representable_range
+
+
+@rule("remove-trivial-activation", guarantee="bit-exact")
+def remove_trivial_activation(
+    graph: GraphView, node: Node, *, test: Literal["integer", "real"] = "integer"
+) -> Decision | None:
+    """Remove a fused activation when the output's type already stops at least as tightly.
+
+    The "real" test is TOCO's: the lowest and the highest code must stand for values within the
+    activation's bounds. The "integer" test asks whether the clamp that a kernel really applies
+    cuts off any code. It passes more often, because a kernel rounds each bound to a code.
+    """
+    activation = node.attrs.get("activation", "none")
+    # An opaque op may mean something else by an attribute of this name.
+    if activation == "none" or node.op not in graph.ops:
+        return None
+
+    output = graph.tensors[node.outputs[0]]
+    checks = _unmet_preconditions(activation, output)
+    if output.quant and not checks:
+        compare = _compare_codes if test == "integer" else _compare_real_values
+        checks = compare(activation, output.quant, output.type_name)
+    patch = Patch(nodes=(node.with_attrs(activation="none"),))
+    return Decision(node, f"remove the fused {activation}", tuple(checks), patch)
+
+
+def _unmet_preconditions(activation: str, output: Tensor) -> list[Check]:
+    if activation not in ACTIVATION_BOUNDS:
+        return [Check("the activation", activation, "==", "a clamp")]
+    checks = []
+    if not is_integer(output.dtype):
+        checks.append(Check("the output's type", output.type_name, "==", "an integer type"))
+    if output.quant is None:
+        checks.append(Check("the output's quantization", "missing", "==", "known"))
+    if output.quant_fault:
+        checks.append(
+            Check("the output's quantization", f"invalid ({output.quant_fault})", "==", "valid")
+        )
+    return checks
+
+
+def _compare_real_values(activation: str, params: QuantParams, dtype: str) -> list[Check]:
+    lowest, highest = representable_range(params, dtype)
+    low, high = ACTIVATION_BOUNDS[activation]
+    checks = [Check("the lowest representable value", lowest, ">=", low)]
+    if math.isfinite(high):
+        checks.append(Check("the highest representable value", highest, "<=", high))
+    return checks
+
+
+def _compare_codes(activation: str, params: QuantParams, dtype: str) -> list[Check]:
+    clamp = activation_clamp(activation, params, dtype)
+    checks = [Check("the clamp's lowest code", clamp.low, "<=", clamp.type_low)]
+    if math.isfinite(ACTIVATION_BOUNDS[activation][1]):
+        checks.append(Check("the clamp's highest code", clamp.high, ">=", clamp.type_high))
+    return checks

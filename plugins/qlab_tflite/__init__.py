@@ -1,0 +1,10 @@
+"""The .tflite format of LiteRT, TensorFlow Lite and TFLite Micro."""
+
+from qlab import Format, hookimpl
+from qlab_tflite.reader import is_tflite, read_model
+
+
+@hookimpl
+def qlab_formats() -> list[Format]:
+    """Give the format."""
+    return [Format("tflite", (".tflite",), is_tflite, read_model)]

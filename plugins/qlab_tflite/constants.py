@@ -1,0 +1,72 @@
+"""The bytes of a constant: plain, packed two or four to a byte, or sparse."""
+
+import math
+
+import numpy as np
+
+from qlab import Array, Error, Shape
+from qlab.quant import parse_type
+from qlab_tflite.tables import Table
+
+_DENSE_AXIS = 0  # the schema's DimensionType.DENSE
+_LARGEST_SPARSE = 2**31  # values; a few damaged bytes must not ask for all memory
+
+
+def decode_constant(raw: Array, type_name: str, shape: Shape, sparsity: Table | None) -> Array:
+    """Give a constant's values from its buffer's bytes."""
+    dtype, bits = parse_type(type_name)
+    if bits:
+        values = _unpack(raw, bits, signed=dtype.kind == "i")
+    elif dtype.kind == "b":
+        values = raw != 0
+    else:
+        values = raw[: len(raw) - len(raw) % dtype.itemsize].view(dtype)
+    if sparsity is not None:
+        return _densify(values, shape, sparsity)
+    count = math.prod(shape)
+    if len(values) < count:
+        raise Error(f"Its buffer holds {len(values)} values, too few for the shape {shape}.")
+    return np.require(values[:count].reshape(shape), requirements="A")  # int64 may be unaligned
+
+
+def _unpack(raw: Array, bits: int, *, signed: bool) -> Array:
+    """Split each byte into its values, the lowest bits first."""
+    # Each value goes to the top of a byte, so that shifting it back down extends its sign.
+    at_top = raw[:, np.newaxis] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)
+    return np.ravel(at_top.view(np.int8 if signed else np.uint8) >> (8 - bits))
+
+
+def _densify(values: Array, shape: Shape, sparsity: Table) -> Array:
+    """Put the stored values at their places.
+
+    The storage is a tree with one level per axis, in `TraversalOrder`. A dense level has every
+    child, and a sparse one lists those that it has. An axis that is cut into blocks appears twice:
+    once counting blocks and once, as an extra axis, counting within the block.
+    """
+    order, blocked = sparsity.items("TraversalOrder"), sparsity.items("BlockMap")
+    if math.prod(shape) > _LARGEST_SPARSE:
+        raise Error(f"The shape {shape} is too large for a sparse constant.")
+    try:
+        levels = dict(zip(order, sparsity.items("DimMetadata"), strict=True))
+        paths = np.zeros((1, 0), np.int64)  # one row of coordinates per branch so far
+        for level in levels.values():
+            if level["Format"] == _DENSE_AXIS:
+                if len(paths) * level["DenseSize"] > math.prod(shape):
+                    raise ValueError("more branches than places")
+                children = np.tile(np.arange(level["DenseSize"]), len(paths))
+                counts = np.full(len(paths), level["DenseSize"])
+            else:
+                children = level["ArrayIndices"]["Values"]
+                counts = np.diff(level["ArraySegments"]["Values"].astype(np.int64))
+                if counts.sum() != len(children):
+                    raise ValueError("the segments do not cover the indices")
+            paths = np.column_stack([np.repeat(paths, counts, axis=0), children])
+
+        coordinates = dict(zip(order, paths.T, strict=True))
+        for inner, axis in enumerate(blocked, start=len(shape)):
+            coordinates[axis] = coordinates[axis] * levels[inner]["DenseSize"] + coordinates[inner]
+        dense = np.zeros(shape, values.dtype)
+        dense[tuple(coordinates[axis] for axis in range(len(shape)))] = values[: len(paths)]
+    except (ValueError, IndexError, KeyError, TypeError, AttributeError):
+        raise Error(f"Its sparse layout does not fit the shape {shape}.") from None
+    return dense

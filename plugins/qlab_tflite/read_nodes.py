@@ -1,0 +1,96 @@
+"""Reading the operators of a subgraph."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from qlab import ABSENT, Error, Node, OpDef, Tensor
+from qlab_tflite.spellings import BY_CODE, BY_OP, WORDS, Builtin
+from qlab_tflite.tables import Table, enum_names
+
+
+def read_node(
+    index: int,
+    table: Table,
+    opcodes: Sequence[Table],
+    tensors: Sequence[Tensor],
+    ops: Mapping[str, OpDef],
+) -> Node:
+    """Give an operator as a node, named for its op and its place in the file."""
+    if not table["OpcodeIndex"] < len(opcodes):
+        raise Error(
+            f"It refers to op code {table['OpcodeIndex']}, but the file has {len(opcodes)}."
+        )
+    opcode = opcodes[table["OpcodeIndex"]]
+    inputs = [ABSENT if i == -1 else tensor_at(tensors, i).name for i in table.items("Inputs")]
+    outputs = [tensor_at(tensors, i) for i in table.items("Outputs")]
+
+    op, attrs = _identify(opcode, table, ops)
+    if op not in ops:
+        attrs["output_types"] = [tensor.type_name for tensor in outputs]
+    else:
+        if "to" in ops[op].attrs and outputs:  # the file states this on the tensor
+            attrs["to"] = outputs[0].type_name
+        attrs = ops[op].complete_attrs(attrs)
+    name = f"{op[:40]}_{index}"
+    origin = {"tflite": table, "opcode": opcode}
+    return Node(name, op, tuple(inputs), tuple(tensor.name for tensor in outputs), attrs, origin)
+
+
+def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:
+    """Give the tensor at an index from the file."""
+    if not 0 <= index < len(tensors):
+        raise Error(f"It refers to tensor {index}, but there are {len(tensors)}.")
+    return tensors[index]
+
+
+def code_name(opcode: Table) -> str:
+    """Give the file's name for an op: "CONV_2D", or a custom op's own."""
+    # The first field for the code had 8 bits. Files fill in the old one, the new one, or both.
+    number = max(opcode["BuiltinCode"], opcode["DeprecatedBuiltinCode"])
+    name = enum_names("BuiltinOperator").get(number, f"BUILTIN_{number}")
+    return (
+        (opcode["CustomCode"] or b"custom").decode(errors="replace") if name == "CUSTOM" else name
+    )
+
+
+def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[str, dict[str, Any]]:
+    """Give the op's name in qlab, and its attributes."""
+    code, is_custom = code_name(opcode), bool(opcode["CustomCode"])
+    options = table["BuiltinOptions"] or table["BuiltinOptions2"]
+    for definition in ops.values():
+        spelling = definition.spellings.get("tflite")
+        if spelling and spelling.name == code:
+            given = bytes(table.items("CustomOptions")) if is_custom else options and options.fields
+            return definition.name, dict(spelling.decode(given)) if spelling.decode else {}
+
+    builtin = None if is_custom else BY_CODE.get(code)
+    if builtin and _is_understood(builtin, options):
+        return builtin.op, _read_attrs(builtin, options)
+    name = code if is_custom else code.lower()
+    # An op that stays opaque must not pass for one of qlab's that happens to have its name.
+    return f"tflite:{code}" if builtin or name in BY_OP else name, {}
+
+
+def _is_understood(builtin: Builtin, options: Table | None) -> bool:
+    if options is None or options.kind != builtin.options:
+        return True
+    return not options.is_newer and not options.fields.get("WeightsFormat")  # shuffled weights
+
+
+def _read_attrs(builtin: Builtin, options: Table | None) -> dict[str, Any]:
+    if options is None or options.kind != builtin.options:
+        return {}
+    attrs = {
+        attr: _read_option(options, f) if isinstance(f, str) else (options[f[0]], options[f[1]])
+        for attr, f in builtin.fields.items()
+    }
+    return {attr: value for attr, value in attrs.items() if value is not None}
+
+
+def _read_option(options: Table, name: str) -> Any:
+    value = options[name]
+    if name not in WORDS:
+        return value
+    if not 0 <= value < len(WORDS[name]):
+        raise Error(f"Its option {name} has the unknown value {value}.")
+    return WORDS[name][value]

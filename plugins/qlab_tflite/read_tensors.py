@@ -1,0 +1,87 @@
+"""Reading the tensors of a subgraph."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from qlab import Array, Error, QuantParams, Tensor
+from qlab_tflite.constants import decode_constant
+from qlab_tflite.tables import Table, enum_names
+
+# The schema's TensorType, and the two that are newer than the `tflite` package.
+TYPE_NAMES = {code: name.lower() for code, name in enum_names("TensorType").items()}
+TYPE_NAMES |= {19: "int2", 20: "uint4"}
+# NumPy has no such types. A tensor of one can be named and wired up, but not computed with.
+_NOT_NUMBERS = ("string", "resource", "variant", "bfloat16")
+_NEWER_QUANTIZATIONS = {2: "blockwise", 3: "multi-axis"}
+
+
+def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> list[Tensor]:
+    """Give the tensors in the file's order, with names that are unique and not empty."""
+    wanted = [(table["Name"] or b"").decode(errors="replace") for table in tables]
+    taken, seen, tensors = set(wanted), set(), []
+    for index, (table, own_name) in enumerate(zip(tables, wanted, strict=True)):
+        name = own_name
+        if not name or name in seen:
+            name = f"{name or 'tensor'}_{index}"
+            while name in taken:
+                name += "_"
+        taken.add(name)
+        seen.add(name)
+        try:
+            tensors.append(_read_tensor(table, name, buffers))
+        except Error as problem:
+            raise Error(f"Tensor {index} ({name!r}): {problem}") from None
+    return tensors
+
+
+def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Tensor:
+    if table.is_newer:
+        raise Error("It uses a newer feature than qlab reads, such as data in another file.")
+    type_name = TYPE_NAMES.get(table["Type"])
+    if type_name is None:
+        raise Error(f"Its type, number {table['Type']}, is newer than those that qlab reads.")
+    shape = table.items("Shape")
+    if min(shape, default=0) < -1:
+        raise Error(f"Its shape {shape} has a negative size.")
+    if not table["Buffer"] < max(len(buffers), 1):
+        raise Error(f"It refers to buffer {table['Buffer']}, but the file has {len(buffers)}.")
+    raw = buffers[table["Buffer"]] if table["Buffer"] else None  # buffer 0 is always empty
+    origin = {"tflite": table}
+
+    if type_name in _NOT_NUMBERS:
+        if raw is None:
+            return Tensor(name, np.dtype(object), shape, origin=origin)
+        return Tensor(name, data=np.array(raw.tobytes(), object), origin=origin)
+    data = None
+    if raw is not None:
+        if -1 in shape:
+            raise Error(f"It is a constant, but its shape {shape} is not known.")
+        data = decode_constant(raw, type_name, shape, table["Sparsity"])
+    return Tensor(
+        name,
+        type_name,  # type: ignore[arg-type]  # Tensor parses it; "int4" has no NumPy type
+        tuple(None if size == -1 else size for size in shape),
+        _read_quantization(table["Quantization"], len(shape)) if "int" in type_name else None,
+        data,
+        is_state=table["IsVariable"],
+        origin=origin,
+    )
+
+
+def _read_quantization(table: Table | None, rank: int) -> QuantParams | None:
+    if table is None:
+        return None
+    if kind := table["DetailsType"]:
+        raise Error(
+            f"It has {_NEWER_QUANTIZATIONS.get(kind, 'custom')} quantization, which qlab does not "
+            "support. Quantize the model per tensor or per channel instead."
+        )
+    if not table.items("Scale"):
+        return None
+    # Old converters gave a 1-D bias the channel axis of its 4-D weights.
+    axis = 0 if rank == 1 else table["QuantizedDimension"]
+    scales, zero_points = table.items("Scale"), table.items("ZeroPoint") or (0,)
+    if len(zero_points) not in (1, len(scales)):
+        raise Error(f"It has {len(scales)} scales, but {len(zero_points)} zero points.")
+    return QuantParams(scales, zero_points, axis)

@@ -1,0 +1,73 @@
+"""Reading a .tflite file into a graph."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Array, Error, Graph, OpDef, Tensor
+from qlab_tflite.read_nodes import read_node, tensor_at
+from qlab_tflite.read_tensors import read_tensors
+from qlab_tflite.tables import Table, unpack_model
+
+
+def is_tflite(content: bytes) -> bool:
+    """Tell whether a file has the format's identifier."""
+    return content[4:8] == b"TFL3"
+
+
+def read_model(content: bytes, ops: Mapping[str, OpDef]) -> Graph:
+    """Give the model's first subgraph, which is the one that a runtime calls."""
+    model = unpack_model(content)
+    if not model.items("Subgraphs"):
+        raise Error("The file holds no graph.")
+    buffers = [_buffer_bytes(buffer, content) for buffer in model.items("Buffers")]
+    return _read_subgraph(model.items("Subgraphs")[0], model.items("OperatorCodes"), buffers, ops)
+
+
+def _buffer_bytes(buffer: Table, content: bytes) -> Array | None:
+    # A flatbuffer ends at 2 GB, so large models put their constants behind it.
+    if buffer["Offset"] > 1:
+        if buffer["Offset"] + buffer["Size"] > len(content):
+            raise Error("The file is cut off. Copy or download it again.")
+        return np.frombuffer(content, np.uint8, buffer["Size"], buffer["Offset"])
+    data: Array | None = buffer["Data"]
+    return data if data is not None and data.size else None
+
+
+def _read_subgraph(
+    subgraph: Table,
+    opcodes: Sequence[Table],
+    buffers: Sequence[Array | None],
+    ops: Mapping[str, OpDef],
+) -> Graph:
+    tensors = read_tensors(subgraph.items("Tensors"), buffers)
+    nodes = []
+    for index, operator in enumerate(subgraph.items("Operators")):
+        try:
+            nodes.append(read_node(index, operator, opcodes, tensors, ops))
+        except Error as problem:
+            raise Error(f"Operator {index}: {problem}") from None
+    inputs, outputs = (
+        tuple(tensor_at(tensors, index).name for index in subgraph.items(field))
+        for field in ("Inputs", "Outputs")
+    )
+    computed = {name for node in nodes for name in node.outputs}
+    by_name = {tensor.name: tensor for tensor in tensors}
+    for name in by_name.keys() - set(inputs):
+        settle = _without_doubtful_shape if name in computed else _as_constant_if_empty
+        by_name[name] = settle(by_name[name])
+    return Graph(tuple(nodes), by_name, inputs, outputs)
+
+
+def _without_doubtful_shape(tensor: Tensor) -> Tensor:
+    """A file writes a scalar and an unknown shape alike, unless it sets `HasRank`."""
+    doubtful = tensor.shape == () and not tensor.origin["tflite"]["HasRank"]
+    return replace(tensor, shape=None) if doubtful and tensor.data is None else tensor
+
+
+def _as_constant_if_empty(tensor: Tensor) -> Tensor:
+    """A constant with no values has no bytes, so the file cannot show that it is one."""
+    if tensor.data is None and tensor.shape and 0 in tensor.shape and None not in tensor.shape:
+        return replace(tensor, data=np.zeros([size or 0 for size in tensor.shape], tensor.dtype))
+    return tensor

@@ -1,0 +1,122 @@
+"""A flatbuffer as plain Python values.
+
+The `tflite` package has one generated class per table of the schema. Its names are regular enough
+that one function can read any table, with no code per table.
+"""
+
+import re
+import struct
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+import flatbuffers
+
+from qlab import Error
+
+# Which enumeration names the tables that each union field can hold.
+_UNIONS = {
+    "BuiltinOptions": "BuiltinOptions",
+    "BuiltinOptions2": "BuiltinOptions2",
+    "Details": "QuantizationDetails",
+    "ArraySegments": "SparseIndexVector",
+    "ArrayIndices": "SparseIndexVector",
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table's kind and its fields, both named as in the `tflite` package.
+
+    A field is a number, bytes, an array, a table, a tuple of tables, or None if it is absent.
+    `is_newer` marks a table that holds more than the package's schema knows of.
+    """
+
+    kind: str
+    fields: Mapping[str, Any]
+    is_newer: bool = False
+
+    def __getitem__(self, name: str) -> Any:
+        return self.fields[name]
+
+    def items(self, name: str) -> tuple[Any, ...]:
+        """Give a vector as a tuple, which is empty if the vector is absent."""
+        vector = self.fields[name]
+        return (
+            ()
+            if vector is None
+            else vector
+            if isinstance(vector, tuple)
+            else tuple(vector.tolist())
+        )
+
+
+@cache
+def enum_names(enum: str) -> dict[int, str]:
+    """Give the names of one of the schema's enumerations, by value."""
+    members = vars(getattr(import_module(f"tflite.{enum}"), enum))
+    return {value: name for name, value in members.items() if not name.startswith("_")}
+
+
+@cache
+def _schema(kind: str) -> tuple[Any, tuple[str, ...], int]:
+    """Give a table's reader class, its field names, and its number of slots."""
+    module = import_module(f"tflite.{kind}")
+    names = [m[1] for name in vars(module) if (m := re.fullmatch(f"{kind}Add(.+)", name))]
+    builder = flatbuffers.Builder()
+    getattr(module, f"{kind}Start")(builder)  # retired fields have a slot, but no name
+    return getattr(module, kind), tuple(names), len(builder.current_vtable)
+
+
+def unpack_model(content: bytes) -> Table:
+    """Read a whole .tflite file. Arrays are views of `content`."""
+    try:
+        return _Unpacker(len(content)).table(_schema("Model")[0].GetRootAs(content, 0))
+    except (struct.error, ValueError, TypeError, IndexError, OverflowError):
+        raise Error("The file is cut off or damaged. Copy or download it again.") from None
+
+
+class _Unpacker:
+    def __init__(self, file_size: int) -> None:
+        # Each table takes some bytes. Only a damaged file can seem to hold more than this.
+        self._tables_left = file_size // 4
+
+    def table(self, reader: Any) -> Table:
+        self._tables_left -= 1
+        if self._tables_left < 0:
+            raise ValueError("more tables than the file has room for")
+        kind = type(reader).__name__
+        _, names, slots = _schema(kind)
+        fields = {name: self._field(reader, name) for name in names}
+        unknown_union = any(
+            name in _UNIONS and fields[f"{name}Type"] and fields[name] is None for name in names
+        )
+        return Table(kind, fields, is_newer=unknown_union or _uses_slots_from(reader, slots))
+
+    def _field(self, reader: Any, name: str) -> Any:
+        if hasattr(reader, f"{name}Length"):
+            if getattr(reader, f"{name}IsNone")():
+                return None
+            if hasattr(reader, f"{name}AsNumpy"):
+                return getattr(reader, f"{name}AsNumpy")()
+            count = getattr(reader, f"{name}Length")()
+            return tuple(self.table(getattr(reader, name)(i)) for i in range(count))
+        value = getattr(reader, name)()
+        if isinstance(value, flatbuffers.table.Table):
+            kind = enum_names(_UNIONS[name]).get(getattr(reader, f"{name}Type")(), "NONE")
+            if kind == "NONE":
+                return None
+            member = _schema(kind)[0]()
+            member.Init(value.Bytes, value.Pos)
+            return self.table(member)
+        return value if isinstance(value, int | float | bytes | None) else self.table(value)
+
+
+def _uses_slots_from(reader: Any, first_slot: int) -> bool:
+    """Tell whether a table sets a field at or past a slot, by looking at its vtable."""
+    table = reader._tab
+    vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
+    (size,) = struct.unpack_from("<H", table.Bytes, vtable)
+    return any(table.Bytes[vtable + 4 + 2 * first_slot : vtable + size])

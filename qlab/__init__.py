@@ -1,0 +1,109 @@
+"""qlab: a glass box for quantized neural networks.
+
+The public API is the names below, and the subpackages `quant`, `plot` and `examples`.
+"""
+
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+from qlab import examples, quant
+from qlab.builder import Builder, PatchBuilder
+from qlab.errors import Error
+from qlab.files import load
+from qlab.frozen import Array
+from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
+from qlab.hookspecs import hookimpl
+from qlab.quant import QuantParams
+from qlab.records import (
+    Arithmetic,
+    Attr,
+    AuditRule,
+    Calibrator,
+    Check,
+    Decision,
+    Declined,
+    Format,
+    GraphView,
+    Input,
+    Kernel,
+    OpDef,
+    Operand,
+    Pass,
+    Pipeline,
+    Plan,
+    Rounding,
+    Site,
+    Spelling,
+    Watch,
+    broadcast_shape,
+    rule,
+    shared_type,
+)
+from qlab.registry import Registry, current_registry, register, unregister
+from qlab.rewrite import Trace, transform
+from qlab.runtime import Result, Runner, plan, prepare, run
+
+if TYPE_CHECKING:
+    from qlab import plot as plot
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ABSENT",
+    "Arithmetic",
+    "Array",
+    "Attr",
+    "AuditRule",
+    "Builder",
+    "Calibrator",
+    "Check",
+    "Decision",
+    "Declined",
+    "Error",
+    "Format",
+    "Graph",
+    "GraphView",
+    "Input",
+    "Kernel",
+    "Node",
+    "OpDef",
+    "Operand",
+    "Pass",
+    "Patch",
+    "PatchBuilder",
+    "Pipeline",
+    "Plan",
+    "QuantParams",
+    "Registry",
+    "Result",
+    "Rounding",
+    "Runner",
+    "Shape",
+    "Site",
+    "Spelling",
+    "Tensor",
+    "Trace",
+    "Watch",
+    "broadcast_shape",
+    "current_registry",
+    "examples",
+    "hookimpl",
+    "load",
+    "plan",
+    "prepare",
+    "quant",
+    "register",
+    "rule",
+    "run",
+    "shared_type",
+    "transform",
+    "unregister",
+]
+
+
+def __getattr__(name: str) -> ModuleType:
+    # These bring in matplotlib, which takes longer to import than all the rest.
+    if name in ("plot",):
+        return import_module(f"qlab.{name}")
+    raise AttributeError(f"module 'qlab' has no attribute {name!r}")

@@ -1,0 +1,5 @@
+"""`python -m qlab` is the `qlab` command."""
+
+from qlab.cli import main
+
+main()

@@ -1,0 +1,87 @@
+"""What each node's output can represent, and how much of that its clamp lets through."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from qlab.errors import Error
+from qlab.graph import Graph, Node, NodeRef, Tensor
+from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp, representable_range
+from qlab.registry import current_registry
+from qlab.runtime import Planner
+
+
+@dataclass(frozen=True)
+class NodeRange:
+    """A node's first output, with the kernel's clamp if that output holds usable codes."""
+
+    node: Node
+    output: Tensor | None
+    clamp: Clamp | None
+
+    @property
+    def representable(self) -> tuple[float, float] | None:
+        """The real values of the type's lowest and highest code."""
+        if not (self.clamp and self.output and self.output.quant):
+            return None
+        return representable_range(self.output.quant, self.output.type_name)
+
+    @property
+    def reachable(self) -> tuple[float, float] | None:
+        """The real values of the lowest and highest code that the clamp lets through."""
+        if not (self.clamp and self.output and (params := self.output.quant)):
+            return None
+        low, high = (
+            (code - params.zero_points()) * params.scale
+            for code in (self.clamp.low, self.clamp.high)
+        )
+        return float(np.min(low)), float(np.max(high))
+
+    @property
+    def clamps(self) -> bool:
+        """Whether some codes are cut off."""
+        return self.clamp is not None and not self.clamp.is_trivial
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether there is an activation, and it cuts off no code."""
+        return self.clamp is not None and self.clamp.activation != "none" and not self.clamps
+
+    @property
+    def verdict(self) -> str:
+        """What the clamp does, in a few words."""
+        if self.output is None:
+            return "no output"
+        if self.output.quant_fault:
+            return "invalid parameters"
+        if self.clamp is None:
+            return f"{self.output.type_name}, not quantized"
+        if self.clamps:
+            name = "the clamp" if self.clamp.activation == "none" else self.clamp.activation
+            return f"{name} wastes {self.clamp.wasted:,} of {self.clamp.codes:,} codes"
+        return f"{self.clamp.activation} does nothing" if self.is_idle else "no activation"
+
+
+def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | None = None) -> list[NodeRange]:
+    """Give the range and clamp of each node, or of the chosen ones."""
+    planner = Planner(graph, backend="numpy")
+    ranges = []
+    for node in graph.nodes if nodes is None else map(graph.node, nodes):
+        output = graph.tensors[node.outputs[0]] if node.outputs else None
+        ranges.append(NodeRange(node, output, _clamp(planner, node, output) if output else None))
+    return ranges
+
+
+def _clamp(planner: Planner, node: Node, output: Tensor) -> Clamp | None:
+    if output.quant is None or not output.is_quantized or output.quant_fault:
+        return None
+    with suppress(Error):
+        if clamp := planner.choose_as_declared(node).plan.clamp:
+            return clamp
+    # A node that cannot run still has a range, and perhaps an activation that says how it clamps.
+    definition = current_registry().ops.get(node.op)
+    activation = definition.activation_of(node) if definition else "none"
+    activation = activation if activation in ACTIVATION_BOUNDS else "none"
+    return activation_clamp(activation, output.quant, output.type_name)

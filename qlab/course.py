@@ -1,0 +1,58 @@
+"""The lesson notebooks: finding them in the installation, and handing out copies."""
+
+import json
+from dataclasses import dataclass
+from importlib.metadata import files
+from pathlib import Path
+
+from qlab.discovery import DISTRIBUTION
+from qlab.errors import Error
+from qlab.files import PathLike, read_file, write_file
+
+_SOLUTION_TAG = "solution"
+
+
+@dataclass(frozen=True)
+class Handout:
+    """The notebooks that were copied, and those left alone because they differ."""
+
+    folder: Path
+    copied: tuple[str, ...]
+    kept: tuple[str, ...]
+
+
+def notebooks() -> list[Path]:
+    """Give the notebooks that came with qlab."""
+    # An editable install holds copies from the day it was made. The checkout has today's.
+    checkout = Path(__file__).parent.parent
+    if (checkout / "plugins" / "qlab_ops").is_dir():
+        return sorted((checkout / "notebooks").glob("*.ipynb"))
+    installed = [file for file in files(DISTRIBUTION) or () if file.suffix == ".ipynb"]
+    return sorted(Path(file.locate()).resolve() for file in installed)
+
+
+def hand_out(folder: PathLike, *, solutions: bool = True) -> Handout:
+    """Copy the notebooks to a folder. A file that is already there is never replaced."""
+    target = Path(folder).expanduser()
+    try:
+        target.mkdir(parents=True, exist_ok=True)
+    except OSError as problem:
+        raise Error(f"Cannot make the folder {folder}: {problem.strerror}.") from None
+    copied, kept = [], []
+    for source in notebooks():
+        content = read_file(source) if solutions else _without_solutions(read_file(source))
+        copy = target / source.name
+        if not (copy.exists() or copy.is_symlink()):
+            write_file(copy, content)
+            copied.append(source.name)
+        elif not copy.is_file() or read_file(copy) != content:
+            kept.append(source.name)
+    return Handout(target, tuple(copied), tuple(kept))
+
+
+def _without_solutions(content: bytes) -> bytes:
+    notebook = json.loads(content)
+    notebook["cells"] = [
+        cell for cell in notebook["cells"] if _SOLUTION_TAG not in cell["metadata"].get("tags", ())
+    ]
+    return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()

@@ -1,0 +1,48 @@
+"""Small bundled models, and samples to run them on.
+
+All are made from the "Optical Recognition of Handwritten Digits" data of E. Alpaydin and
+C. Kaynak (1998), UCI Machine Learning Repository, licensed CC BY 4.0, as scikit-learn ships it.
+"""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from qlab import files
+from qlab.errors import check_choice
+from qlab.frozen import Array, frozen_array
+from qlab.graph import Graph
+
+__all__ = ["Samples", "load", "names", "path", "samples"]
+
+_FOLDER = Path(__file__).parent
+
+
+class Samples(NamedTuple):
+    """Images `x`, float32 from 0 to 1 with the shape (N, 8, 8, 1), and their digits `y`."""
+
+    x: Array
+    y: Array
+
+
+def names() -> list[str]:
+    """Give the names of the bundled models."""
+    return sorted(file.stem for file in _FOLDER.glob("*.tflite"))
+
+
+def path(name: str) -> Path:
+    """Give the file of a bundled model."""
+    check_choice("example", name, names())
+    return _FOLDER / f"{name}.tflite"
+
+
+def load(name: str) -> Graph:
+    """Load a bundled model."""
+    return files.load(path(name))
+
+
+def samples() -> Samples:
+    """Give 360 digits that the models did not see in training."""
+    with np.load(_FOLDER / "digits-samples.npz") as stored:
+        return Samples(frozen_array(stored["x"]), frozen_array(stored["y"]))

@@ -1,0 +1,76 @@
+"""Reading and writing whole files. The formats themselves come from plugins."""
+
+import os
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeAlias
+from uuid import uuid4
+
+from qlab.errors import Error
+from qlab.graph import Graph
+from qlab.inference import with_shapes
+from qlab.registry import current_registry
+from qlab.text import join_words
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+# What people have in hand when they think that they have a model, by its first bytes.
+_LOOK_ALIKES = {
+    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
+    b"<": "a web page. Download the raw file instead",
+    b"PK\x03\x04": "a ZIP archive, as Keras and PyTorch files are. Unpack or convert it first",
+    b"\x1f\x8b": "a gzip archive. Unpack it first",
+    b"\x89HDF": "a Keras HDF5 file. Convert it first",
+    b"\x93NUMPY": "a NumPy array, which is data for a model",
+}
+
+
+def load(path: PathLike) -> Graph:
+    """Read a model file."""
+    content = read_file(path)
+    registry = current_registry()
+    for file_format in registry.formats.values():
+        if file_format.recognizes(content):
+            try:
+                graph = with_shapes(file_format.read(content, registry.ops), registry.ops)
+                return replace(graph, name=Path(path).stem)
+            except Error as problem:
+                raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
+
+    if not content:
+        raise Error(f"{path} is empty, so it is no model. Copy or download it again.")
+    for start, description in _LOOK_ALIKES.items():
+        if content[:200].lstrip().startswith(start):
+            raise Error(f"{path} is no model: it is {description}.")
+    suffixes = [suffix for known in registry.formats.values() for suffix in known.suffixes]
+    readable = join_words(suffixes) or "no format, because no format plugin is loaded"
+    raise Error(f"{path} is no model that qlab can read. It reads {readable}.")
+
+
+def read_file(path: PathLike) -> bytes:
+    """Give a file's bytes, or an error that says what is in the way."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"Expected the path of a file, but got a {type(path).__name__}.")
+    file = Path(path).expanduser()
+    try:
+        if file.is_dir():
+            raise Error(f"{path} is a folder. Name a file inside it.")
+        return file.read_bytes()
+    except FileNotFoundError:
+        raise Error(f"There is no file {path}. Check the name and the current folder.") from None
+    except (OSError, ValueError) as problem:
+        raise Error(f"Cannot read {path}: {getattr(problem, 'strerror', problem)}.") from None
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    """Write a file whole or not at all, so that a full disk or Ctrl-C loses nothing."""
+    target = Path(path).expanduser().resolve()
+    draft = target.parent / f".{uuid4().hex}.part"
+    try:
+        try:
+            draft.write_bytes(content)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as problem:
+        raise Error(f"Cannot write {path}: {problem.strerror}.") from None

@@ -1,0 +1,86 @@
+"""Read-only arrays and mappings, so that running a cell twice gives the same answer."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from qlab.errors import unknown
+
+Array: TypeAlias = NDArray[Any]
+Value = TypeVar("Value")
+
+
+def frozen_array(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
+    """Give a read-only array, copying only if somebody else could still write to it."""
+    array = np.asarray(values, dtype)
+    if _can_change(array):
+        array = array.copy()
+        array.flags.writeable = False
+    return array
+
+
+def read_only_view(values: ArrayLike) -> Array:
+    """Give a view that cannot be written through. The array behind it stays as it is."""
+    view = np.asarray(values).view()
+    view.flags.writeable = False
+    return view
+
+
+def _can_change(array: Array) -> bool:
+    owner: object = array
+    while isinstance(owner, np.ndarray):
+        if owner.flags.writeable:
+            return True
+        owner = owner.base
+    return not (owner is None or isinstance(owner, bytes))
+
+
+def same_value(first: object, second: object) -> bool:
+    """Compare as `==` does, but take arrays whole, and NaN as equal to itself."""
+    if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
+        return first.dtype == second.dtype and np.array_equal(
+            first, second, equal_nan=first.dtype.kind in "fc"
+        )
+    if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
+        return False
+    return bool(first == second or (first != first and second != second))
+
+
+class FrozenMap(Mapping[str, Value]):
+    """A mapping that cannot change, can be pickled, and helps with a misspelt key."""
+
+    def __init__(self, items: Mapping[str, Value] | None = None, kind: str = "key") -> None:
+        self._items = dict(items or {})
+        self._kind = kind
+
+    def __getitem__(self, key: str) -> Value:
+        if key not in self._items:
+            raise unknown(self._kind, key, self._items)
+        return self._items[key]
+
+    # Mapping's own `in` and `get` would build the error above only to throw it away.
+    def __contains__(self, key: object) -> bool:
+        return key in self._items
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """Give the value for `key`, or `default`."""
+        return self._items.get(key, default)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Mapping):
+            return NotImplemented
+        return self.keys() == other.keys() and all(same_value(self[k], other[k]) for k in self)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._items))
+
+    def __repr__(self) -> str:
+        return repr(self._items)

@@ -1,0 +1,20 @@
+"""The graph as plain, frozen data. Nothing here knows what an op does."""
+
+from qlab.graph.graph import Graph, NodeRef, check_graph
+from qlab.graph.node import ABSENT, Node, plain
+from qlab.graph.order import execution_order
+from qlab.graph.patch import Patch
+from qlab.graph.tensor import Shape, Tensor
+
+__all__ = [
+    "ABSENT",
+    "Graph",
+    "Node",
+    "NodeRef",
+    "Patch",
+    "Shape",
+    "Tensor",
+    "check_graph",
+    "execution_order",
+    "plain",
+]

@@ -1,0 +1,130 @@
+"""A graph: nodes joined by the names of tensors."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from qlab.errors import Error, unknown
+from qlab.frozen import FrozenMap
+from qlab.graph.node import Node
+from qlab.graph.order import execution_order
+from qlab.graph.tensor import Tensor
+from qlab.text import counted, html_table, shorten
+
+NodeRef: TypeAlias = int | str | Node
+
+
+@dataclass(frozen=True, repr=False)
+class Graph:
+    """A model. It never changes: a pass gives a new one.
+
+    `arithmetic` names the profile of the runtime that the model was made for. `origin` holds what
+    only the model's file format understands. `order` is `nodes` in an order that can run.
+    """
+
+    nodes: tuple[Node, ...]
+    tensors: Mapping[str, Tensor]
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    name: str = field(default="graph", compare=False)
+    arithmetic: str = "litert-reference"
+    origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+    order: tuple[Node, ...] = field(init=False, compare=False)
+
+    def __post_init__(self) -> None:
+        for name in ("nodes", "inputs", "outputs"):
+            object.__setattr__(self, name, tuple(getattr(self, name)))
+        object.__setattr__(self, "tensors", FrozenMap(self.tensors, kind="tensor"))
+        object.__setattr__(self, "origin", FrozenMap(self.origin))
+        _check_wiring(self)
+        object.__setattr__(self, "order", execution_order(self.nodes))
+
+    def node(self, ref: NodeRef) -> Node:
+        """Find a node by its index or its name."""
+        if isinstance(ref, Integral):
+            if not -len(self.nodes) <= int(ref) < len(self.nodes):
+                raise Error(f"There is no node {ref}: the last is {len(self.nodes) - 1}.")
+            return self.nodes[int(ref)]
+        return self._by_name[str(ref.name if isinstance(ref, Node) else ref)]
+
+    def producer(self, tensor: str) -> Node | None:
+        """Give the node that writes a tensor. An input or a constant has none."""
+        return self._producers.get(tensor)
+
+    def readers(self, tensor: str) -> tuple[Node, ...]:
+        """Give the nodes that read a tensor, each once."""
+        return tuple(self._readers.get(tensor, ()))
+
+    @cached_property
+    def _by_name(self) -> Mapping[str, Node]:
+        return FrozenMap({node.name: node for node in self.nodes}, kind="node")
+
+    @cached_property
+    def _producers(self) -> Mapping[str, Node]:
+        return {name: node for node in self.nodes for name in node.outputs}
+
+    @cached_property
+    def _readers(self) -> Mapping[str, list[Node]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for name in set(node.present_inputs):
+                readers[name].append(node)
+        return readers
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the structure, without the constants' data, as plain Python values."""
+        return {
+            "name": self.name,
+            "inputs": list(self.inputs),
+            "outputs": list(self.outputs),
+            "nodes": [node.to_dict() for node in self.nodes],
+            "tensors": [tensor.to_dict() for tensor in self.tensors.values()],
+        }
+
+    def __repr__(self) -> str:
+        inputs, outputs = (
+            ", ".join(self.tensors[name].describe() for name in names) or "nothing"
+            for names in (self.inputs, self.outputs)
+        )
+        size = counted(len(self.nodes), "node")
+        return f"<Graph {shorten(self.name)}: {size}, {inputs} -> {outputs}>"
+
+    def _repr_html_(self) -> str:
+        rows = [
+            (node, "; ".join(self.tensors[name].describe() for name in node.outputs))
+            for node in self.nodes
+        ]
+        return html_table(repr(self)[1:-1], ("node", "output"), rows)
+
+
+def check_graph(graph: object) -> None:
+    """Raise unless `graph` is a `Graph`. A file's path is the usual slip."""
+    if not isinstance(graph, Graph):
+        raise Error(
+            f"Expected a qlab.Graph, but got a {type(graph).__name__}. "
+            "qlab.load(path), Builder.build() and trace.graph each give one."
+        )
+
+
+def _check_wiring(graph: Graph) -> None:
+    """Check that names are unique, and that each tensor that is read has exactly one source."""
+    for name, count in Counter(node.name for node in graph.nodes).items():
+        if count > 1:
+            raise Error(f"{count} nodes are named {name!r}. Node names must be unique.")
+    given = [name for name, t in graph.tensors.items() if t.data is not None or t.is_state]
+    sources = Counter(
+        [*{*given, *graph.inputs}, *(n for node in graph.nodes for n in node.outputs)]
+    )
+    for name, count in sources.items():
+        if name not in graph.tensors:
+            raise unknown("tensor", name, graph.tensors)
+        if count > 1:
+            raise Error(f"The tensor {name!r} gets its value from {count} places.")
+    readers = [(f"Node {node}", node.present_inputs) for node in graph.nodes]
+    for reader, names in [*readers, ("The graph's output list", graph.outputs)]:
+        for name in names:
+            if name not in sources:
+                raise Error(f"{reader} reads {name!r}, which is no input, constant or output.")

@@ -1,0 +1,79 @@
+"""A node: one use of an op."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from qlab.frozen import FrozenMap, frozen_array
+from qlab.text import printable
+
+ABSENT = ""
+"""Stands in `Node.inputs` for an optional input that is left out."""
+
+
+@dataclass(frozen=True, repr=False)
+class Node:
+    """An op with its attributes, and the names of the tensors that it reads and writes.
+
+    `origin` holds what only the node's file format understands.
+    """
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=FrozenMap)
+    origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+
+    def __post_init__(self) -> None:
+        attrs = {name: _frozen(value) for name, value in self.attrs.items()}
+        object.__setattr__(self, "inputs", tuple(name or ABSENT for name in self.inputs))
+        object.__setattr__(self, "outputs", tuple(self.outputs))
+        object.__setattr__(self, "attrs", FrozenMap(attrs, kind="attribute"))
+        object.__setattr__(self, "origin", FrozenMap(self.origin))
+
+    @property
+    def present_inputs(self) -> tuple[str, ...]:
+        """The inputs without those that are left out."""
+        return tuple(name for name in self.inputs if name != ABSENT)
+
+    def with_attrs(self, **attrs: Any) -> "Node":
+        """Give a copy with some attributes changed."""
+        return replace(self, attrs={**self.attrs, **attrs})
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the node as plain Python values."""
+        return {
+            "name": self.name,
+            "op": self.op,
+            "inputs": list(self.inputs),
+            "outputs": list(self.outputs),
+            "attrs": {name: plain(value) for name, value in self.attrs.items()},
+        }
+
+    def __str__(self) -> str:
+        return printable(self.name)
+
+    def __repr__(self) -> str:
+        return f"<Node {self}: {printable(self.op)}>"
+
+
+def _frozen(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(_frozen(item) for item in value)
+    return frozen_array(value) if isinstance(value, np.ndarray) else value
+
+
+def plain(value: Any) -> Any:
+    """Turn a value into what JSON can hold."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return [plain(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return str(value)
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if isinstance(value, str | int | float | None) else str(value)

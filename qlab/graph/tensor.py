@@ -1,0 +1,103 @@
+"""A tensor: an edge of the graph."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any, TypeAlias
+
+from qlab.errors import Error
+from qlab.frozen import Array, FrozenMap, frozen_array, same_value
+from qlab.quant import DType, QuantParams, is_integer, parse_type
+from qlab.text import shorten
+
+Shape: TypeAlias = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tensor:
+    """What is known of one value in a graph. None stands for unknown, also for a single size.
+
+    A constant has `data`. A type that NumPy lacks, such as int4, is held in the next wider one,
+    with `bits` set. A tensor that `is_state` keeps its value from one run to the next, and starts
+    at real zero. `origin` holds what only the tensor's file format understands.
+    """
+
+    name: str
+    dtype: DType | None = None
+    shape: tuple[int | None, ...] | None = None
+    quant: QuantParams | None = None
+    data: Array | None = None
+    bits: int | None = None
+    is_state: bool = False
+    origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+
+    def __post_init__(self) -> None:
+        settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}
+        if self.dtype is not None:
+            dtype, bits = parse_type(self.dtype)
+            settled |= {"dtype": dtype, "bits": bits or self.bits}
+        if self.shape is not None:
+            settled["shape"] = tuple(None if size is None else int(size) for size in self.shape)
+        if self.data is not None:
+            data = frozen_array(self.data, settled.get("dtype"))
+            settled |= {"data": data, "dtype": data.dtype, "shape": data.shape}
+        if not isinstance(self.quant, QuantParams | None):
+            raise Error(f"quant must be a qlab.QuantParams, not {self.quant!r}.")
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+    @property
+    def type_name(self) -> str:
+        """The type as people write it: "int8", "int4", or "unknown"."""
+        if self.dtype is None:
+            return "unknown"
+        return (
+            self.dtype.name if self.bits is None else f"{self.dtype.name.rstrip('168')}{self.bits}"
+        )
+
+    @property
+    def is_quantized(self) -> bool:
+        """Whether this holds codes that stand for real values."""
+        return self.quant is not None and is_integer(self.dtype)
+
+    @property
+    def quant_fault(self) -> str | None:
+        """Why the quantization parameters are unusable, if they are."""
+        if self.quant is None or not self.is_quantized:
+            return None
+        return self.quant.fault(self.type_name, self.shape)
+
+    def describe(self) -> str:
+        """Give the type, shape and parameters in a few words: "int8[1,10] s=0.1 z=-128"."""
+        sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
+        shape = "" if self.shape is None else f"[{sizes}]"
+        return f"{self.type_name}{shape} {self.quant or ''}".strip()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give everything but a constant's data as plain Python values."""
+        return {
+            "name": self.name,
+            "dtype": None if self.dtype is None else self.type_name,
+            "shape": None if self.shape is None else list(self.shape),
+            "quant": self.quant.to_dict() if self.quant else None,
+            "constant": self.data is not None,
+        }
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Tensor):
+            return NotImplemented
+        # The names are compared too, because NumPy takes None for float64.
+        return self.type_name == other.type_name and all(
+            same_value(getattr(self, f.name), getattr(other, f.name))
+            for f in fields(self)
+            if f.compare
+        )
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, f.name) for f in fields(self))  # freezes data again
+
+    def __repr__(self) -> str:
+        kind = "Tensor" if self.data is None else "Constant"
+        return f"<{kind} {shorten(self.name)}: {self.describe()}>"

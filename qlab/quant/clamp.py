@@ -1,0 +1,72 @@
+"""Clamp bounds: what is left of a ReLU once its tensor holds integers."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qlab.frozen import FrozenMap
+from qlab.quant.convert import unclamped_codes
+from qlab.quant.params import QuantParams
+from qlab.quant.types import code_range
+
+ACTIVATION_BOUNDS: Mapping[str, tuple[float, float]] = FrozenMap(
+    {
+        "none": (-math.inf, math.inf),
+        "relu": (0.0, math.inf),
+        "relu6": (0.0, 6.0),
+        "relu_n1_to_1": (-1.0, 1.0),
+        "relu_0_to_1": (0.0, 1.0),
+    },
+    kind="clamping activation",
+)
+
+
+@dataclass(frozen=True)
+class Clamp:
+    """The codes `low` to `high` that a kernel lets through, out of those that its type has."""
+
+    low: int
+    high: int
+    type_low: int
+    type_high: int
+    activation: str = "none"
+
+    @property
+    def codes(self) -> int:
+        """How many codes the type has."""
+        return self.type_high - self.type_low + 1
+
+    @property
+    def wasted(self) -> int:
+        """How many codes of the type can never appear."""
+        return self.codes - (self.high - self.low + 1)
+
+    @property
+    def is_trivial(self) -> bool:
+        """Whether the type alone would stop the values at the same codes."""
+        return self.wasted == 0
+
+
+def activation_clamp(activation: str, params: QuantParams, dtype: DTypeLike) -> Clamp:
+    """Quantize the bounds of an activation, as an integer kernel does when it is prepared.
+
+    With parameters per channel, this gives the codes that every channel lets through.
+
+    >>> activation_clamp("relu6", QuantParams(0.1, 0), "int8")
+    Clamp(low=0, high=60, type_low=-128, type_high=127, activation='relu6')
+    """
+    type_low, type_high = code_range(dtype)
+    channels = np.shape(params.scale)
+    low, high = (
+        unclamped_codes(np.full(channels, bound), params) for bound in ACTIVATION_BOUNDS[activation]
+    )
+    return Clamp(
+        max(type_low, int(low.max())),
+        min(type_high, int(high.min())),
+        type_low,
+        type_high,
+        activation,
+    )

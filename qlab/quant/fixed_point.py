@@ -1,0 +1,86 @@
+"""Multiplying by a real number with integers alone.
+
+A real multiplier is held as `mantissa / 2**31 * 2**exponent`. All arithmetic here is in int64,
+which has room for the product of any two int32.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qlab.errors import Error
+from qlab.frozen import Array, frozen_array
+from qlab.quant.rounding import round_to_whole
+from qlab.text import number
+
+MANTISSA_BITS = 31
+
+
+@dataclass(frozen=True, eq=False)
+class Multiplier:
+    """A real multiplier beside its fixed-point form. Each field has one entry per channel."""
+
+    real: Array
+    mantissa: Array
+    exponent: Array
+
+    @classmethod
+    def from_real(cls, real: ArrayLike) -> "Multiplier":
+        """Find the nearest fixed-point form, with a mantissa from 2**30 up to 2**31.
+
+        >>> Multiplier.from_real(0.25)
+        Multiplier(0.25 = 1073741824 / 2^31 * 2^-1)
+        """
+        reals = np.asarray(real, np.float64)
+        if not np.isfinite(reals).all():
+            raise Error("A multiplier must be finite. Check the scales that it was made from.")
+        fraction, exponent = np.frexp(reals)
+        mantissa = round_to_whole(fraction * 2.0**MANTISSA_BITS, "half-away").astype(np.int64)
+        # A fraction just below 1 rounds up to 2**31, which no int32 holds.
+        carried = mantissa == 1 << MANTISSA_BITS
+        mantissa, exponent = mantissa >> carried, exponent + carried
+        # A shift of over 31 bits leaves nothing of an int32, so runtimes store plain zero.
+        kept = exponent >= -MANTISSA_BITS
+        return cls(
+            frozen_array(reals),
+            frozen_array(mantissa * kept, np.int64),
+            frozen_array(exponent * kept, np.int64),
+        )
+
+    @classmethod
+    def from_fixed_point(cls, mantissa: ArrayLike, exponent: ArrayLike) -> "Multiplier":
+        """Take the two integers that a runtime prints. A shift to the right is negative."""
+        mantissas, exponents = frozen_array(mantissa, np.int64), frozen_array(exponent, np.int64)
+        real = mantissas * 2.0 ** (exponents - MANTISSA_BITS)
+        return cls(frozen_array(real), mantissas, exponents)
+
+    def __repr__(self) -> str:
+        if self.real.size > 1:
+            span = f"{number(self.real.min())} to {number(self.real.max())}"
+            return f"Multiplier({self.real.size} channels, {span})"
+        fixed = f"{self.mantissa.item()} / 2^31 * 2^{self.exponent.item()}"
+        return f"Multiplier({number(self.real.item())} = {fixed})"
+
+
+def shift_half_up(values: ArrayLike, bits: ArrayLike) -> Array:
+    """Divide by 2**bits. Ties go up: -1.5 gives -1."""
+    half = (np.int64(1) << np.asarray(bits)) >> 1
+    return np.asarray((np.asarray(values, np.int64) + half) >> bits)
+
+
+def shift_half_away(values: ArrayLike, bits: ArrayLike) -> Array:
+    """Divide by 2**bits. Ties go away from zero: -1.5 gives -2."""
+    values = np.asarray(values, np.int64)
+    # Taking 1 off a negative value moves only an exact tie to the other side.
+    return shift_half_up(values - ((values < 0) & (np.asarray(bits) > 0)), bits)
+
+
+def high_multiply(first: ArrayLike, second: ArrayLike) -> Array:
+    """Give first * second / 2**31 with ties up: the product of two fractions held in int32."""
+    return shift_half_up(np.asarray(first, np.int64) * np.asarray(second), MANTISSA_BITS)
+
+
+def wrap_int32(values: ArrayLike) -> Array:
+    """Keep the low 32 bits, as a runtime's int32 does when it overflows."""
+    return np.asarray(values, np.int64).astype(np.int32).astype(np.int64)

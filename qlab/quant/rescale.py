@@ -1,0 +1,136 @@
+"""The ways in which runtimes multiply an integer by a real number and round the product.
+
+They agree over the reals, and differ by one code on or near a tie. With the multiplier 1/4:
+
+    value     -6  -2   1   5
+    double    -2  -1   1   2
+    up        -1   0   1   2
+    single    -1   0   0   1
+    real      -2  -1   0   1
+    float32   -2   0   0   1
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qlab.frozen import Array, FrozenMap
+from qlab.quant.fixed_point import (
+    MANTISSA_BITS,
+    Multiplier,
+    shift_half_away,
+    shift_half_up,
+    wrap_int32,
+)
+from qlab.quant.rounding import round_to_whole
+
+Stage: TypeAlias = tuple[str, Callable[[Array, Multiplier], Array]]
+
+
+@dataclass(frozen=True)
+class Rescale:
+    """One way to compute round(value * multiplier), as a list of labelled stages.
+
+    `precision` is the type in which the multiplier is formed from the scales. A rule that
+    `uses_fixed_point` reads its mantissa and exponent; the others read the real number.
+    """
+
+    name: str
+    summary: str = field(repr=False)
+    stages: tuple[Stage, ...] = field(repr=False)
+    precision: Literal["float64", "float32"] = field(default="float64", repr=False)
+    uses_fixed_point: bool = field(default=True, repr=False)
+
+    def multiplier(self, *scales: ArrayLike, over: ArrayLike) -> Multiplier:
+        """Form the multiplier (product of `scales`) / `over`."""
+        with np.errstate(over="ignore"):  # from_real reports it
+            product = math.prod(np.asarray(scale, self.precision) for scale in scales)
+            return Multiplier.from_real(product / np.asarray(over, self.precision))
+
+    def steps(self, values: ArrayLike, multiplier: Multiplier) -> Iterator[tuple[str, Array]]:
+        """Give each stage's label and values. The last are the result, in int64."""
+        current = np.asarray(values, np.int64)
+        for label, stage in self.stages:
+            current = stage(current, multiplier)
+            yield label, current
+
+    def __call__(self, values: ArrayLike, multiplier: Multiplier) -> Array:
+        """Give the rounded products, in int64."""
+        *_, (_, result) = self.steps(values, multiplier)
+        return result
+
+
+def _times_mantissa(values: Array, multiplier: Multiplier) -> Array:
+    if (multiplier.exponent > 0).any():
+        # A multiplier of 1 or more shifts left first, in int32, where it can overflow.
+        values = wrap_int32(values << np.maximum(multiplier.exponent, 0))
+    return np.asarray(values * multiplier.mantissa)
+
+
+def _right_shift(multiplier: Multiplier) -> Array:
+    return np.asarray(np.maximum(-multiplier.exponent, 0))
+
+
+def _to_int64(products: Array, mode: str) -> Array:
+    return round_to_whole(np.clip(products, -(2.0**62), 2.0**62), mode).astype(np.int64)
+
+
+_HIGH_MULTIPLY: tuple[Stage, ...] = (
+    ("times the mantissa, after any left shift", _times_mantissa),
+    ("divided by 2^31, ties up", lambda x, _: shift_half_up(x, MANTISSA_BITS)),
+)
+
+DOUBLE = Rescale(
+    "double",
+    "fixed point, rounding twice: ties up, then ties away from zero",
+    (
+        *_HIGH_MULTIPLY,
+        ("shifted right, ties away from zero", lambda x, m: shift_half_away(x, _right_shift(m))),
+    ),
+)
+UP = Rescale(
+    "up",
+    "fixed point, rounding twice: ties up both times",
+    (*_HIGH_MULTIPLY, ("shifted right, ties up", lambda x, m: shift_half_up(x, _right_shift(m)))),
+)
+SINGLE = Rescale(
+    "single",
+    "fixed point, rounding once: ties up",
+    (
+        ("times the mantissa", lambda x, m: x * m.mantissa),
+        (
+            "divided by 2^(31 - exponent), ties up",
+            lambda x, m: shift_half_up(x, np.maximum(MANTISSA_BITS - m.exponent, 0)),
+        ),
+    ),
+)
+REAL = Rescale(
+    "real",
+    "a float64 product, with ties away from zero",
+    (
+        ("times the multiplier, in float64", lambda x, m: x * m.real),
+        ("rounded, ties away from zero", lambda x, _: _to_int64(x, "half-away")),
+    ),
+    uses_fixed_point=False,
+)
+FLOAT32 = Rescale(
+    "float32",
+    "a float32 product, with ties to even",
+    (
+        (
+            "times the multiplier, in float32",
+            lambda x, m: x.astype(np.float32) * m.real.astype(np.float32),
+        ),
+        ("rounded, ties to even", lambda x, _: _to_int64(x, "half-even")),
+    ),
+    precision="float32",
+    uses_fixed_point=False,
+)
+
+RESCALES: Mapping[str, Rescale] = FrozenMap(
+    {rule.name: rule for rule in (DOUBLE, UP, SINGLE, REAL, FLOAT32)}, kind="rescaling rule"
+)

@@ -1,0 +1,48 @@
+"""Element types, including the narrow integers such as int4 that NumPy lacks."""
+
+import re
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from qlab.errors import unknown
+
+DType: TypeAlias = np.dtype[Any]
+
+_USUAL_TYPES = ("float32", "float16", "int8", "uint8", "int4", "int16", "int32", "int64", "bool")
+_INTEGER_NAME = re.compile(r"(u?int)(\d+)")
+
+
+def parse_type(spec: DTypeLike) -> tuple[DType, int | None]:
+    """Give the NumPy type that holds `spec`, and the bits in use if those are fewer.
+
+    >>> parse_type("int4")
+    (dtype('int8'), 4)
+    """
+    narrow = _INTEGER_NAME.fullmatch(spec) if isinstance(spec, str) else None
+    if narrow and 2 <= (bits := int(narrow[2])) < 16 and bits != 8:
+        return np.dtype(f"{narrow[1]}{8 if bits < 8 else 16}"), bits
+    try:
+        return np.dtype(spec), None
+    except (TypeError, ValueError, SyntaxError):
+        raise unknown("type", spec, _USUAL_TYPES) from None
+
+
+def is_integer(dtype: DType | None) -> bool:
+    """Tell whether `dtype` is a signed or unsigned integer type."""
+    return dtype is not None and dtype.kind in "iu"
+
+
+def code_range(spec: DTypeLike) -> tuple[int, int]:
+    """Give the lowest and the highest code of an integer type.
+
+    >>> code_range("int8"), code_range("uint4")
+    ((-128, 127), (0, 15))
+    """
+    dtype, bits = parse_type(spec)
+    if not is_integer(dtype):
+        raise unknown("integer type", str(dtype), [t for t in _USUAL_TYPES if "int" in t])
+    count = 1 << (bits or 8 * dtype.itemsize)
+    lowest = 0 if dtype.kind == "u" else -count // 2
+    return lowest, lowest + count - 1

@@ -1,0 +1,37 @@
+"""The records that plugins hand to the core."""
+
+from qlab.records.arithmetic import Arithmetic, Rounding
+from qlab.records.blame import at_node
+from qlab.records.decisions import Check, Decision
+from qlab.records.extensions import AuditRule, Calibrator, Format
+from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Site, Watch
+from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape, shared_type
+from qlab.records.passes import GraphView, Pass, Pipeline, rule
+
+__all__ = [
+    "UNWATCHED",
+    "Arithmetic",
+    "Attr",
+    "AuditRule",
+    "Calibrator",
+    "Check",
+    "Decision",
+    "Declined",
+    "Format",
+    "GraphView",
+    "Input",
+    "Kernel",
+    "OpDef",
+    "Operand",
+    "Pass",
+    "Pipeline",
+    "Plan",
+    "Rounding",
+    "Site",
+    "Spelling",
+    "Watch",
+    "at_node",
+    "broadcast_shape",
+    "rule",
+    "shared_type",
+]

@@ -1,0 +1,55 @@
+"""An arithmetic profile: one runtime's rounding, op by op, as data."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from qlab.errors import check_choice
+from qlab.frozen import FrozenMap
+from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """How a runtime rounds in one op. A kernel reads the fields that apply to it.
+
+    `rescale` multiplies integers by a real number. `mode` rounds a float or a quotient.
+    `method` picks among whole algorithms, for the few ops where runtimes share none.
+    """
+
+    rescale: Rescale = RESCALES["double"]
+    mode: str = "half-away"
+    method: str = "reference"
+
+    def __post_init__(self) -> None:
+        check_choice("rounding mode", self.mode, ROUNDING_MODES)
+
+
+@dataclass(frozen=True, repr=False)
+class Arithmetic:
+    """A runtime's table of roundings.
+
+    A key is an op's name, or "op/type" for one type of input, which wins. An op that is missing,
+    or set to None, is one whose rule is not known: it still runs, and the result says so.
+    `input_rounding` quantizes the floats that a user gives to an integer input.
+    """
+
+    name: str
+    summary: str
+    table: Mapping[str, Rounding | None]
+    input_rounding: str = "half-away"
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "table", FrozenMap(self.table, kind="op"))
+
+    def rounding(self, op: str, input_type: str) -> Rounding | None:
+        """Look up the rule for an op on one type of input."""
+        return self.table.get(f"{op}/{input_type}", self.table.get(op))
+
+    def changed(self, name: str, table: Mapping[str, Rounding | None]) -> "Arithmetic":
+        """Give a new profile that differs from this one in some entries."""
+        kept = {key: rule for key, rule in self.table.items() if key.split("/")[0] not in table}
+        summary = f"{self.name}, but for {', '.join(table)}"
+        return replace(self, name=name, summary=summary, table={**kept, **table})
+
+    def __repr__(self) -> str:
+        return f"<Arithmetic {self.name}: {self.summary}>"

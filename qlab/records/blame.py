@@ -1,0 +1,21 @@
+"""Naming the node, and the plugin code, at which something went wrong."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from qlab.errors import Error
+from qlab.graph import Node
+from qlab.text import printable
+
+
+@contextmanager
+def at_node(node: Node, culprit: str = "The op's definition") -> Iterator[None]:
+    """Put the node's name on an error, and turn a crash in a plugin into one."""
+    try:
+        yield
+    except Error as problem:
+        raise Error(f"Node {node} ({printable(node.op)}): {problem}") from problem.__cause__
+    except Exception as crash:
+        raise Error(
+            f"Node {node} ({printable(node.op)}): {culprit} raised {type(crash).__name__}: {crash}"
+        ) from crash

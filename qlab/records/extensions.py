@@ -1,0 +1,38 @@
+"""The smaller things that a plugin can bring: file formats, audit rules and calibrators."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from qlab.graph import Graph
+from qlab.records.ops import OpDef
+
+
+@dataclass(frozen=True)
+class Format:
+    """A file format. `recognizes` judges a file by its bytes, since suffixes often lie.
+
+    `read` and `write` get the op definitions, in which a plugin's op says how it is spelt.
+    """
+
+    name: str
+    suffixes: tuple[str, ...]
+    recognizes: Callable[[bytes], bool] = field(repr=False)
+    read: Callable[[bytes, Mapping[str, OpDef]], Graph] = field(repr=False)
+    write: Callable[[Graph, Mapping[str, OpDef]], bytes] | None = field(default=None, repr=False)
+
+
+@dataclass(frozen=True)
+class AuditRule:
+    """A search for one kind of fault in a graph."""
+
+    name: str
+    find: Callable[..., Iterable[Any]] = field(repr=False)
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    """A way to choose a tensor's real range from the values that were seen in it."""
+
+    name: str
+    choose: Callable[..., tuple[float, float]] = field(repr=False)

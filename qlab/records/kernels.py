@@ -1,0 +1,134 @@
+"""A kernel prepares a plan once, and the plan runs many times."""
+
+from collections.abc import Callable, Mapping, MutableMapping
+from dataclasses import dataclass, field
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qlab.errors import Error
+from qlab.frozen import Array, FrozenMap
+from qlab.graph import Node
+from qlab.quant import Clamp, Multiplier
+from qlab.records.arithmetic import Rounding
+from qlab.records.ops import Operand
+
+
+class Declined(Error):  # noqa: N818
+    """Raised while preparing, with the reason, so that the next kernel is tried."""
+
+
+@dataclass(frozen=True)
+class Site:
+    """The place where a kernel is to run: the node, its outputs and the runtime's rounding.
+
+    `state` belongs to one runner and lasts until its `reset()`. Replace its values; do not change
+    them in place.
+    """
+
+    node: Node
+    outputs: tuple[Operand, ...]
+    rounding: Rounding
+    state: MutableMapping[str, Any]
+
+    @property
+    def attrs(self) -> Mapping[str, Any]:
+        """The node's attributes, with the defaults filled in."""
+        return self.node.attrs
+
+    @property
+    def output(self) -> Operand:
+        """The first output."""
+        return self.outputs[0]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """Lets a kernel show its intermediate values, for the one output element at `index`.
+
+    A kernel passes each intermediate through `watch(label, values)`. In an ordinary run `index`
+    is None and nothing is recorded. So an explanation is the computation itself, not a retelling.
+    """
+
+    index: tuple[int, ...] | None = None
+    notes: list[tuple[str, Array]] = field(default_factory=list)
+
+    def __call__(self, label: str, values: ArrayLike) -> Array:
+        """Record the element of `values` that broadcasts to `index`, and hand `values` back."""
+        values = np.asarray(values)
+        if self.index is not None:
+            trailing = self.index[len(self.index) - values.ndim :]
+            at = tuple(
+                0 if size == 1 else i for i, size in zip(trailing, values.shape, strict=True)
+            )
+            self.note(label, values[at])
+        return values
+
+    def note(self, label: str, values: ArrayLike) -> None:
+        """Record `values` whole, such as the window of inputs under the element."""
+        if self.index is not None:
+            self.notes.append((label, np.array(values)))
+
+
+UNWATCHED = Watch()
+
+Run: TypeAlias = Callable[..., Any]
+"""(*input arrays) -> the output array, or a tuple of them. An absent input is None."""
+
+Unclamped: TypeAlias = Callable[..., Array]
+"""(watch, *input arrays) -> the integer output before its clamp, in a type that holds it."""
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """A kernel made ready for one node. All float work on scales is already done.
+
+    `batch_inputs` are the inputs whose axis 0 the op carries, row by row, to every output's
+    axis 0. The runner may then join many samples along that axis and call `run` once. Without
+    them it calls `run` per sample, which is always right.
+
+    An integer plan also shows its `multipliers` and its `clamp`, and gives its values before the
+    clamp. `caveat` says why the result may differ from the runtime's, if it may.
+    """
+
+    run: Run
+    batch_inputs: tuple[int, ...] = ()
+    multipliers: Mapping[str, Multiplier] = field(default_factory=FrozenMap)
+    clamp: Clamp | None = None
+    unclamped: Unclamped | None = None
+    caveat: str | None = None
+
+    @classmethod
+    def clamped(cls, unclamped: Unclamped, clamp: Clamp, output: Operand, **fields: Any) -> "Plan":
+        """Make the usual integer plan: compute in int64, clamp, and store in the output's type."""
+
+        def run(*inputs: Array | None) -> Array:
+            values = unclamped(UNWATCHED, *inputs)
+            return np.asarray(np.clip(values, clamp.low, clamp.high), output.dtype)
+
+        return cls(run, clamp=clamp, unclamped=unclamped, **fields)
+
+    def __repr__(self) -> str:
+        parts = [f"{name} {multiplier}" for name, multiplier in self.multipliers.items()]
+        if self.clamp:
+            parts.append(f"clamp to [{self.clamp.low}, {self.clamp.high}]")
+        return f"<Plan: {', '.join(parts) or 'no multiplier, no clamp'}>"
+
+
+@dataclass(frozen=True, repr=False)
+class Kernel:
+    """One way to compute an op. `prepare(site, *operands)` gives a `Plan` or raises `Declined`."""
+
+    op: str
+    prepare: Callable[..., Plan]
+    backend: str = "numpy"
+
+    @property
+    def name(self) -> str:
+        """The op, the back end and the preparing function: "add/numpy/prepare_float"."""
+        function = getattr(self.prepare, "func", self.prepare)  # look through functools.partial
+        return f"{self.op}/{self.backend}/{getattr(function, '__name__', 'kernel')}"
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"

@@ -1,0 +1,151 @@
+"""The pass driver: it offers nodes to rules until no rule changes anything."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from qlab.errors import Error, check_choice, unknown
+from qlab.frozen import FrozenMap
+from qlab.graph import Graph, Node, check_graph
+from qlab.records import Decision, Pass, Pipeline, at_node
+from qlab.registry import current_registry
+from qlab.rewrite.editor import Editor
+from qlab.rewrite.trace import Trace
+from qlab.text import join_words
+
+# Passes that settle need a few rewrites per node. Far more than that means a loop.
+_SPARE_REWRITES, _REWRITES_PER_NODE = 1000, 20
+
+
+def transform(graph: Graph, *passes: str | Pass | Pipeline, **options: Any) -> Trace:
+    """Run passes to a fixed point, and give the trace of their decisions.
+
+    Passes that are named side by side run together, so each sees what the others make possible.
+    A pipeline runs its stages one after another. Each option goes to the passes that have it.
+    The given graph stays as it is: the new one is `trace.graph`.
+    """
+    check_graph(graph)
+    stages = _stages(passes)
+    by_name = {each.name: each for stage in stages for each in stage}
+    settings = _share_out(options, by_name)
+    decisions: list[Decision] = []
+    current = graph
+    for stage in stages:
+        editor = Editor(current, current_registry().ops)
+        made = _settle(editor, current.nodes, stage, settings)
+        decisions += made
+        if any(decision.applied for decision in made):
+            try:
+                current = editor.freeze()
+            except Error as problem:
+                raise Error(f"After {join_words(each.name for each in stage)}: {problem}") from None
+    return Trace(graph, tuple(decisions), current, FrozenMap(by_name, "pass"))
+
+
+def _stages(wanted: Sequence[str | Pass | Pipeline]) -> list[list[Pass]]:
+    known = current_registry().passes
+    stages: list[list[Pass]] = [[]]
+    for item in wanted:
+        if not isinstance(item, Pass | Pipeline):
+            check_choice("pass", item, known)
+        found = known[item] if isinstance(item, str) else item
+        if isinstance(found, Pass):
+            stages[-1].append(found)
+            continue
+        for names in found.stages.values():
+            plain = {name: each for name, each in known.items() if isinstance(each, Pass)}
+            stages.append([FrozenMap(plain, "pass")[name] for name in names])
+        stages.append([])
+    return [stage for stage in stages if stage]
+
+
+def _share_out(options: Mapping[str, Any], passes: Mapping[str, Pass]) -> dict[str, dict[str, Any]]:
+    """Give each pass the options that it has."""
+    accepted = {name: each.options for name, each in passes.items()}
+    known = dict.fromkeys(option for choices in accepted.values() for option in choices)
+    settings: dict[str, dict[str, Any]] = {name: {} for name in passes}
+    for option, value in options.items():
+        if option not in known:
+            raise unknown("option", option, known, "" if known else "These passes take none.")
+        for name, choices in accepted.items():
+            if option in choices:
+                if choices[option] and value not in choices[option]:
+                    raise unknown(f"{option} setting", value, map(str, choices[option]))
+                settings[name][option] = value
+    return settings
+
+
+def _settle(
+    editor: Editor,
+    nodes: Sequence[Node],
+    passes: Sequence[Pass],
+    settings: Mapping[str, Mapping[str, Any]],
+) -> list[Decision]:
+    """Run to a fixed point. A refusal is recorded once, and again only if its reasons change."""
+    decisions: list[Decision] = []
+    refusals: dict[tuple[str, str], str] = {}
+    rewrites: list[str] = []
+    worklist = _Worklist([node.name for node in nodes])
+    for name in worklist:
+        node = editor.node(name)
+        for each in passes:
+            if node is None or (decision := _ask(each, editor, node, settings[each.name])) is None:
+                continue
+            if decision.patch is None:
+                if refusals.get((each.name, name)) != (words := str(decision)):
+                    refusals[each.name, name] = words
+                    decisions.append(decision)
+                continue
+            try:
+                worklist.changed(editor.apply(decision.patch))
+            except Error as problem:
+                raise Error(f"{each.name} made an invalid patch at {node}. {problem}") from None
+            decisions.append(decision)
+            rewrites.append(each.name)
+            break
+        if len(rewrites) > _SPARE_REWRITES + _REWRITES_PER_NODE * len(nodes):
+            culprits = join_words(sorted(set(rewrites[len(rewrites) // 2 :])))
+            raise Error(
+                f"{culprits} did not settle in {len(rewrites):,} rewrites. "
+                "A rule must not match its own result, and two must not undo each other."
+            )
+    return decisions
+
+
+def _ask(each: Pass, editor: Editor, node: Node, options: Mapping[str, Any]) -> Decision | None:
+    if each.ops is not None and node.op not in each.ops:
+        return None
+    with at_node(node, f"The pass {each.name}"):
+        decision = each.rule(editor, node, **options)
+        if not isinstance(decision, Decision | None):
+            raise Error(f"The pass {each.name} must give a Decision or None, not {decision!r}.")
+    return decision and replace(decision, pass_name=each.name)
+
+
+class _Worklist:
+    """The nodes to look at: first all, then the neighbours of each change.
+
+    A rule may look further than its neighbours. So when the list runs dry after a change, all
+    nodes are offered once more, until a whole round changes nothing.
+    """
+
+    def __init__(self, names: list[str]) -> None:
+        self._known = dict.fromkeys(names)
+        self._queue: deque[str] = deque()
+        self._queued: set[str] = set()
+        self._settled = False
+
+    def changed(self, names: Sequence[str]) -> None:
+        self._settled = False
+        self._known |= dict.fromkeys(names)
+        self._queue += [name for name in names if name not in self._queued]
+        self._queued.update(names)
+
+    def __iter__(self) -> Iterator[str]:
+        while not self._settled:
+            self.changed(list(self._known))
+            self._settled = True
+            while self._queue:
+                self._queued.remove(name := self._queue.popleft())
+                yield name

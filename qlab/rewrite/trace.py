@@ -1,0 +1,86 @@
+"""The record of a transformation."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qlab.errors import Error
+from qlab.graph import Graph
+from qlab.records import Decision, Pass
+from qlab.rewrite.editor import Editor
+from qlab.text import html_table
+
+_MOST_DECISIONS_SHOWN = 40
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trace:
+    """The first graph, every decision in order, and the final `graph`.
+
+    The graphs in between are not stored. `before` and `after` replay the patches to get them.
+    """
+
+    original: Graph
+    decisions: tuple[Decision, ...]
+    graph: Graph
+    passes: Mapping[str, Pass]
+
+    @property
+    def applied(self) -> tuple[Decision, ...]:
+        """The decisions that changed the graph."""
+        return tuple(decision for decision in self.decisions if decision.applied)
+
+    @property
+    def summary(self) -> str:
+        """The passes, and how often each outcome occurred."""
+        counts = Counter(decision.outcome for decision in self.decisions)
+        tally = [f"{counts[word]} {word}" for word in ("applied", "declined")]
+        if counts["waiting"]:
+            tally.append(f"{counts['waiting']} waiting")
+        return f"{', '.join(self.passes) or 'no pass'}: {', '.join(tally)}"
+
+    def before(self, step: int) -> Graph:
+        """Give the graph as the decision at index `step` found it."""
+        return self._replay(self._position(step))
+
+    def after(self, step: int) -> Graph:
+        """Give the graph as the decision at index `step` left it."""
+        return self._replay(self._position(step) + 1)
+
+    def _position(self, step: int) -> int:
+        try:
+            return range(len(self.decisions))[step]
+        except (IndexError, TypeError):
+            count = len(self.decisions)
+            raise Error(f"There is no step {step!r} among the {count} decisions.") from None
+
+    def _replay(self, count: int) -> Graph:
+        patches = [decision.patch for decision in self.decisions[:count] if decision.patch]
+        if not patches:
+            return self.original
+        editor = Editor(self.original, ops={})
+        for patch in patches:
+            editor.apply(patch)
+        return editor.freeze()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the decisions as plain Python values."""
+        return {
+            "passes": list(self.passes),
+            "applied": len(self.applied),
+            "decisions": [decision.to_dict() for decision in self.decisions],
+        }
+
+    def _title(self) -> str:
+        cut = len(self.decisions) > _MOST_DECISIONS_SHOWN
+        return self.summary + (f" (the first {_MOST_DECISIONS_SHOWN} shown)" if cut else "")
+
+    def __repr__(self) -> str:
+        shown = self.decisions[:_MOST_DECISIONS_SHOWN]
+        return "\n".join([self._title(), *(f"  {decision}" for decision in shown)])
+
+    def _repr_html_(self) -> str:
+        shown = self.decisions[:_MOST_DECISIONS_SHOWN]
+        rows = [(d.node, d.action, d.outcome, d.reason) for d in shown]
+        return html_table(self._title(), ("node", "action", "outcome", "because"), rows)

@@ -1,0 +1,7 @@
+"""Running a graph: choosing kernels, batching samples and sharing them among threads."""
+
+from qlab.runtime.planning import Planner, plan
+from qlab.runtime.result import Result
+from qlab.runtime.runner import Runner, prepare, run
+
+__all__ = ["Planner", "Result", "Runner", "plan", "prepare", "run"]

@@ -1,0 +1,143 @@
+"""Turning what a user hands over into stacks of samples for a graph's inputs."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from qlab.errors import Error, check_choice
+from qlab.frozen import Array, read_only_view
+from qlab.graph import Graph, Shape, Tensor
+from qlab.quant import code_range, is_integer, quantize
+from qlab.text import counted, join_words
+
+
+def takes_batches(tensor: Tensor) -> bool:
+    """Tell whether an input is made for one sample, and so can be given many."""
+    return bool(tensor.shape and tensor.shape[0] == 1)
+
+
+def read_inputs(graph: Graph, x: Any, needed: Collection[str], rounding: str) -> dict[str, Array]:
+    """Give a stack for each input in `x`. All have the same number of samples, or just one."""
+    given = _by_name(graph, x, needed)
+    if missing := [repr(name) for name in needed if name not in given]:
+        raise Error(
+            f"No value was given for the input {join_words(missing)}. "
+            f"Pass a dict with the keys {join_words(map(repr, graph.inputs))}."
+        )
+    stacks = {}
+    for name, value in given.items():
+        tensor = graph.tensors[name]
+        stack = _as_stack(tensor, _as_array(name, value))
+        stacks[name] = read_only_view(_in_type_of(tensor, stack, rounding))
+    counts = {name: len(stack) for name, stack in stacks.items() if len(stack) > 1}
+    if len(set(counts.values())) > 1:
+        found = join_words(f"{count} for {name!r}" for name, count in counts.items())
+        raise Error(f"The inputs must hold equally many samples, but there are {found}.")
+    return stacks
+
+
+def _by_name(graph: Graph, x: Any, needed: Collection[str]) -> Mapping[str, Any]:
+    if x is None:
+        return {}
+    if isinstance(x, Mapping):
+        for name in x:
+            check_choice("input", name, graph.inputs)
+        return x
+    names = graph.inputs if len(graph.inputs) == 1 else needed
+    if len(names) != 1:
+        keys = join_words(map(repr, graph.inputs))
+        way_out = f"a dict with the keys {keys}" if graph.inputs else "no data"
+        raise Error(f"The graph has {counted(len(graph.inputs), 'input')}. Pass {way_out}.")
+    return dict.fromkeys(names, x)
+
+
+def _as_array(name: str, value: Any) -> Array:
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as problem:
+        raise Error(f"The value for the input {name!r} is no array: {problem}") from None
+    if array.dtype.kind not in "biufc":
+        raise Error(f"The input {name!r} takes an array of numbers, not of {array.dtype}.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def fits_input(tensor: Tensor, shape: Shape) -> bool:
+    """Tell whether an input takes an array of this shape."""
+    return _stack_shape(tensor, shape) is not None
+
+
+def _stack_shape(tensor: Tensor, given: Shape) -> Shape | None:
+    """Read an array as one value, as many samples, or as one sample that lacks its batch axis."""
+    shape = tensor.shape
+    if shape is None or _fits(given, shape):
+        return (1, *given)
+    if takes_batches(tensor) and _fits(given, (None, *shape[1:])):
+        return (given[0], 1, *given[1:])
+    if shape and shape[0] in (1, None) and _fits(given, shape[1:]):
+        return (1, 1, *given)
+    return None
+
+
+def _as_stack(tensor: Tensor, array: Array) -> Array:
+    if stack_shape := _stack_shape(tensor, array.shape):
+        if stack_shape[0] == 0:
+            raise Error(f"The array for the input {tensor.name!r} holds no sample.")
+        return array.reshape(stack_shape)
+
+    shape = tensor.shape or ()
+    message = f"The input {tensor.name!r} takes the shape {shape}"
+    if takes_batches(tensor):
+        message += ", or many such samples joined along axis 0"
+    way_out = "Reshape or resize the data."
+    if array.ndim == len(shape) > 2:
+        for source, target in ((1, -1), (-1, 1)):
+            if _fits(np.moveaxis(array, source, target).shape[1:], shape[1:]):
+                way_out = f"If the channels are misplaced, use np.moveaxis(x, {source}, {target})."
+    raise Error(f"{message}, but got {array.shape}. {way_out}")
+
+
+def _fits(actual: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
+    return len(actual) == len(wanted) and all(
+        size in (found, None) for found, size in zip(actual, wanted, strict=True)
+    )
+
+
+def _in_type_of(tensor: Tensor, stack: Array, rounding: str) -> Array:
+    dtype, found = tensor.dtype, stack.dtype
+    if dtype is None or (found == dtype and tensor.bits is None):
+        return stack
+    start = f"The input {tensor.name!r} takes {tensor.type_name}"
+
+    if tensor.quant and tensor.is_quantized and found != dtype:
+        if found.kind != "f":
+            raise Error(
+                f"{start} codes ({tensor.quant}), and {found} data could mean two things. "
+                "If these are real values, pass x.astype('float32'), scaled as in training, "
+                f"and they get quantized. If they are codes, pass {_as_codes(stack, tensor)}."
+            )
+        codes = np.empty(stack.shape, dtype)
+        for index in range(len(stack)):
+            try:
+                codes[index] = quantize(stack[index], tensor.quant, tensor.type_name, rounding)
+            except Error as problem:
+                raise Error(f"Sample {index} of the input {tensor.name!r}: {problem}") from None
+        return codes
+
+    if is_integer(dtype) and is_integer(found):
+        low, high = code_range(tensor.type_name)
+        if stack.size and not low <= stack.min() <= stack.max() <= high:
+            span = f"{stack.min()} to {stack.max()}"
+            raise Error(f"{start}, from {low} to {high}, but the data runs from {span}.")
+    elif not np.can_cast(found, dtype, "same_kind"):
+        raise Error(f"{start}, but got {found}. If that is meant, pass x.astype('{dtype}').")
+    return stack.astype(dtype)
+
+
+def _as_codes(stack: Array, tensor: Tensor) -> str:
+    """Give the expression that turns integer data into codes without wrapping around."""
+    shift = {("uint8", "int8"): "- 128", ("int8", "uint8"): "+ 128"}.get(
+        (stack.dtype.name, tensor.type_name)
+    )
+    source = f"(x.astype('int16') {shift})" if shift else "x"
+    return f"{source}.astype('{tensor.dtype}')"

@@ -1,0 +1,150 @@
+"""Choosing a kernel for a node, and having it prepare a plan."""
+
+from collections.abc import Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from qlab.errors import Error, check_choice, unknown
+from qlab.graph import Graph, Node, NodeRef, check_graph
+from qlab.inference import operand_of
+from qlab.quant import parse_type
+from qlab.records import (
+    Arithmetic,
+    Declined,
+    Kernel,
+    OpDef,
+    Operand,
+    Plan,
+    Rounding,
+    Site,
+    at_node,
+)
+from qlab.registry import current_registry
+
+_PLAIN_BACKEND = "numpy"  # every other back end falls back to it
+_STANDARD_BACKENDS = ("auto", _PLAIN_BACKEND, "numba")
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The kernel that took a node, its plan, and why each kernel before it declined."""
+
+    kernel: Kernel
+    plan: Plan
+    outputs: tuple[Operand, ...] = field(repr=False)
+    declined: Mapping[str, str]
+    caveat: str | None
+
+
+class Planner:
+    """Plans the nodes of one graph, with the plugins that are in force when it is made."""
+
+    def __init__(
+        self, graph: Graph, arithmetic: str | Arithmetic | None = None, backend: str = "auto"
+    ) -> None:
+        check_graph(graph)
+        registry = current_registry()
+        offered = [kernel.backend for kernels in registry.kernels.values() for kernel in kernels]
+        check_choice("backend", backend, dict.fromkeys([*_STANDARD_BACKENDS, *offered]))
+        self.graph = graph
+        self.state: MutableMapping[str, Any] = {}
+        self._ops, self._kernels = registry.ops, registry.kernels
+        self._arithmetics = registry.arithmetics
+        self._arithmetic = graph.arithmetic if arithmetic is None else arithmetic
+        self._backend = backend
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        """The profile that the kernels take their rounding from."""
+        if isinstance(self._arithmetic, Arithmetic):
+            return self._arithmetic
+        check_choice("arithmetic", self._arithmetic, self._arithmetics)
+        return self._arithmetics[self._arithmetic]
+
+    def is_stateful(self, node: Node) -> bool:
+        """Tell whether a node is known to use the runner's state."""
+        return node.op in self._ops and self._ops[node.op].stateful
+
+    def definition(self, node: Node) -> OpDef:
+        """Give the definition of a node's op. Raise unless it has one, and a kernel too."""
+        if node.op in self._ops and self._candidates(node.op):
+            return self._ops[node.op]
+        missing = "a Kernel" if node.op in self._ops else "an OpDef and a Kernel"
+        with at_node(node):
+            raise unknown(
+                "kernel for the op",
+                node.op,
+                (),
+                f"Add {missing} for it with qlab.register, or install a plugin that has it. "
+                "To run only the nodes before it, ask for outputs=[tensor names].",
+            )
+
+    def _candidates(self, op: str) -> list[Kernel]:
+        kernels = self._kernels.get(op, ())
+        if self._backend == "auto":
+            return list(kernels)
+        backends = dict.fromkeys((self._backend, _PLAIN_BACKEND))
+        return [kernel for backend in backends for kernel in kernels if kernel.backend == backend]
+
+    def choose(self, node: Node, inputs: Sequence[Operand | None]) -> Choice:
+        """Try the kernels for a completed node in turn."""
+        definition = self.definition(node)
+        with at_node(node):
+            outputs = self._outputs(definition, node, inputs)
+            data, weights = (
+                [inputs[position] for position in definition.positions(node, role)]
+                for role in ("data", "weights")
+            )
+            scaled = [t for t in (*data, *weights, *outputs) if t and t.is_quantized]
+            for operand in scaled if definition.rounds else ():
+                if fault := operand.quant_fault:
+                    raise Error(f"The tensor {operand.name!r} has invalid parameters: {fault}.")
+            input_type = data[0].type_name if data and data[0] else ""
+            rounding = self.arithmetic.rounding(node.op, input_type)
+        caveat = None
+        if rounding is None and definition.rounds and scaled:
+            caveat = f"the rounding of {self.arithmetic.name} is not known for {node.op}"
+
+        site = Site(node, outputs, rounding or Rounding(), self.state)
+        declined: dict[str, str] = {}
+        for kernel in self._candidates(node.op):
+            with at_node(node, f"The kernel {kernel.name}"):
+                try:
+                    plan = kernel.prepare(site, *inputs)
+                except Declined as reason:
+                    declined[kernel.name] = str(reason)
+                    continue
+                if not isinstance(plan, Plan):
+                    raise Error(f"The kernel {kernel.name} must give a Plan, not {plan!r}.")
+            return Choice(kernel, plan, outputs, declined, caveat or plan.caveat)
+        with at_node(node):
+            raise Error(f"No kernel can run it: {'; '.join(dict.fromkeys(declined.values()))}.")
+
+    def choose_as_declared(self, node: Node) -> Choice:
+        """Plan a node from the types and shapes in the graph, with 1 for an unknown size."""
+        definition = self.definition(node)
+        with at_node(node):
+            node = definition.complete(node)
+            inputs = [operand_of(self.graph.tensors.get(name)) for name in node.inputs]
+        return self.choose(node, inputs)
+
+    def _outputs(
+        self, definition: OpDef, node: Node, inputs: Sequence[Operand | None]
+    ) -> tuple[Operand, ...]:
+        # A declared type stands, since a file may choose it. A declared shape may be out of date.
+        declared = [self.graph.tensors[name] for name in node.outputs]
+        types = definition.output_types(node, [t.dtype if t else None for t in inputs], declared)
+        shapes = definition.output_shapes(node, inputs)
+        outputs = []
+        for position, tensor in enumerate(declared):
+            dtype = parse_type(types[position])[0] if tensor.dtype is None else tensor.dtype
+            shape = tensor.shape if shapes is None else shapes[position]
+            if shape is None or None in shape:
+                raise Error("Its output has no known shape, and its op has no shape rule.")
+            outputs.append(Operand.of(tensor, dtype, tuple(size or 0 for size in shape)))
+        return tuple(outputs)
+
+
+def plan(graph: Graph, node: NodeRef, *, arithmetic: str | Arithmetic | None = None) -> Plan:
+    """Give the plan for one node, to see its multipliers and its clamp."""
+    return Planner(graph, arithmetic, _PLAIN_BACKEND).choose_as_declared(graph.node(node)).plan

@@ -1,0 +1,101 @@
+"""What a runner works out once: which nodes to run, and what to do with each tensor."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+from qlab.graph import Node
+from qlab.inference import operand_of
+from qlab.records import Operand
+from qlab.runtime.inputs import takes_batches
+from qlab.runtime.planning import Planner
+from qlab.runtime.step import Step
+
+# A chunk's largest tensor holds about this many values, so that int64 copies fit the cache.
+_CHUNK_VALUES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """The steps that lead to some wanted tensors."""
+
+    constant_steps: tuple[Step, ...]  # they read constants only, so they run once
+    steps: tuple[tuple[Step, tuple[str, ...]], ...]  # each with the tensors that it reads last
+    sources: frozenset[str]  # the inputs, constants and state that are read
+    per_sample: frozenset[str]  # the tensors that differ from sample to sample
+    stateful: bool
+    chunk_size: int  # how many samples go through the steps together
+
+
+def make_schedule(planner: Planner, wanted: Collection[str], *, every_node: bool) -> Schedule:
+    """Schedule the nodes that `wanted` needs, and plan those whose shapes are already known."""
+    graph = planner.graph
+    nodes = graph.order if every_node else _needed_nodes(planner, wanted)
+    steps = [Step(planner, node) for node in nodes]
+    written = {name for node in nodes for name in node.outputs}
+    sources = {*wanted, *(name for node in nodes for name in node.present_inputs)} - written
+    stateful = any(map(planner.is_stateful, nodes))
+
+    constant = {name for name in sources if graph.tensors[name].data is not None}
+    constant -= {*graph.inputs, *(name for name in sources if graph.tensors[name].is_state)}
+    per_sample = {name for name in graph.inputs if takes_batches(graph.tensors[name])}
+    per_sample |= {name for name in sources if graph.tensors[name].is_state}
+    constant_steps, other_steps = [], []
+    for step in steps:
+        node = step.node
+        if constant.issuperset(node.present_inputs) and not planner.is_stateful(node):
+            constant.update(node.outputs)
+            constant_steps.append(step)
+            continue
+        other_steps.append(step)
+        for position, name in enumerate(node.outputs):
+            passed = step.passes_on.get(position)
+            origins = node.inputs if passed is None else [node.inputs[passed]]
+            if planner.is_stateful(node) or not per_sample.isdisjoint(origins):
+                per_sample.add(name)
+
+    largest = _plan_ahead(planner, steps, sources, per_sample)
+    return Schedule(
+        tuple(constant_steps),
+        _with_last_reads(other_steps, {*wanted, *constant}),
+        frozenset(sources),
+        frozenset(per_sample),
+        stateful,
+        chunk_size=1 if stateful else max(1, _CHUNK_VALUES // largest),
+    )
+
+
+def _needed_nodes(planner: Planner, wanted: Iterable[str]) -> list[Node]:
+    needed_tensors, nodes = set(wanted), []
+    for node in reversed(planner.graph.order):
+        if planner.is_stateful(node) or not needed_tensors.isdisjoint(node.outputs):
+            needed_tensors.update(node.inputs)
+            nodes.append(node)
+    return nodes[::-1]
+
+
+def _plan_ahead(
+    planner: Planner, steps: Iterable[Step], sources: Iterable[str], per_sample: Collection[str]
+) -> int:
+    """Plan each step whose shapes need no data, and give the size of the largest tensor."""
+    known: dict[str, Operand | None] = {}
+    for name in sources:
+        tensor = planner.graph.tensors[name]
+        if tensor.dtype is not None and tensor.shape is not None and None not in tensor.shape:
+            known[name] = operand_of(tensor)
+    for step in steps:
+        if not step.computed_settings and all(name in known for name in step.node.present_inputs):
+            choice = step.plan_ahead([known.get(name) for name in step.node.inputs])
+            known |= {operand.name: operand for operand in choice.outputs}
+    return max([1, *(math.prod(t.shape) for t in known.values() if t and t.name in per_sample)])
+
+
+def _with_last_reads(
+    steps: list[Step], kept: Collection[str]
+) -> tuple[tuple[Step, tuple[str, ...]], ...]:
+    seen, paired = set(kept), []
+    for step in reversed(steps):
+        last = {*step.node.present_inputs, *step.node.outputs} - seen
+        seen |= last
+        paired.append((step, tuple(last)))
+    return tuple(paired[::-1])

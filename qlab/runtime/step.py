@@ -1,0 +1,132 @@
+"""Running one node on many samples.
+
+Inside the runner every value is a *stack*: an array with one more axis in front, which counts the
+samples. A value that all samples share is a stack of one. Kernels never see that axis.
+"""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from qlab.errors import Error
+from qlab.frozen import Array, read_only_view
+from qlab.graph import Node
+from qlab.records import Operand, at_node
+from qlab.runtime.planning import Choice, Planner
+
+
+class Step:
+    """A node with its plan. The plan is made again if the shapes or the settings change."""
+
+    def __init__(self, planner: Planner, node: Node) -> None:
+        definition = planner.definition(node)
+        with at_node(node):
+            self.node = definition.complete(node)
+        self.passes_on = definition.passes_on
+        self._planner = planner
+        self._tensors = [planner.graph.tensors.get(name) for name in self.node.inputs]
+        self.computed_settings = {
+            position
+            for position in definition.positions(self.node, "setting")
+            if planner.graph.tensors[self.node.inputs[position]].data is None
+        }
+        self._latest: tuple[Hashable, Choice] | None = None  # one value, so threads can share it
+
+    @property
+    def choice(self) -> Choice | None:
+        """The kernel and plan in use, if the node has been planned yet."""
+        return self._latest[1] if self._latest else None
+
+    def plan_ahead(self, inputs: Sequence[Operand | None]) -> Choice:
+        """Plan before any data is there, so that a fault shows at once."""
+        self._latest = (self._signature(inputs), self._planner.choose(self.node, inputs))
+        return self._latest[1]
+
+    def choose_for(self, arrays: Sequence[Array | None]) -> Choice:
+        """Give the kernel and plan that fit the inputs of one sample."""
+        signature, latest = self._signature(arrays), self._latest
+        if latest is None or latest[0] != signature:
+            operands = [
+                Operand.of(tensor, a.dtype, a.shape, a if i in self.computed_settings else None)
+                if tensor and a is not None
+                else None
+                for i, (tensor, a) in enumerate(zip(self._tensors, arrays, strict=True))
+            ]
+            latest = self._latest = (signature, self._planner.choose(self.node, operands))
+        return latest[1]
+
+    def _signature(self, inputs: Sequence[Any]) -> Hashable:
+        settings = [inputs[position].tobytes() for position in self.computed_settings]
+        return (*(None if x is None else (x.dtype, x.shape) for x in inputs), *settings)
+
+    def __call__(self, stacks: Sequence[Array | None]) -> list[Array]:
+        """Give the stacks of the outputs."""
+        outputs: list[Any] = self._compute(stacks)
+        for position, source in self.passes_on.items():
+            outputs[position] = stacks[source]
+        return outputs
+
+    def _compute(self, stacks: Sequence[Array | None]) -> list[Array]:
+        sizes = [0 if stack is None else len(stack) for stack in stacks]
+        count = max([1, *sizes])
+        varying = {position for position, size in enumerate(sizes) if size > 1}
+        if not varying & self.computed_settings:
+            choice = self.choose_for(_sample(stacks, 0))
+            if varying.issubset(choice.plan.batch_inputs):
+                return self._run(choice, _joined(stacks, choice.plan.batch_inputs, count), count)
+
+        samples = [_sample(stacks, index) for index in range(count)]
+        results = [self._run(self.choose_for(arrays), arrays, 1) for arrays in samples]
+        with at_node(self.node):
+            return [join_stacks(outputs) for outputs in zip(*results, strict=True)]
+
+    def _run(self, choice: Choice, arrays: Sequence[Array | None], count: int) -> list[Array]:
+        culprit = f"The kernel {choice.kernel.name}"
+        # Floats overflow to infinity or NaN without a word, as they do in a runtime.
+        with at_node(self.node, culprit), np.errstate(all="ignore"):
+            answer = choice.plan.run(*arrays)
+            results = answer if isinstance(answer, tuple | list) else (answer,)
+            if len(results) != len(choice.outputs):
+                raise Error(f"{culprit} gave {len(results)} outputs, not {len(choice.outputs)}.")
+            stacks = []
+            for position, output in enumerate(choice.outputs):
+                result = np.asarray(results[position])
+                held = 1 if position in self.passes_on else count
+                shape = (held * output.shape[0], *output.shape[1:]) if held > 1 else output.shape
+                if (result.dtype, result.shape) != (output.dtype, shape):
+                    raise Error(
+                        f"{culprit} gave {result.dtype} {result.shape} "
+                        f"where {output.dtype} {shape} is due."
+                    )
+                stacks.append(read_only_view(result.reshape(held, *output.shape)))
+            return stacks
+
+
+def _sample(stacks: Sequence[Array | None], index: int) -> list[Array | None]:
+    return [None if stack is None else stack[index % len(stack), ...] for stack in stacks]
+
+
+def _joined(
+    stacks: Sequence[Array | None], positions: Sequence[int], count: int
+) -> list[Array | None]:
+    """Give a kernel's inputs, with all samples along axis 0 of those at `positions`."""
+    arrays = _sample(stacks, 0)
+    for position in positions if count > 1 else ():
+        if (stack := stacks[position]) is not None:
+            arrays[position] = merge_samples(np.broadcast_to(stack, (count, *stack.shape[1:])))
+    return arrays
+
+
+def merge_samples(stack: Array) -> Array:
+    """Join the samples of a stack along their own axis 0. Several scalars give a vector."""
+    if stack.ndim == 1:
+        return stack if len(stack) > 1 else stack[0, ...]
+    return stack.reshape(stack.shape[0] * stack.shape[1], *stack.shape[2:])
+
+
+def join_stacks(stacks: Sequence[Array]) -> Array:
+    """Put stacks one after another."""
+    if len({stack.shape[1:] for stack in stacks}) > 1:
+        raise Error("The samples give results of different shapes. Run them one at a time.")
+    return stacks[0] if len(stacks) == 1 else read_only_view(np.concatenate(stacks))

@@ -1,0 +1,58 @@
+"""Small helpers for the text and HTML forms of results."""
+
+from collections.abc import Iterable, Sequence
+from html import escape
+
+
+def join_words(words: Iterable[object], conjunction: str = "and") -> str:
+    """Join as prose does: "a, b and c"."""
+    *others, last = [str(word) for word in words] or [""]
+    return f"{', '.join(others)} {conjunction} {last}" if others else last
+
+
+def counted(count: int, noun: str) -> str:
+    """Give "1 node" or "2 nodes"."""
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
+
+
+def printable(text: str) -> str:
+    """Spell out control characters, so that a name from a file cannot steer a terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def shorten(name: str, width: int = 48) -> str:
+    """Cut the middle out of a long name. Converters put what differs at either end."""
+    name = printable(name)
+    if len(name) <= width:
+        return name
+    kept = (width - 3) // 2
+    return f"{name[:kept]}...{name[-kept:]}"
+
+
+def number(value: float, unlike: float | None = None) -> str:
+    """Give six digits, or as many more as it takes to tell `value` from `unlike`."""
+    value = value + 0.0  # turns -0.0 into 0.0
+    digits = 6
+    if unlike is not None and value != unlike:
+        while digits < 17 and f"{value:.{digits}g}" == f"{unlike:.{digits}g}":
+            digits += 1
+    return f"{value:.{digits}g}"
+
+
+def text_table(rows: Iterable[Sequence[object]]) -> str:
+    """Lay rows out in left-aligned columns."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Make a table that takes its colours from the notebook's theme. All text is escaped."""
+
+    def row_of(tag: str, cells: Iterable[object]) -> str:
+        start = f'<{tag} style="text-align:left">'
+        return f"<tr>{''.join(f'{start}{escape(printable(str(c)))}</{tag}>' for c in cells)}</tr>"
+
+    body = "".join(row_of("td", row) for row in rows)
+    table = f"<table><thead>{row_of('th', header)}</thead><tbody>{body}</tbody></table>"
+    return f"<p>{escape(printable(caption))}</p>{table if body else ''}"
