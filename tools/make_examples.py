@@ -81,10 +81,11 @@ def to_int8(model: keras.Model, calibration: np.ndarray) -> bytes:
 
 
 def to_mixed(mlp: keras.Model, calibration: np.ndarray) -> bytes:
-    """Quantize the first layer only, so that a dequantize feeds a float ReLU.
+    """Fake-quantize the first layer, so that a dequantize feeds a float ReLU.
 
-    The first layer gets a fake-quant node, as in quantization-aware training, with a range that
-    is symmetric around 0. That keeps the converter from fusing the ReLU into it.
+    As in quantization-aware training, its input, weights and output each pass a fake-quant node,
+    which the converter turns into a quantize and a dequantize. The output's range is symmetric
+    around 0, which keeps the converter from fusing the ReLU into the layer.
     """
     hidden, scores = mlp.get_layer("hidden"), mlp.get_layer("scores")
     weights, bias = (tf.constant(array) for array in hidden.get_weights())

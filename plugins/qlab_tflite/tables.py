@@ -24,6 +24,7 @@ _UNIONS = {
     "ArraySegments": "SparseIndexVector",
     "ArrayIndices": "SparseIndexVector",
 }
+_BUILTIN_CODE_OFFSET = 10  # in the vtable of an OperatorCode
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ class _Unpacker:
         return Table(kind, fields, is_newer=unknown_union or _uses_slots_from(reader, slots))
 
     def _field(self, reader: Any, name: str) -> Any:
+        if name == "BuiltinCode":  # for small codes, the package's getter reads the older field
+            return reader._tab.GetSlot(_BUILTIN_CODE_OFFSET, 0, flatbuffers.number_types.Int32Flags)
         if hasattr(reader, f"{name}Length"):
             if getattr(reader, f"{name}IsNone")():
                 return None

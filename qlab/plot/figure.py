@@ -16,7 +16,8 @@ class Figure(figure.Figure):
     """A figure that needs no pyplot, so nothing global is set and nothing is shown twice."""
 
     def __init__(self, width: float, height: float, summary: str = "") -> None:
-        super().__init__((width, height), dpi=style.DPI, facecolor=style.PAPER, layout="none")
+        super().__init__((width, height), dpi=style.DPI, facecolor=style.PAPER)
+        self.set_layout_engine("none")  # whatever the user's settings say
         self.summary = summary
         FigureCanvasAgg(self)
 

@@ -59,7 +59,8 @@ def _as_array(name: str, value: Any) -> Array:
         raise Error(f"The value for the input {name!r} is no array: {problem}") from None
     if array.dtype.kind not in "biufc":
         raise Error(f"The input {name!r} takes an array of numbers, not of {array.dtype}.")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    # In another memory order NumPy would sum floats in another order too.
+    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
 
 
 def fits_input(tensor: Tensor, shape: Shape) -> bool:

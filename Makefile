@@ -1,0 +1,33 @@
+# Each target sets up what it needs, in .venv. Only Python 3.11 or later is assumed.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: lab test lint notebooks clean
+
+lab: $(VENV)/.lab
+	$(BIN)/qlab lab $(ARGS)
+
+# nbval needs all cells of a notebook on one worker.
+test: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff format --check .
+	$(BIN)/ruff check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Run the notebooks again and store their outputs.
+notebooks: $(VENV)/.dev
+	$(BIN)/python tools/run_notebooks.py notebooks/*.ipynb
+
+clean:
+	rm -rf $(VENV) dist
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@
