@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint notebooks clean
+.PHONY: lab test lint bench notebooks clean
 
 lab: $(VENV)/.lab
 	$(BIN)/qlab lab $(ARGS)
@@ -17,6 +17,9 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/widgets.py
 
 # Run the notebooks again and store their outputs.
 notebooks: $(VENV)/.dev

@@ -1,6 +1,7 @@
 """qlab: a glass box for quantized neural networks.
 
-The public API is the names below, and the subpackages `quant`, `plot` and `examples`.
+The public API is the names below, and the subpackages `quant`, `plot`, `widgets`, `examples` and
+`exercises`.
 """
 
 from importlib import import_module
@@ -45,7 +46,9 @@ from qlab.rewrite import Trace, transform
 from qlab.runtime import Result, Runner, plan, prepare, run
 
 if TYPE_CHECKING:
+    from qlab import exercises as exercises
     from qlab import plot as plot
+    from qlab import widgets as widgets
 
 __version__ = "0.1.0"
 
@@ -103,7 +106,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    # These bring in matplotlib, which takes longer to import than all the rest.
-    if name in ("plot",):
+    # matplotlib and ipywidgets take longer to import than all the rest.
+    if name in ("exercises", "plot", "widgets"):
         return import_module(f"qlab.{name}")
     raise AttributeError(f"module 'qlab' has no attribute {name!r}")

@@ -118,6 +118,8 @@ def lab(arguments: Sequence[str], without_solutions: bool, copy_only: bool) -> N
     if find_spec("jupyterlab") is None:
         raise qlab.Error("JupyterLab is not installed. Run: pip install 'qlab-toolkit[lab]'")
     tour = f"--LabApp.default_url=/lab/tree/{course.notebooks()[0].name}"
+    if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
+        passed_on.append("--allow-root")
     _become([sys.executable, "-m", "jupyterlab", tour, *passed_on], handout.folder)
 
 

@@ -8,7 +8,12 @@ from qlab_ops.guards import CODES, FLOATS, output_clamp, require_type, rows_of
 from qlab_ops.requantize import requantizing_plan
 from qlab_ops.signatures import always, type_from_attr, type_name
 
-_ALL_CODES = (*CODES, "int4", "uint4", "int2", "uint16", "int32")
+_ALL_CODES = (*CODES, "uint16", "int32")
+
+
+def _require_codes(operand: Operand, what: str, *others: str) -> None:
+    if operand.bits is None:  # a narrow type, such as int4, is held in one of these
+        require_type(operand, what, (*_ALL_CODES, *others))
 
 
 def _params(operand: Operand) -> QuantParams:
@@ -28,7 +33,7 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     Where LiteRT gives arbitrary codes, infinity and huge values saturate, and NaN is an error.
     """
     require_type(x, "input", FLOATS)
-    require_type(site.output, "output", _ALL_CODES)
+    _require_codes(site.output, "output")
     params, mode = _params(site.output), site.rounding.mode
 
     def unclamped(watch: Watch, x: Array) -> Array:
@@ -44,8 +49,8 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
 
 def prepare_requantize(site: Site, x: Operand) -> Plan:
     """q_y = clamp(z_y + round((q_x - z_x) * s_x / s_y)). Matches LiteRT exactly."""
-    require_type(x, "input", _ALL_CODES)
-    require_type(site.output, "output", _ALL_CODES)
+    _require_codes(x, "input")
+    _require_codes(site.output, "output")
     return requantizing_plan(site, x, output_clamp(site))
 
 
@@ -54,7 +59,7 @@ def prepare_dequantize(site: Site, x: Operand) -> Plan:
 
     A constant input needs no care here: the runner computes any node on constants only once.
     """
-    require_type(x, "input", (*_ALL_CODES, "float16"))
+    _require_codes(x, "input", "float16")
     require_type(site.output, "output", ["float32"])
     if x.type_name == "float16":
         return Plan(lambda x: x.astype(np.float32), rows_of(site, x))

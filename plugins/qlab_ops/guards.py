@@ -15,7 +15,8 @@ CODES = (*EIGHT_BIT, "int16")
 def require_type(operand: Operand, what: str, allowed: Collection[str]) -> None:
     """Decline unless an operand has one of the allowed types."""
     if operand.type_name not in allowed:
-        raise Declined(f"the {what} is {operand.type_name}, not {' or '.join(allowed)}")
+        listed = " or ".join(", ".join(allowed).rsplit(", ", 1))
+        raise Declined(f"the {what} is {operand.type_name}, not {listed}")
 
 
 def require_one_type(*operands: Operand | None) -> None:

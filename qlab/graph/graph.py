@@ -12,7 +12,7 @@ from qlab.frozen import FrozenMap
 from qlab.graph.node import Node
 from qlab.graph.order import execution_order
 from qlab.graph.tensor import Tensor
-from qlab.text import counted, html_table, shorten
+from qlab.text import counted, shorten
 
 NodeRef: TypeAlias = int | str | Node
 
@@ -92,12 +92,10 @@ class Graph:
         size = counted(len(self.nodes), "node")
         return f"<Graph {shorten(self.name)}: {size}, {inputs} -> {outputs}>"
 
-    def _repr_html_(self) -> str:
-        rows = [
-            (node, "; ".join(self.tensors[name].describe() for name in node.outputs))
-            for node in self.nodes
-        ]
-        return html_table(repr(self)[1:-1], ("node", "output"), rows)
+    def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
+        from qlab.plot.graph_plot import notebook_forms  # only now, since it loads matplotlib
+
+        return notebook_forms(self)
 
 
 def check_graph(graph: object) -> None:

@@ -1,5 +1,6 @@
-"""Pictures. Each is a matplotlib `Figure` that shows itself in a notebook."""
+"""Pictures: matplotlib figures that show themselves in a notebook, and the graph as SVG."""
 
+from qlab.plot.graph_plot import graph_svg
 from qlab.plot.range_plot import ranges
 
-__all__ = ["ranges"]
+__all__ = ["graph_svg", "ranges"]

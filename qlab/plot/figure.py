@@ -1,9 +1,11 @@
 """A figure that shows itself in a notebook, and the axes that all pictures share."""
 
+from collections.abc import Mapping
 from io import BytesIO
 
 import numpy as np
 from matplotlib import figure
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
@@ -19,7 +21,7 @@ class Figure(figure.Figure):
         super().__init__((width, height), dpi=style.DPI, facecolor=style.PAPER)
         self.set_layout_engine("none")  # whatever the user's settings say
         self.summary = summary
-        FigureCanvasAgg(self)
+        self.raster = FigureCanvasAgg(self)
 
     def axes_at(self, left: float, bottom: float, width: float, height: float) -> Axes:
         """Add axes at a place given in inches."""
@@ -29,15 +31,27 @@ class Figure(figure.Figure):
         axes.spines[["top", "right"]].set_visible(False)
         axes.spines[:].set_color(style.FAINT)
         axes.tick_params(colors=style.FAINT, labelcolor=style.INK, labelsize=style.FONT_SIZE)
-        for label in (axes.xaxis.label, axes.yaxis.label):
+        for label in (axes.xaxis.label, axes.yaxis.label, axes.title):
             label.set(color=style.INK, fontsize=style.FONT_SIZE)
         return axes
 
     def pixels(self) -> Array:
         """Draw the figure, and give its rows of (red, green, blue, alpha)."""
-        canvas = FigureCanvasAgg(self)
-        canvas.draw()
-        return np.asarray(canvas.buffer_rgba())
+        self.raster.draw()
+        return np.array(self.raster.buffer_rgba())
+
+    def add_legend(self, entries: Mapping[str, Artist], below_top: float = 0.0) -> None:
+        """Add a one-line legend, some inches below the top left corner."""
+        self.legend(
+            entries.values(),
+            entries.keys(),
+            loc="upper left",
+            bbox_to_anchor=(0.008, 1 - below_top / self.get_figheight()),
+            ncols=len(entries),
+            frameon=False,
+            fontsize=style.FONT_SIZE,
+            labelcolor=style.INK,
+        )
 
     def _repr_png_(self) -> bytes:
         return small_png(self.pixels())

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from qlab.analysis import NodeRange, node_ranges
@@ -14,6 +12,7 @@ from qlab.errors import Error
 from qlab.graph import Graph, NodeRef
 from qlab.plot import style
 from qlab.plot.figure import Figure
+from qlab.plot.marks import range_legend
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab.text import counted, shorten
 
@@ -53,6 +52,11 @@ def draw_ranges(rows: Sequence[NodeRange], title: str) -> Figure:
     _draw_codes(codes, rows)
     _draw_heading(figure)
     return figure
+
+
+def row_place(row: int) -> tuple[float, float]:
+    """Give a row's distance from the top of the picture, and its height, in pixels."""
+    return (_HEAD + row * _ROW) * style.DPI, _ROW * style.DPI
 
 
 def summarize(rows: Sequence[NodeRange]) -> str:
@@ -169,14 +173,4 @@ def _draw_heading(figure: Figure) -> None:
         color=style.INK,
         parse_math=False,
     )
-    bounds = Line2D([], [], color=style.CLAMP, marker="|", markersize=11, markeredgewidth=2.2)
-    figure.legend(
-        [Patch(**style.RANGE_BAR), bounds, Patch(**style.WASTED_BAR)],
-        ["range that the type can represent", "clamp bounds", "codes that the clamp wastes"],
-        loc="upper left",
-        bbox_to_anchor=(0.008, 1 - 0.3 / height),
-        ncols=3,
-        frameon=False,
-        fontsize=style.FONT_SIZE,
-        labelcolor=style.INK,
-    )
+    figure.add_legend(range_legend(), below_top=0.3)

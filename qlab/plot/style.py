@@ -10,6 +10,7 @@ RANGE = "#0072B2"  # blue: what a type can represent
 RANGE_FILL = "#A9D3EE"
 CLAMP = "#C24E00"  # vermilion: the bounds of an activation
 DATA = "#007F5C"  # green: values that flow through the model
+DATA_FILL = "#B5E3D3"
 CHANGE = "#FFF0B3"  # yellow: what is selected, or has just changed
 INK = "#1F1F1F"
 FAINT = "#6B6B6B"
@@ -18,6 +19,7 @@ RULE = "#DDDDDD"
 PAPER = "#FFFFFF"
 
 FONT_SIZE = 9
+LETTER_WIDTH = 7.0  # in pixels, on average
 DPI = 100
 
 RANGE_BAR: dict[str, Any] = {"facecolor": RANGE_FILL, "edgecolor": RANGE, "linewidth": 0.8}
@@ -27,3 +29,8 @@ WASTED_BAR: dict[str, Any] = {
     "hatch": "/////",
     "linewidth": 0,
 }
+DATA_BAR: dict[str, Any] = {"facecolor": DATA, "linewidth": 0}
+DATA_LINE: dict[str, Any] = {"color": DATA, "linewidth": 2.4}
+# A second way to compute the same thing. It is dashed, so that the first shows through.
+RIVAL_LINE: dict[str, Any] = {"color": INK, "linewidth": 1.1, "linestyle": (0, (4, 3))}
+BOUND_LINE: dict[str, Any] = {"color": CLAMP, "linewidth": 1.4}

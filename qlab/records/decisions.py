@@ -62,7 +62,7 @@ class Check:
         clause = f"{self.label} is {self.found}"
         if not self.passed:
             return f"{clause} but must be {self.needed}"
-        return clause if self.relation in ("==", "in") else f"{clause} ({self.needed})"
+        return clause if self.relation in ("==", "!=", "in") else f"{clause} ({self.needed})"
 
 
 def _spell(value: Any, other: Any) -> str:
@@ -108,6 +108,11 @@ class Decision:
         return "applied" if self.applied else "waiting" if self.waiting else "declined"
 
     @property
+    def answer(self) -> str:
+        """The outcome as a reply to the question: "Yes", "Not yet" or "No"."""
+        return {"applied": "Yes", "waiting": "Not yet", "declined": "No"}[self.outcome]
+
+    @property
     def reason(self) -> str:
         """The checks that settled it: those that failed, or else all of them."""
         return join_words(self.failed or self.checks)
@@ -124,9 +129,8 @@ class Decision:
         }
 
     def __repr__(self) -> str:
-        answer = {"applied": "Yes", "waiting": "Not yet", "declined": "No"}[self.outcome]
         because = f", because {self.reason}" if self.checks else ""
-        return printable(f"{self.node}: {self.action}? {answer}{because}.")
+        return printable(f"{self.node}: {self.action}? {self.answer}{because}.")
 
     def _repr_html_(self) -> str:
         rows = [(c.label, c.found, c.needed, "✓" if c.passed else "✗") for c in self.checks]

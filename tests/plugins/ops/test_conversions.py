@@ -98,7 +98,7 @@ def test_dequantize_int32_does_not_wrap():
 
 @pytest.mark.parametrize("dtype", ["float32", "bool", "int64"])
 def test_dequantize_names_a_type_that_it_cannot_take(dtype):
-    with pytest.raises(qlab.Error, match=f"dequantize_0.*the input is {dtype}, not int8 or"):
+    with pytest.raises(qlab.Error, match=f"dequantize_0.*the input is {dtype}, not int8, uint8"):
         qlab.run(converting("dequantize", dtype), np.zeros(2, dtype))
 
 

@@ -1,0 +1,106 @@
+"""Time a slider tick in each view, beside the same plot under `ipywidgets.interact`.
+
+    python benchmarks/widgets.py
+
+Both sides compute the same numbers and draw the same marks. The peer does what a plotting function
+under `interact` does with Jupyter's inline back end: it makes a new figure, which is saved as a
+PNG. Each round sweeps a slider of a new view from end to end, so the view pays for every
+background that it has to draw. Neither side's time includes the trip to the browser.
+"""
+
+import contextlib
+import io
+import statistics
+import time
+
+import ipywidgets
+import numpy as np
+from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.pylabtools import print_figure
+from IPython.display import Image, display
+
+import qlab
+from qlab import widgets
+from qlab.plot import clamp_plot, code_maps, drawing, quantizer_plot
+
+TICKS, ROUNDS = 100, 3
+
+
+def stepper() -> widgets.View:
+    """Step through the removal of activations from the digits model."""
+    graph = qlab.examples.load("digits-int8")
+    return widgets.stepper(qlab.transform(graph, "remove-trivial-activation"))
+
+
+# Each view, a way to make its empty figure, a slider, and the values that it goes through.
+# The values are at least a step apart, so that each one redraws.
+CASES = [
+    (widgets.range_vs_clamp, clamp_plot.clamp_figure, "zero_point", np.arange(-128, 128, 2)),
+    (widgets.range_vs_clamp, clamp_plot.clamp_figure, "scale", np.geomspace(1e-5, 1, TICKS)),
+    (
+        widgets.quantizer,
+        lambda: quantizer_plot.quantizer_figure(8),
+        "high",
+        np.linspace(0, 8, 81),
+    ),
+    (widgets.dequantizer, code_maps.dequantize_figure, "zero_point", np.arange(-128, 128, 2)),
+    (widgets.minmax_relu, code_maps.minmax_figure, "high", np.linspace(-9, 12, TICKS)),
+    (
+        widgets.dequantization_past_relu,
+        lambda: code_maps.two_orders_figure(3),
+        "scale_0",
+        np.linspace(-0.1, 0.1, 41),
+    ),
+    (stepper, None, "step", np.arange(1, 21) % 5),
+]
+
+
+def slider_of(view: widgets.View, name: str) -> ipywidgets.ValueWidget:
+    """Give the part of a control that a hand drags."""
+    return getattr(view.controls[name], "slider", view.controls[name])
+
+
+def milliseconds_per_tick(slider: ipywidgets.ValueWidget, values: list) -> float:
+    """Move a slider through some values."""
+    start = time.perf_counter()
+    with contextlib.redirect_stdout(io.StringIO()):
+        for value in values:
+            slider.value = value
+    return 1000 * (time.perf_counter() - start) / len(values)
+
+
+def under_interact(view: widgets.View, make_figure, name: str) -> ipywidgets.ValueWidget:
+    """Give a slider that redraws the view's plot in the usual way."""
+
+    def plot(value) -> None:
+        scene = view.make_scene(**{**view.settings, name: value})
+        figure = drawing.to_figure(scene.drawing) if scene.drawing else make_figure()
+        if scene.draw:
+            scene.draw(figure)
+        display(Image(print_figure(figure, "png")))
+
+    own = slider_of(view, name)
+    slider = type(own)(own.value, min=own.min, max=own.max)
+    with contextlib.redirect_stdout(io.StringIO()):
+        return ipywidgets.interactive(plot, value=slider).children[0]
+
+
+def main() -> None:
+    """Print one line per slider."""
+    InteractiveShell.instance()
+    print(f"{'view':26}{'slider':12}{'qlab ms':>8}{'interact ms':>13}  ratio (least to most)")
+    for make_view, make_figure, name, values in CASES:
+        ours, theirs = [], []
+        for _ in range(ROUNDS):
+            view = make_view()
+            peer = under_interact(view, make_figure, name)
+            ours.append(milliseconds_per_tick(slider_of(view, name), values.tolist()))
+            theirs.append(milliseconds_per_tick(peer, values[1::4].tolist()))
+        ratios = sorted(a / b for a, b in zip(ours, theirs, strict=True))
+        times = f"{statistics.median(ours):8.1f}{statistics.median(theirs):13.1f}"
+        spread = f"{statistics.median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
+        print(f"{make_view.__name__:26}{name:12}{times}  {spread}")
+
+
+if __name__ == "__main__":
+    main()

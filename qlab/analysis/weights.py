@@ -1,0 +1,44 @@
+"""How much of its representable range each channel of a node's weights uses."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qlab.frozen import Array
+from qlab.graph import Graph, Node, Tensor
+from qlab.quant import code_range, dequantize
+from qlab.registry import current_registry
+
+
+@dataclass(frozen=True, eq=False)
+class ChannelRanges:
+    """Real (lowest, highest) pairs, one row per channel. Floats have no `representable` range."""
+
+    weights: Tensor
+    used: Array
+    representable: Array | None
+
+
+def channel_ranges(graph: Graph, node: Node) -> ChannelRanges | None:
+    """Measure a node's weights, if it has constant ones with usable parameters."""
+    definition = current_registry().ops.get(node.op)
+    if definition is None or not (positions := definition.positions(node, "weights")):
+        return None
+    weights = graph.tensors[node.inputs[positions[0]]]
+    axis = definition.input_at(positions[0]).channel_axis or 0
+    data = weights.data
+    if data is None or data.ndim <= axis or not data.size or weights.quant_fault:
+        return None
+
+    def ends(values: Array) -> Array:
+        rows = np.moveaxis(values, axis, 0).reshape(values.shape[axis], -1)
+        return np.column_stack([rows.min(axis=1), rows.max(axis=1)]).astype(np.float64)
+
+    if weights.quant is None or not weights.is_quantized:
+        return ChannelRanges(weights, ends(data), None)
+    lowest, highest = (
+        ends(dequantize(np.broadcast_to(code, data.shape), weights.quant))
+        for code in code_range(weights.type_name)
+    )
+    representable = np.column_stack([lowest[:, 0], highest[:, 1]])
+    return ChannelRanges(weights, ends(dequantize(data, weights.quant)), representable)

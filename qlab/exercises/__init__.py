@@ -1,0 +1,21 @@
+"""The checker for the lessons' exercises."""
+
+from typing import Any
+
+from qlab.exercises import on_codes, on_passes
+from qlab.exercises.checker import Feedback, judge
+from qlab.frozen import FrozenMap
+
+__all__ = ["Feedback", "check", "names"]
+
+_EXERCISES = FrozenMap({**on_codes.EXERCISES, **on_passes.EXERCISES}, kind="exercise")
+
+
+def names() -> list[str]:
+    """Give the names of all exercises."""
+    return list(_EXERCISES)
+
+
+def check(name: str, answer: Any) -> Feedback:
+    """Try an answer on some inputs, and say what is wrong with it, if anything."""
+    return judge(_EXERCISES[name], answer)

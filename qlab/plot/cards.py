@@ -1,0 +1,98 @@
+"""What is written in a graph's drawing: one card for each node, input and output."""
+
+from collections.abc import Collection, Hashable, Sequence
+from dataclasses import dataclass
+
+from qlab.graph import Graph, Node, Tensor
+from qlab.text import number, printable, shorten
+
+_MOST_VALUES_SHOWN = 4
+_MOST_DETAILS = 4
+_LONGEST_NAME_ON_AN_EDGE = 12
+
+
+@dataclass(frozen=True)
+class Card:
+    """A box and the labels of the edges that leave it. `key` says which card it is in any graph."""
+
+    key: Hashable
+    title: str
+    details: tuple[str, ...] = ()
+    reads: tuple[str, ...] = ()
+    writes: tuple[Tensor, ...] = ()
+    node: Node | None = None
+    tip: str = ""
+
+
+def cards_of(graph: Graph, nodes: Sequence[Node]) -> list[Card]:
+    """Give the cards of some nodes, and of the tensors that enter and leave them."""
+    whole = len(nodes) == len(graph.nodes)
+    names = {node.name for node in nodes}
+    written = dict.fromkeys(name for node in nodes for name in node.outputs)
+    read = [name for node in nodes for name in node.present_inputs if _flows(graph.tensors[name])]
+    entering = dict.fromkeys([*(graph.inputs + graph.outputs if whole else ()), *read])
+
+    cards = [
+        Card(("in", name), _source(graph, name), writes=(graph.tensors[name],), tip=printable(name))
+        for name in entering
+        if name not in written
+    ]
+    cards += [_node_card(graph, node) for node in nodes]
+    outputs = set(graph.outputs)
+    for name in {**written, **entering}:
+        if title := _target(graph, name, outputs, names if name in written else None):
+            cards.append(Card(("out", name), title, reads=(name,), tip=printable(name)))
+    return cards
+
+
+def edge_label(tensor: Tensor) -> str:
+    """Give a tensor's type, shape and parameters, after its name if that is short."""
+    named = len(tensor.name) <= _LONGEST_NAME_ON_AN_EDGE
+    return (f"{printable(tensor.name)}: " if named else "") + tensor.describe()
+
+
+def _flows(tensor: Tensor) -> bool:
+    return tensor.data is None
+
+
+def _source(graph: Graph, name: str) -> str:
+    if producer := graph.producer(name):
+        return f"from {shorten(producer.name, 24)}"
+    tensor = graph.tensors[name]
+    return "state" if tensor.is_state else "input" if _flows(tensor) else "constant"
+
+
+def _target(graph: Graph, name: str, outputs: set[str], shown: Collection[str] | None) -> str:
+    if name in outputs:
+        return "output"
+    hidden = [] if shown is None else [n for n in graph.readers(name) if n.name not in shown]
+    return f"to {shorten(hidden[0].name, 24)}" if hidden else ""
+
+
+def _node_card(graph: Graph, node: Node) -> Card:
+    inputs = [graph.tensors[name] for name in node.present_inputs]
+    title = shorten(node.name, 32)
+    if not node.name.startswith(node.op[:40]):
+        title += f" ({shorten(node.op, 24)})"
+    if (activation := node.attrs.get("activation", "none")) != "none":
+        title += f" + {shorten(str(activation), 16)}"
+    details = [_constant(tensor) for tensor in inputs if not _flows(tensor)]
+    tip = [f"{name} = {value}" for name, value in node.to_dict()["attrs"].items()]
+    tip += [f"reads {tensor.name}: {tensor.describe()}" for tensor in inputs]
+    return Card(
+        ("node", node.name, node.inputs, node.outputs),
+        title,
+        (", ".join(details[:_MOST_DETAILS]),) if details else (),
+        tuple(dict.fromkeys(tensor.name for tensor in inputs if _flows(tensor))),
+        tuple(graph.tensors[name] for name in node.outputs),
+        node,
+        "\n".join(printable(line)[:300] for line in (node.op, *tip)),
+    )
+
+
+def _constant(tensor: Tensor) -> str:
+    data = tensor.data
+    if data is None or data.size > _MOST_VALUES_SHOWN or data.dtype.kind not in "iuf":
+        return tensor.describe().split()[0]
+    values = " ".join(number(value) for value in data.ravel().tolist())
+    return values if data.size == 1 else f"[{values}]"

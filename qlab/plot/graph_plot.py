@@ -1,0 +1,90 @@
+"""Drawings of a graph, and of one change to it."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from qlab.graph import Graph, Node, check_graph
+from qlab.plot.arrangement import Panel, arrange
+from qlab.plot.cards import Card, cards_of
+from qlab.plot.drawing import Drawing, to_figure, to_svg
+from qlab.plot.figure import small_png
+
+_MOST_NODES_UNSCROLLED = 24
+_MOST_NODES_AROUND_A_CHANGE = 7
+
+
+def graph_svg(graph: Graph) -> str:
+    """Draw a graph as an SVG document, with types and quantization on the edges."""
+    check_graph(graph)
+    return to_svg(graph_drawing(graph))
+
+
+def graph_drawing(graph: Graph) -> Drawing:
+    """Lay a whole graph out."""
+    return arrange(Panel(cards_of(graph, graph.order)))
+
+
+def notebook_forms(graph: Graph) -> dict[str, Any]:
+    """Give the forms that a notebook chooses from."""
+    drawing = graph_drawing(graph)
+    forms: dict[str, Any] = {"image/svg+xml": to_svg(drawing)}
+    if len(graph.nodes) > _MOST_NODES_UNSCROLLED:
+        return forms | {"text/html": scrolling(forms["image/svg+xml"])}
+    # Jupyter shows no SVG in a notebook that it has not run or been told to trust.
+    return forms | {"image/png": small_png(to_figure(drawing).pixels())}
+
+
+def scrolling(svg: str) -> str:
+    """Put a drawing in a box that scrolls, where the browser's search finds its text."""
+    return f'<div style="max-height:640px;overflow:auto">{svg}</div>'
+
+
+def change_drawing(before: Graph, after: Graph, focus: Node) -> Drawing:
+    """Draw the surroundings of a node before and after a step, with the differences marked."""
+    if before is after:
+        cards = cards_of(before, _chosen(before, _surroundings(before, [focus.name])))
+        return arrange(Panel(cards, "unchanged", focus=_keys_of(cards, focus)))
+
+    old, new = ({node.name: node for node in graph.nodes} for graph in (before, after))
+    touched = [focus.name, *(name for name in old | new if old.get(name) != new.get(name))]
+    names = _surroundings(before, [name for name in touched if name in old]) | set(touched)
+    first, second = (cards_of(graph, _chosen(graph, names)) for graph in (before, after))
+    return arrange(
+        Panel(first, "before", _differences(first, second), _keys_of(first, focus)),
+        Panel(second, "after", _differences(second, first), _keys_of(second, focus)),
+    )
+
+
+def _surroundings(graph: Graph, names: Iterable[str]) -> set[str]:
+    """Add the nearest nodes, up to a number that fits a screen."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # it grows as we go, breadth first
+        node = graph.node(name)
+        near = [
+            *map(graph.producer, node.inputs),
+            *(r for t in node.outputs for r in graph.readers(t)),
+        ]
+        for other in near:
+            if other and len(found) < _MOST_NODES_AROUND_A_CHANGE and other.name not in found:
+                found.append(other.name)
+    return set(found)
+
+
+def _chosen(graph: Graph, names: set[str]) -> list[Node]:
+    return [node for node in graph.order if node.name in names]
+
+
+def _keys_of(cards: list[Card], node: Node) -> set[Hashable]:
+    return {card.key for card in cards if card.node and card.node.name == node.name}
+
+
+def _differences(cards: list[Card], others: list[Card]) -> set[Hashable]:
+    """Give the keys of the nodes, and the names of the tensors, that `others` lacks."""
+    nodes = {card.key: (card.node, card.details) for card in others}
+    tensors = {tensor.name: tensor for card in others for tensor in card.writes}
+    return {c.key for c in cards if c.node and nodes.get(c.key) != (c.node, c.details)} | {
+        tensor.name
+        for card in cards
+        for tensor in card.writes
+        if tensors.get(tensor.name) != tensor
+    }

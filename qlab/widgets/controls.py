@@ -1,0 +1,137 @@
+"""Sliders and menus, all of one size, that start at a user's value or say why they cannot."""
+
+import math
+from collections.abc import Callable, Iterable
+from numbers import Integral, Real
+from typing import Any
+
+import ipywidgets
+import traitlets
+
+from qlab.errors import Error, check_choice
+
+
+def _look(title: str) -> dict[str, Any]:
+    return {
+        "description": title,
+        "style": {"description_width": "84px"},
+        "layout": {"width": "390px"},
+    }
+
+
+def check_number(title: str, value: Any, *, whole: bool = False) -> None:
+    """Raise unless `value` is a finite number."""
+    if not (isinstance(value, Integral if whole else Real) and math.isfinite(value)):
+        raise Error(
+            f"The {title} must be a {'whole' if whole else 'finite'} number, not {value!r}."
+        )
+
+
+def integer_slider(title: str, value: int, low: int, high: int) -> Any:
+    """Make a slider over whole numbers."""
+    check_number(title, value, whole=True)
+    if not low <= value <= high:
+        raise Error(f"The {title} must be from {low} to {high}, not {value}.")
+    return ipywidgets.IntSlider(int(value), min=low, max=high, **_look(title))
+
+
+class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
+    """A slider beside a box that holds its exact `value`.
+
+    The browser snaps a slider to its steps. The difference between 6/255 and its float32 would not
+    survive that, so the slider changes the value only when it moves to another step.
+    """
+
+    value = traitlets.Float()
+
+    def __init__(
+        self, slider: Any, ends: tuple[float, float], position: Callable[[float], float]
+    ) -> None:
+        box = ipywidgets.BoundedFloatText(
+            slider.value, min=ends[0], max=ends[1], step=None, layout={"width": "100px"}
+        )
+        slider.readout, slider.layout.width = False, "286px"
+        super().__init__([slider, box])
+        self.slider, self._position = slider, position
+        traitlets.link((box, "value"), (self, "value"))
+        self.observe(self._follow_value, "value")
+        slider.observe(self._follow_slider, "value")
+
+    @traitlets.validate("value")
+    def _within_ends(self, proposal: Any) -> float:
+        box = self.children[1]
+        return float(min(max(proposal.value, box.min), box.max))
+
+    def _is_on_step(self, value: float) -> bool:
+        gap = self._position(value) - self._position(self.slider.value)
+        return bool(abs(gap) < 0.51 * self.slider.step)
+
+    def _follow_value(self, _: object) -> None:
+        if not self._is_on_step(self.value):
+            self.slider.value = self.value
+
+    def _follow_slider(self, _: object) -> None:
+        if not self._is_on_step(self.value):
+            # Take the shortest number on this step: 0.02, where the browser says 0.0199999999.
+            raw = self.slider.value
+            short = [0.0] * (self.children[1].min <= 0) + [
+                float(f"{raw:.{n}g}") for n in range(1, 18)
+            ]
+            self.value = next(filter(self._is_on_step, short))
+
+
+def real_slider(title: str, value: float, low: float, high: float, step: float) -> RealSlider:
+    """Make a slider over real numbers. It grows to take in `value`."""
+    check_number(title, value)
+    low, high = min(low, step * math.floor(value / step), value), max(high, value)
+    slider = ipywidgets.FloatSlider(float(value), min=low, max=high, step=step, **_look(title))
+    return RealSlider(slider, (low, high), float)
+
+
+def ratio_slider(
+    title: str, value: float, low: float, high: float, step: float = 0.01
+) -> RealSlider:
+    """Make a slider on which equal distances are equal ratios. It grows to take in `value`."""
+    check_number(title, value)
+    if value <= 0:
+        raise Error(f"The {title} must be above 0, not {value}.")
+    least, most = math.floor(math.log10(min(low, value))), math.ceil(math.log10(max(high, value)))
+    slider = ipywidgets.FloatLogSlider(float(value), min=least, max=most, step=step, **_look(title))
+    return RealSlider(slider, (10.0**least, 10.0**most), math.log10)
+
+
+def menu(title: str, value: str, choices: Iterable[str]) -> Any:
+    """Make a menu of words."""
+    options = list(choices)
+    check_choice(title, value, options)
+    return ipywidgets.Dropdown(value=value, options=options, **_look(title))
+
+
+def switch(title: str, value: bool) -> Any:
+    """Make a check box."""
+    return ipywidgets.Checkbox(bool(value), **_look(title))
+
+
+def with_arrows(control: Any) -> Any:
+    """Put buttons for the previous and the next choice beside a menu or an integer slider."""
+    is_menu = isinstance(control, ipywidgets.Dropdown)
+    field, last = ("index", len(control.options) - 1) if is_menu else ("value", control.max)
+
+    def button(title: str, change: int) -> Any:
+        made = ipywidgets.Button(description=title, layout={"width": "90px"})
+        made.on_click(
+            lambda _: setattr(control, field, min(max(getattr(control, field) + change, 0), last))
+        )
+        return made
+
+    return ipywidgets.HBox([control, button("previous", -1), button("next", 1)])
+
+
+def show(control: Any, visible: bool) -> None:
+    """Show or hide a control."""
+    control.layout.display = None if visible else "none"
+
+
+def is_shown(control: Any) -> bool:
+    """Tell whether a control is on screen."""
+    return bool(control.layout.display != "none")

@@ -1,0 +1,111 @@
+"""A whole model's ranges, and a closer look at one node."""
+
+from functools import cache, partial
+from typing import Any
+
+import ipywidgets
+import numpy as np
+
+from qlab.analysis import ChannelRanges, NodeRange, channel_ranges, node_ranges
+from qlab.errors import Error
+from qlab.files import PathLike, load
+from qlab.frozen import Array
+from qlab.graph import Graph, NodeRef
+from qlab.plot import style
+from qlab.plot.figure import small_png
+from qlab.plot.range_plot import draw_ranges, row_place, summarize
+from qlab.plot.weight_plot import draw_weights, weight_figure
+from qlab.records import Decision
+from qlab.rewrite import transform
+from qlab.text import shorten
+from qlab.widgets import controls
+from qlab.widgets.scene import Scene, codes_and_values, verdict_of
+from qlab.widgets.view import View
+
+_ROWS_PER_PAGE = 200
+_MOST_INPUTS_LISTED = 6
+
+
+def explorer(model: Graph | PathLike, *, node: NodeRef = 0) -> View:
+    """Show the range plot of a graph or a file, and the chosen node's parameters and weights."""
+    graph = model if isinstance(model, Graph) else load(model)
+    if not graph.nodes:
+        raise Error("The graph has no node to explore.")
+    subject = "graph" if isinstance(model, Graph) else repr(str(model))
+    return _Explorer(graph, graph.node(node).name, subject)
+
+
+class _Explorer(View):
+    def __init__(self, graph: Graph, start: str, subject: str) -> None:
+        self._graph, self._rows = graph, node_ranges(graph)
+        self._places = {row.node.name: place for place, row in enumerate(self._rows)}
+        trace = transform(graph, "remove-trivial-activation")
+        self._decisions = {decision.node.name: decision for decision in trace.decisions}
+        self._page = cache(self._draw_page)
+
+        # The marker lies over the picture, which therefore never has to be drawn again.
+        cell = {"grid_area": "1 / 1", "margin": "0", "max_width": "none"}
+        self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
+        box = {"max_height": "460px", "overflow": "auto", "grid_template_columns": "max-content"}
+        menu = controls.menu("node", start, self._places)
+        super().__init__(
+            f"explorer {subject}",
+            {"node": menu},
+            self._scene,
+            weight_figure(),
+            rows=[controls.with_arrows(menu)],
+        )
+        scroller = ipywidgets.GridBox([self.overview, self.marker], layout=box)
+        self.children: tuple[Any, ...] = (scroller, *self.children)
+
+    def _draw_page(self, page: int) -> tuple[Array, bytes]:
+        rows = self._rows[page * _ROWS_PER_PAGE :][:_ROWS_PER_PAGE]
+        title = f"{shorten(self._graph.name)}: {summarize(self._rows)}"
+        if len(rows) < len(self._rows):
+            title += f" (from {rows[0].node} on)"
+        pixels = draw_ranges(rows, title).pixels()
+        return pixels, small_png(pixels)
+
+    def _scene(self, node: str) -> Scene:
+        page, place = divmod(self._places[node], _ROWS_PER_PAGE)
+        top, height = row_place(place)
+        self.overview.value = self._page(page)[1]
+        self.marker.value = (
+            f'<div style="margin-top:{top:.0f}px;height:{height:.0f}px;'
+            f'background:{style.CHANGE};mix-blend-mode:multiply"></div>'
+        )
+        return _node_scene(self._graph, self._rows[self._places[node]], self._decisions.get(node))
+
+    def pictures(self) -> list[Array]:
+        """Give the range plot, with the chosen row marked, and the weights."""
+        page, place = divmod(self._places[self.settings["node"]], _ROWS_PER_PAGE)
+        pixels, (top, height) = self._page(page)[0].copy(), map(round, row_place(place))
+        tint = np.frombuffer(bytes.fromhex(f"{style.CHANGE[1:]}FF"), np.uint8) / 255
+        pixels[top : top + height] = pixels[top : top + height] * tint
+        return [pixels, *super().pictures()]
+
+
+def _node_scene(graph: Graph, row: NodeRange, decision: Decision | None) -> Scene:
+    node = row.node
+    facts = [("reads", graph.tensors[name].describe()) for name in node.present_inputs]
+    del facts[_MOST_INPUTS_LISTED:]
+    facts += [("writes", graph.tensors[name].describe()) for name in node.outputs]
+    if row.clamp and (span := row.reachable):
+        facts.append(("can give", codes_and_values((row.clamp.low, row.clamp.high), span)))
+    if attrs := node.to_dict()["attrs"]:
+        facts.append(("attributes", ", ".join(f"{name}={value}" for name, value in attrs.items())))
+    if channels := channel_ranges(graph, node):
+        facts.append(("weights", _describe_weights(channels)))
+    verdict = f"{node}: {row.verdict}." + (f" {verdict_of(decision)}" if decision else "")
+    draw = partial(draw_weights, channels=channels) if channels else None
+    return Scene(verdict, facts, decision, draw)
+
+
+def _describe_weights(channels: ChannelRanges) -> str:
+    reals = f"{channels.used.min():.4g} to {channels.used.max():.4g}"
+    codes, params = channels.weights.data, channels.weights.quant
+    if codes is None or params is None:
+        return reals
+    scales = f"{np.min(params.scale):.4g} to {np.max(params.scale):.4g}"
+    spread = f"; scales {scales}" if params.per_channel else ""
+    return f"codes {codes.min()} to {codes.max()}, real values {reals}{spread}"

@@ -1,0 +1,43 @@
+"""Stepping through the decisions of a trace."""
+
+import inspect
+from functools import cache
+
+from qlab.errors import Error
+from qlab.plot.graph_plot import change_drawing
+from qlab.records import Pass
+from qlab.rewrite import Trace
+from qlab.widgets import controls
+from qlab.widgets.scene import Scene, verdict_of
+from qlab.widgets.view import View
+
+
+def stepper(trace: Trace, *, step: int = 0) -> View:
+    """Show each decision: the graph before and after, the checks, and the rule's source."""
+    if not isinstance(trace, Trace):
+        raise Error(f"Expected what qlab.transform gives, but got a {type(trace).__name__}.")
+    count = len(trace.decisions)
+    slider = controls.integer_slider("step", step, 0, max(count - 1, 0))
+    source_of = cache(lambda name: _source(trace.passes[name]))
+
+    def scene(step: int) -> Scene:
+        if not count:
+            return Scene("There is no step: no rule found its pattern in this graph.")
+        decision, before = trace.decisions[step], trace.before(step)
+        after = trace.after(step) if decision.applied else before
+        facts = [
+            ("pass", f"{decision.pass_name} ({trace.passes[decision.pass_name].guarantee})"),
+            ("step", f"{step} of 0 to {count - 1}, at {decision.node}: {decision.outcome}"),
+        ]
+        drawing = change_drawing(before, after, decision.node)
+        source = source_of(decision.pass_name)
+        return Scene(verdict_of(decision), facts, decision, drawing=drawing, source=source)
+
+    return View("stepper trace", {"step": slider}, scene, rows=[controls.with_arrows(slider)])
+
+
+def _source(rule: Pass) -> str:
+    try:
+        return inspect.getsource(rule.rule)
+    except (OSError, TypeError):
+        return "# The rule's source is not available."

@@ -1,0 +1,160 @@
+"""The base of all views: controls, a picture that follows them, and the words that explain it."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from traitlets import TraitError
+
+from qlab.errors import Error, check_choice
+from qlab.frozen import Array
+from qlab.plot import style
+from qlab.plot.drawing import to_figure, to_svg
+from qlab.plot.figure import Figure, small_png
+from qlab.plot.graph_plot import scrolling
+from qlab.plot.live import LiveFigure
+from qlab.widgets.controls import is_shown
+from qlab.widgets.scene import Scene, code_block
+
+Settings = Mapping[str, Any]
+
+_LETTERS_PER_LINE = 104
+
+
+class View(ipywidgets.VBox):  # type: ignore[misc]
+    """A live view. `make_scene` gets each control's value by its name, on every change.
+
+    `call` starts the line of Python that makes the view again, and `spell` turns the settings
+    into that call's arguments. A preset is a button that applies some settings.
+    """
+
+    def __init__(
+        self,
+        call: str,
+        controls: Mapping[str, Any],
+        make_scene: Callable[..., Scene],
+        figure: LiveFigure | None = None,
+        *,
+        presets: Mapping[str, Settings] | None = None,
+        spell: Callable[[Settings], Settings] = dict,
+        rows: Sequence[Any] | None = None,
+    ) -> None:
+        self.controls, self.figure, self.presets = dict(controls), figure, dict(presets or {})
+        self._call, self.make_scene, self._spell = call, make_scene, spell
+        self._holding = False
+        self.picture = ipywidgets.Image(layout={"align_self": "flex-start", "max_width": "100%"})
+        self.drawing, self.words = ipywidgets.HTML(), ipywidgets.HTML()
+        panel = [*(controls.values() if rows is None else rows)]
+        wrapping = {"flex_flow": "row wrap", "max_width": "820px"}
+        super().__init__(
+            [
+                ipywidgets.HBox(panel, layout=wrapping),
+                ipywidgets.HBox([*map(self._preset_button, self.presets)], layout=wrapping),
+                self.picture,
+                ipywidgets.HBox([self.drawing, self.words], layout={"flex_flow": "row wrap"}),
+            ]
+        )
+        for control in controls.values():
+            control.observe(self._refresh, "value")
+        self._refresh()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value of each control that is on screen."""
+        return {name: each.value for name, each in self.controls.items() if is_shown(each)}
+
+    @property
+    def code(self) -> str:
+        """The line of Python that gives what is on screen."""
+        name, *subject = self._call.split(maxsplit=1)
+        arguments = [f"{key}={value!r}" for key, value in self._spell(self.settings).items()]
+        return f"qlab.widgets.{name}({', '.join([*subject, *arguments])})"
+
+    def set(self, **settings: Any) -> "View":
+        """Move controls, as a hand would, and redraw once."""
+        for name in settings:
+            check_choice("control", name, self.controls)
+        with self.holding():
+            for name, value in settings.items():
+                try:
+                    self.controls[name].value = value
+                except TraitError:
+                    raise Error(f"The control {name!r} cannot be set to {value!r}.") from None
+        return self
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Put off redrawing until the end of a `with` block."""
+        outer, self._holding = self._holding, True
+        try:
+            yield
+        finally:
+            self._holding = outer
+            self._refresh()
+
+    def _preset_button(self, title: str) -> Any:
+        button = ipywidgets.Button(description=title, tooltip=title, layout={"width": "auto"})
+        button.on_click(lambda _: self.set(**self.presets[title]))
+        return button
+
+    def _refresh(self, _: object = None) -> None:
+        if self._holding:
+            return
+        try:
+            self.scene = scene = self.make_scene(**self.settings)
+        except Error as problem:
+            self.scene = scene = Scene(
+                f"This setting is impossible. {problem}", draw=lambda _: None
+            )
+        shows_figure = self.figure is not None and scene.draw is not None
+        self.picture.layout.display = None if shows_figure else "none"
+        if self.figure and scene.draw:
+            self.picture.value = self.figure.redraw(scene.draw)
+        self.drawing.value = scrolling(to_svg(scene.drawing)) if scene.drawing else ""
+        title = "<summary>The rule's source</summary>"
+        source = scene.source and f"<details open>{title}{code_block(scene.source)}</details>"
+        self.words.value = scene.html() + code_block(self.code) + source
+
+    def pictures(self) -> list[Array]:
+        """Give the pixels of each picture on screen."""
+        if self.scene.drawing:
+            return [to_figure(self.scene.drawing).pixels()]
+        return [self.figure.pixels()] if self.figure and self.scene.draw else []
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        # Where there is no kernel the PNG stands in for the view, so it has the words too.
+        parts = [*self.pictures(), _caption(repr(self))]
+        width = max(part.shape[1] for part in parts)
+        padded = [
+            np.pad(part, ((0, 0), (0, width - part.shape[1]), (0, 0)), constant_values=255)
+            for part in parts
+        ]
+        forms = {"text/plain": repr(self), "image/png": small_png(np.concatenate(padded))}
+        return {**super()._repr_mimebundle_(**options), **forms}
+
+    def __repr__(self) -> str:
+        return f"{self.scene.text()}\n{self.code}"
+
+
+def _caption(text: str) -> Array:
+    lines = [
+        part
+        for line in text.splitlines()
+        for part in textwrap.wrap(line, _LETTERS_PER_LINE, subsequent_indent="    ")
+    ]
+    figure = Figure(8.0, 0.17 * len(lines) + 0.15)
+    for index, line in enumerate(lines, start=1):
+        figure.text(
+            0.015,
+            1 - 0.17 * index / figure.get_figheight(),
+            line,
+            color=style.INK,
+            fontfamily="DejaVu Sans Mono",
+            fontsize=8.5,
+            fontweight="bold" if index == 1 else "normal",
+            parse_math=False,
+        )
+    return figure.pixels()

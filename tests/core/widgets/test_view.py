@@ -1,0 +1,117 @@
+"""What all views have in common."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import qlab
+from qlab import widgets
+from support.views import pixels, positions
+
+graph = qlab.examples.load("digits-int8")
+trace = qlab.transform(graph, "remove-trivial-activation")
+data = np.linspace(-1, 2, 50)
+
+CALLS = [
+    "range_vs_clamp()",
+    "range_vs_clamp(low=-1, high=4)",
+    "quantizer()",
+    "quantizer(data)",
+    "dequantizer()",
+    "minmax_relu(high=12)",
+    "dequantization_past_relu(scales=[0.5, 0.01])",
+    "stepper(trace)",
+    "explorer(graph)",
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_the_line_of_python_gives_what_is_on_screen(call):
+    view = eval(f"widgets.{call}")
+    for name in view.settings:
+        if name != "given":
+            view.controls[name].value = positions(view.controls[name])[3 if name == "high" else 1]
+    again = eval(view.code)
+    assert (again.words.value, again.drawing.value) == (view.words.value, view.drawing.value)
+    assert again.picture.value == view.picture.value  # so no old mark is left behind either
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_view_has_three_notebook_forms(call):
+    view = eval(f"widgets.{call}")
+    forms = view._repr_mimebundle_()
+    assert forms["application/vnd.jupyter.widget-view+json"]["model_id"] == view.model_id
+    assert forms["text/plain"].startswith(view.scene.verdict)
+    assert forms["text/plain"] == repr(eval(f"widgets.{call}"))
+    assert pixels(forms["image/png"]).shape[0] > sum(map(len, view.pictures())) > 200
+
+
+def test_blitting_gives_the_picture_that_a_full_redraw_gives():
+    view = widgets.dequantizer(wrap=True).set(scale=0.02).set(scale=0.5, zero_point=3)
+    np.testing.assert_array_equal(pixels(view.picture.value), view.figure.pixels()[..., :3])
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("range_vs_clamp(scale=0)", "scale must be above 0"),
+        ("range_vs_clamp(zero_point=200)", "from -128 to 127"),
+        ("range_vs_clamp(zero_point=0.5)", "whole number"),
+        ("range_vs_clamp(low=0)", "both low and high"),
+        ("range_vs_clamp(activation='gelu')", "no activation 'gelu'"),
+        ("range_vs_clamp().set(test='float')", "cannot be set to 'float'"),
+        ("range_vs_clamp().set(scael=1)", "Did you mean 'scale'"),
+        ("quantizer([np.nan])", "no NaN"),
+        ("minmax_relu(low=np.inf)", "finite"),
+        ("dequantization_past_relu(scales=0.1)", "list of 1 to 6 scales"),
+        ("stepper(graph)", "what qlab.transform gives"),
+        ("stepper(trace, step=5)", "from 0 to 4"),
+        ("explorer('missing.tflite')", "no file"),
+    ],
+)
+def test_slips(call, message):
+    with pytest.raises(qlab.Error, match=message):
+        eval(f"widgets.{call}")
+
+
+def test_the_stepper_shows_every_kind_of_step():
+    b = qlab.Builder()
+    untyped = b.build(b.op("relu", b.op("relu", b.input("x", "int8", (1,)))), infer=False)
+    view = widgets.stepper(
+        qlab.transform(replace(untyped, nodes=untyped.nodes[::-1]), "propagate-data-types")
+    )
+    _, previous, following = view.children[0].children[0].children
+    previous.click()
+    seen = []
+    for _ in range(4):  # one more than there are steps
+        seen.append((view.scene.decision.outcome, view.drawing.value.count(": unknown</text>")))
+        assert "def propagate_data_types" in view.words.value
+        following.click()
+    assert seen == [("waiting", 2), ("applied", 3), ("applied", 1), ("applied", 1)]
+    assert "✗ fails" in widgets.stepper(trace, step=4).words.value
+
+
+def test_an_empty_trace_is_explained():
+    assert (
+        "There is no step"
+        in widgets.stepper(qlab.transform(graph, "expand-dequantize")).words.value
+    )
+
+
+def test_the_explorer_pages_through_a_long_graph():
+    b = qlab.Builder()
+    x = b.input("x", "int8", (1,), qlab.QuantParams(0.1))
+    for _ in range(210):
+        x = b.op("relu", x)
+    view = widgets.explorer(b.build(x), node=205)
+    assert pixels(view.overview.value).shape[0] < 500
+    assert view.marker.value == view.set(node="relu_5").marker.value
+
+
+def test_a_slider_that_snaps_to_its_steps_leaves_the_value_exact():
+    scale = widgets.range_vs_clamp(scale=0.05).controls["scale"]
+    scale.slider.value = 10**-1.3
+    assert scale.value == 0.05
+    scale.slider.value = 10**-1.7
+    assert scale.value == 0.02

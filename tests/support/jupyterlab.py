@@ -1,0 +1,71 @@
+"""Real JupyterLab on loopback, in a real browser."""
+
+import contextlib
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+
+import pytest
+
+_BROWSERS = ("chromium", "chromium-browser", "google-chrome")
+_OFFLINE_BROWSER = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
+_OFFLINE_SERVER = [
+    "--no-browser",
+    "--ip=127.0.0.1",
+    "--expose-app-in-browser",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.news_url=None",
+    "--LabApp.extension_manager=readonly",
+]
+_OWN_FOLDERS = ("JUPYTER_CONFIG", "JUPYTER_RUNTIME", "JUPYTERLAB_SETTINGS", "JUPYTERLAB_WORKSPACES")
+
+
+@contextlib.contextmanager
+def browser_page():
+    executable = next(filter(None, map(shutil.which, _BROWSERS)), None)
+    if executable is None:
+        pytest.skip("Chromium is not installed")
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=executable, args=_OFFLINE_BROWSER)
+        page = browser.new_page(viewport={"width": 1300, "height": 1400})
+        page.set_default_timeout(60_000)
+        yield page
+        browser.close()
+
+
+@contextlib.contextmanager
+def lab_server(folder):
+    """Run `qlab lab` on `folder`/lessons, and give its address and token."""
+    places = {f"{name}_DIR": str(folder / name) for name in _OWN_FOLDERS}
+    command = [sys.executable, "-m", "qlab", "lab", folder / "lessons", *_OFFLINE_SERVER]
+    log = folder / "server.log"
+    with log.open("w") as stream:
+        server = subprocess.Popen(command, env=os.environ | places, stdout=stream, stderr=stream)
+    try:
+        for _ in range(600):
+            assert server.poll() is None, log.read_text()
+            if "is running at" in log.read_text():
+                break
+            time.sleep(0.1)
+        info = json.loads(next(folder.glob("JUPYTER_RUNTIME/jpserver-*.json")).read_text())
+        yield info["url"], info["token"]
+    finally:
+        server.terminate()
+        server.wait()
+
+
+def run_all_cells(page):
+    page.wait_for_function(
+        "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
+    )
+    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => 0)")

@@ -1,0 +1,140 @@
+"""The notebooks as teaching material. nbval checks their outputs."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from qlab import course, exercises
+from support.commands import qlab_command
+
+NOTEBOOKS = course.notebooks()
+LESSONS = NOTEBOOKS[1:]
+
+
+def cells_of(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    return [{**cell, "source": "".join(cell["source"])} for cell in cells]
+
+
+def exercises_of(path):
+    """Give (name, the cell to fill in, the solution's code, the notebook's first code)."""
+    cells = cells_of(path)
+    setup = next(cell["source"] for cell in cells if cell["cell_type"] == "code")
+    for task, solution in zip(cells, [*cells[1:], None], strict=True):
+        if asked := re.search(r'^check\("(\w+)"', task["source"], re.MULTILINE):
+            assert solution["metadata"]["tags"] == ["solution"]
+            code = re.fullmatch(
+                r"<details>.*```python\n(.*)```.*</details>", solution["source"], re.DOTALL
+            )
+            yield asked[1], task["source"], code[1], setup
+
+
+EXERCISES = {name: parts for path in LESSONS for name, *parts in exercises_of(path)}
+
+
+def feedback(name, code):
+    space = {}
+    exec(f"{EXERCISES[name][2]}\n{code}", space)
+    return exercises.check(name, space[name])
+
+
+def test_every_exercise_is_in_a_lesson_and_each_lesson_has_two_or_three():
+    assert list(EXERCISES) == exercises.names()
+    assert {len(list(exercises_of(path))) for path in LESSONS} <= {2, 3}
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_the_solution_passes_and_the_blank_does_not(name):
+    blank, solution, _ = EXERCISES[name]
+    assert feedback(name, solution).passed
+    assert not feedback(name, blank).passed
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "hint"),
+    [
+        ("to_code", "qlab.quant.round_to_whole", "round", "tie to the even"),
+        ("to_code", "qlab.quant.round_to_whole", "int", "cut off"),
+        ("to_code", "min(max(code, -128), 127)", "code", "Clamp"),
+        ("to_code", "zero_point + ", "-zero_point + ", "added here"),
+        ("choose_parameters", "255", "256", "255 steps"),
+        ("choose_parameters", "-128 - ", "-", "not 0"),
+        ("choose_parameters", "round", "", "Round it"),
+        ("to_real", ".astype(np.int32)", "", "wrapped around"),
+        ("to_real", "- zero_point", "+ zero_point", "subtracted here"),
+        ("to_real_rows", "[:, None]", "", "one per row"),
+        ("runs_once", "all(", "any(", "One input that varies"),
+        ("runs_once", " or name in fixed", "", "is a constant too"),
+        ("relu6_on_codes", "zero_point, min(six, 127)", "0, 6", "real values"),
+        ("relu6_on_codes", "six = zero_point + ", "six = ", "needs the zero point too"),
+        ("relu6_on_codes", "qlab.quant.round_to_whole", "", "nearest code"),
+        ("minmax_code", "qlab.quant.round_to_whole", "round", "tie to the even"),
+        ("minmax_code", "min(max(code, 0), 255)", "code", "Clamp"),
+        ("real_test", " and ", " or ", "Join them"),
+        ("real_test", "<= 6", "< 6", "exactly on a bound"),
+        ("integer_test", "qlab.quant.round_to_whole", "", "Round 6 / scale"),
+        ("integer_test", "six >= 127", "six == 127", "beyond 127"),
+        ("remove_idle_relu6", '"<=", 6', '"<=", 60', "highest value too"),
+        ("remove_idle_relu6", '!= "relu6"', '== "none"', "Return None unless"),
+        ("output_type", "None in input_types", "False", "waits"),
+        ("output_type", 'op == "split"', "False", "first input"),
+        ("rounds_needed", "return rounds", "return rounds + 1", "last round"),
+        ("best_types", "inputs[0]", '"float32"', "type of the scores"),
+        ("best_types", '[inputs[0], "int32"]', "inputs[0]", "position is int32"),
+        ("relu_for_any_scale", "scale >= 0", "True", "high codes"),
+        ("relu_first", ".min()", "[0]", "Every channel"),
+        ("relu_first", '">="', '">"', "scale of 0"),
+        ("relu_first", ' or mul.op != "mul"', "", "unless a mul"),
+    ],
+)
+def test_a_typical_slip_fails_and_is_named(name, right, wrong, hint):
+    solution = EXERCISES[name][1]
+    assert right in solution
+    result = feedback(name, solution.replace(right, wrong))
+    assert not result.passed
+    assert re.search(f"input: .*\n.*expected: .*\n.*yours: .*\n.*likely: .*{hint}", str(result))
+
+
+@pytest.mark.parametrize(
+    ("answer", "message"),
+    [
+        (lambda x: 0, "yours:    TypeError"),
+        (lambda *_: "seven", "yours:    'seven'"),
+        (lambda *_: np.zeros((2, 2)), "Wrong on 7 of 7"),
+        (16, "without calling it"),
+    ],
+)
+def test_the_checker_survives_anything(answer, message):
+    assert message in str(exercises.check("to_code", answer))
+
+
+@pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_notebook_is_small_and_shows_its_pictures_without_a_kernel(path):
+    text = path.read_text(encoding="utf-8")
+    assert len(text.encode()) < 400_000
+    assert "vnd.jupyter.widget" not in text
+    for cell in cells_of(path):
+        if re.search(r"^(qlab\.(widgets|plot)\.|graph$)", cell["source"], re.MULTILINE):
+            assert "image/png" in cell["outputs"][-1]["data"]
+    assert all(path.with_name(link).exists() for link in re.findall(r"\]\(([\w-]+\.ipynb)", text))
+
+
+def test_a_hand_out_has_no_solutions(tmp_path):
+    assert qlab_command("lab", tmp_path, "--without-solutions", "--copy-only").status == 0
+    for path in LESSONS:
+        kept = [cell for cell in cells_of(path) if "<details>" not in cell["source"]]
+        assert cells_of(tmp_path / path.name) == kept != cells_of(path)
+
+
+def test_nbval_passes_in_another_folder_and_notices_a_changed_number(tmp_path):
+    shutil.copy(LESSONS[2], tmp_path / "same.ipynb")
+    text = LESSONS[2].read_text(encoding="utf-8")
+    (tmp_path / "changed.ipynb").write_text(text.replace("lies at 6.078", "lies at 6.079"), "utf-8")
+    command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-rf"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert re.findall(r"^FAILED (\w+)", report.stdout, re.MULTILINE) == ["changed"]
