@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qlab import examples, quant
+from qlab.analysis import Diff, Explanation, diff, explain
 from qlab.builder import Builder, PatchBuilder
 from qlab.errors import Error
-from qlab.files import load
+from qlab.files import load, save
 from qlab.frozen import Array
 from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
@@ -63,7 +64,9 @@ __all__ = [
     "Check",
     "Decision",
     "Declined",
+    "Diff",
     "Error",
+    "Explanation",
     "Format",
     "Graph",
     "GraphView",
@@ -90,7 +93,9 @@ __all__ = [
     "Watch",
     "broadcast_shape",
     "current_registry",
+    "diff",
     "examples",
+    "explain",
     "hookimpl",
     "load",
     "plan",
@@ -99,6 +104,7 @@ __all__ = [
     "register",
     "rule",
     "run",
+    "save",
     "shared_type",
     "transform",
     "unregister",

@@ -1,6 +1,7 @@
 """From what is typed on a command line to graphs, arrays and options."""
 
 import ast
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from qlab.data import read_arrays
 from qlab.errors import Error
 from qlab.files import load
 from qlab.frozen import Array
-from qlab.graph import Graph
+from qlab.graph import Graph, Node
 from qlab.runtime.inputs import fits_input
 from qlab.text import join_words
 
@@ -89,3 +90,19 @@ def parse_options(settings: Iterable[str]) -> dict[str, Any]:
         except (ValueError, SyntaxError):
             options[name] = value
     return options
+
+
+def parse_node(graph: Graph, text: str) -> Node:
+    """Find a node by its name, or else by its index."""
+    is_index = re.fullmatch(r"-?[0-9]+", text) and all(node.name != text for node in graph.nodes)
+    return graph.node(int(text) if is_index else text)
+
+
+def parse_index(text: str | None) -> tuple[int, ...] | None:
+    """Read "0,5,5,2", with or without brackets."""
+    try:
+        return (
+            None if text is None else tuple(map(int, text.strip("[]() ").replace(",", " ").split()))
+        )
+    except ValueError:
+        raise Error(f"An index is whole numbers with commas between them, not {text!r}.") from None

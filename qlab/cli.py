@@ -12,7 +12,14 @@ import click
 
 import qlab
 from qlab import course
-from qlab.arguments import check_output, load_inputs, load_model, parse_options
+from qlab.arguments import (
+    check_output,
+    load_inputs,
+    load_model,
+    parse_index,
+    parse_node,
+    parse_options,
+)
 from qlab.data import write_arrays
 from qlab.text import counted, join_words, printable, text_table
 
@@ -72,15 +79,75 @@ def run(
 @_model
 @click.argument("passes", nargs=-1, metavar="[PASS]...")
 @click.option("--option", "-O", "settings", multiple=True, metavar="NAME=VALUE", help="For a pass.")
+@click.option("--output", "-o", metavar="FILE.tflite", help="Save the new model here.")
 @_json
-def transform(model: str, passes: Sequence[str], settings: Sequence[str], as_json: bool) -> None:
+def transform(
+    model: str, passes: Sequence[str], settings: Sequence[str], output: str | None, as_json: bool
+) -> None:
     """Run passes on a model, and print each decision.
 
     Without a PASS, this runs remove-trivial-activation. `qlab plugins` lists the others.
     """
     graph, options = load_model(model), parse_options(settings)
+    check_output(graph, output, model)
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
+    if output is not None:
+        qlab.save(trace.graph, output)
     _print(trace, as_json, "\n".join([trace.summary, *(f"  {d}" for d in trace.decisions)]))
+
+
+@commands.command()
+@_model
+@_inputs
+@click.option("--node", default="0", metavar="NAME|INDEX", help="Default: the first.")
+@click.option("--index", metavar="I,J,...", help="The element of its output. Default: the first.")
+@click.option("--output", "-o", metavar="FILE.json|FILE.h", help="Write a test vector here.")
+@_arithmetic
+@_json
+def explain(
+    model: str,
+    inputs: Sequence[str],
+    node: str,
+    index: str | None,
+    output: str | None,
+    arithmetic: str | None,
+    as_json: bool,
+) -> None:
+    """Follow one output value of a node from start to end."""
+    graph = load_model(model)
+    check_output(graph, output, model, inputs)
+    chosen, place = parse_node(graph, node), parse_index(index)
+    story = qlab.explain(graph, load_inputs(graph, inputs), chosen, place, arithmetic=arithmetic)
+    if output is not None:
+        story.export(output)
+    _print(story, as_json)
+
+
+@commands.command()
+@_model
+@_inputs
+@click.option(
+    "--against",
+    default="xnnpack",
+    metavar="PROFILE|DUMP",
+    help="A profile, an .npz file or a folder. Default: xnnpack.",
+)
+@_arithmetic
+@_json
+def diff(
+    model: str, inputs: Sequence[str], against: str, arithmetic: str | None, as_json: bool
+) -> None:
+    """Find where another runtime's tensors, or a device's, depart from qlab's.
+
+    A dump that holds the model's inputs needs no --input.
+    """
+    graph = load_model(model)
+    x = (
+        load_inputs(graph, inputs)
+        if inputs or against in qlab.current_registry().arithmetics
+        else None
+    )
+    _print(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
 
 
 @commands.command()

@@ -7,7 +7,7 @@ from typing import TypeAlias
 from uuid import uuid4
 
 from qlab.errors import Error
-from qlab.graph import Graph
+from qlab.graph import Graph, check_graph
 from qlab.inference import with_shapes
 from qlab.registry import current_registry
 from qlab.text import join_words
@@ -47,11 +47,32 @@ def load(path: PathLike) -> Graph:
     raise Error(f"{path} is no model that qlab can read. It reads {readable}.")
 
 
-def read_file(path: PathLike) -> bytes:
-    """Give a file's bytes, or an error that says what is in the way."""
+def save(graph: Graph, path: PathLike) -> None:
+    """Write a model file, in the format that the path's suffix names."""
+    check_graph(graph)
+    registry = current_registry()
+    writers = {
+        suffix: f.write for f in registry.formats.values() if f.write for suffix in f.suffixes
+    }
+    suffix = _as_path(path).suffix.lower()
+    if suffix not in writers:
+        raise Error(f"Cannot tell the format of {path}. End it in {join_words(writers, 'or')}.")
+    try:
+        content = writers[suffix](with_shapes(graph, registry.ops), registry.ops)
+    except Error as problem:
+        raise Error(f"Cannot save {path}: {problem}") from problem.__cause__
+    write_file(path, content)
+
+
+def _as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise Error(f"Expected the path of a file, but got a {type(path).__name__}.")
-    file = Path(path).expanduser()
+    return Path(path).expanduser()
+
+
+def read_file(path: PathLike) -> bytes:
+    """Give a file's bytes, or an error that says what is in the way."""
+    file = _as_path(path)
     try:
         if file.is_dir():
             raise Error(f"{path} is a folder. Name a file inside it.")
@@ -64,7 +85,7 @@ def read_file(path: PathLike) -> bytes:
 
 def write_file(path: PathLike, content: bytes) -> None:
     """Write a file whole or not at all, so that a full disk or Ctrl-C loses nothing."""
-    target = Path(path).expanduser().resolve()
+    target = _as_path(path).resolve()
     draft = target.parent / f".{uuid4().hex}.part"
     try:
         try:

@@ -80,6 +80,14 @@ def to_int8(model: keras.Model, calibration: np.ndarray) -> bytes:
     return converter.convert()
 
 
+def to_float16(model: keras.Model) -> bytes:
+    """Store the weights in half the bytes, each behind a dequantize."""
+    converter = converter_for(model)
+    converter.optimizations = [tf.lite.Optimize.DEFAULT]
+    converter.target_spec.supported_types = [tf.float16]
+    return converter.convert()
+
+
 def to_mixed(mlp: keras.Model, calibration: np.ndarray) -> bytes:
     """Fake-quantize the first layer, so that a dequantize feeds a float ReLU.
 
@@ -119,6 +127,7 @@ def main(folder: Path) -> None:
     (folder / "digits-float.tflite").write_bytes(converter_for(cnn).convert())
     (folder / "digits-int8.tflite").write_bytes(to_int8(cnn, x[:300]))
     (folder / "digits-mixed.tflite").write_bytes(to_mixed(mlp, x[:300]))
+    (folder / "digits-float16.tflite").write_bytes(to_float16(mlp))
     np.savez_compressed(folder / "digits-samples.npz", x=x_test, y=y_test.astype(np.uint8))
 
 

@@ -1,10 +1,13 @@
 """Element-wise arithmetic on two tensors, with broadcasting."""
 
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from qlab import Array, Declined, Input, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab.quant import RESCALES, Multiplier, shift_half_up
 from qlab_ops.guards import (
     CODES,
     EIGHT_BIT,
@@ -16,22 +19,29 @@ from qlab_ops.guards import (
     rows_of,
     scale_and_zero_point,
 )
-from qlab_ops.requantize import centered, requantized, rescaled
+from qlab_ops.requantize import centered, requantized, rescaled, shifted
 from qlab_ops.signatures import ACTIVATION
 
 TWO_INPUTS = (Input("a"), Input("b"))
 
-# 9 bits of q - z, shifted by this, leave room in an int32 for the sum of two.
-_HEADROOM_BITS = 20
+# q - z, shifted left by this, leaves room in an int32 for the sum of two.
+_HEADROOM_BITS = {"int8": 20, "uint8": 20, "int16": 15}
+_HEADROOM_FOR_A_SQUARE = 7
 
 
-def prepare_plain(function: np.ufunc, site: Site, a: Operand, b: Operand) -> Plan:
+def prepare_plain(
+    function: Callable[..., Any], site: Site, a: Operand, b: Operand, *, raw_codes: bool = False
+) -> Plan:
     """y = activation(function(a, b)), on floats, or on integers that stand for themselves."""
     require_one_type(a, b, site.output)
     if a.dtype.kind not in "iuf":
         raise Declined(f"the inputs are {a.type_name}, not real numbers")
     # A runtime ignores parameters on wide integers, which hold sizes and indexes.
-    if a.type_name in CODES and any(operand.quant for operand in (a, b, site.output)):
+    if (
+        not raw_codes
+        and a.type_name in CODES
+        and any(operand.quant for operand in (a, b, site.output))
+    ):
         raise Declined("its tensors are quantized")
     bounds = activation_bounds(site.attrs.get("activation", "none"))
     if a.dtype.kind == "f":
@@ -44,29 +54,38 @@ def prepare_plain(function: np.ufunc, site: Site, a: Operand, b: Operand) -> Pla
     return Plan.clamped(unclamped, clamp, site.output, batch_inputs=rows_of(site, a, b))
 
 
-def prepare_integer_sum(function: np.ufunc, site: Site, a: Operand, b: Operand) -> Plan:
+def squared_difference(a: Array, b: Array) -> Any:
+    """Give (a - b)^2."""
+    return np.square(a - b)
+
+
+def prepare_integer_sum(function: Callable[..., Any], site: Site, a: Operand, b: Operand) -> Plan:
     """q_y = clamp(z_y + round((v_a ± v_b) * t / (2**20 * s_y))). Matches LiteRT exactly.
 
     Codes with different scales cannot be added. So each input first moves to one much finer
     scale: v = round(2**20 * (q - z) * s / t), where t is twice the larger of the two scales.
+    int16 codes, and a difference that is to be squared, leave room for fewer than 20 bits.
     """
-    require_type(a, "input", EIGHT_BIT)
+    squares = function is squared_difference
+    require_type(a, "input", EIGHT_BIT if squares else CODES)
     require_one_type(a, b, site.output)
-    (a_scale, a_zero), (b_scale, b_zero) = scale_and_zero_point(a), scale_and_zero_point(b)
-    y_scale, y_zero = scale_and_zero_point(site.output)
+    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
+        scale_and_zero_point, (a, b, site.output)
+    )
+    bits = _HEADROOM_FOR_A_SQUARE if squares else _HEADROOM_BITS[a.type_name]
     rule, common_scale = site.rounding.rescale, 2 * max(a_scale, b_scale)
     multipliers = {
         "a": rule.multiplier(a_scale, over=common_scale),
         "b": rule.multiplier(b_scale, over=common_scale),
-        "output": rule.multiplier(common_scale, over=2**_HEADROOM_BITS * y_scale),
+        "output": rule.multiplier(*[common_scale / 2**bits] * (1 + squares), over=y_scale),
     }
     # LiteRT aborts on an output multiplier of 1 or more. Its left shift could overflow an int32,
     # so a sum that would saturate anyway is limited first.
     limit = (2**31 - 1) >> min(max(int(multipliers["output"].exponent), 0), 30)
 
     def on_common_scale(watch: Watch, name: str, codes: Array, zero_point: int) -> Array:
-        steps = centered(watch, name, codes, zero_point) << _HEADROOM_BITS
-        watch(f"{name}: shifted left by {_HEADROOM_BITS} bits", steps)
+        steps = centered(watch, name, codes, zero_point) << bits
+        watch(f"{name}: shifted left by {bits} bits", steps)
         return rescaled(watch, steps, rule, multipliers[name], name)
 
     def unclamped(watch: Watch, a: Array, b: Array) -> Array:
@@ -76,12 +95,54 @@ def prepare_integer_sum(function: np.ufunc, site: Site, a: Operand, b: Operand) 
         total = watch("accumulator", np.clip(total, -limit, limit))
         return requantized(watch, total, rule, multipliers["output"], y_zero)
 
+    powers = np.log2([a_scale, b_scale, y_scale])
+    only_shifts = (
+        bits == 15 and np.allclose(powers, np.rint(powers), 0, 1e-3) and np.ptp(powers) > 0.5
+    )
     return Plan.clamped(
         unclamped,
         output_clamp(site),
         site.output,
         multipliers=multipliers,
         batch_inputs=rows_of(site, a, b),
+        caveat="a file may ask for plain shifts when int16 scales are powers of two"
+        if only_shifts
+        else None,
+    )
+
+
+def prepare_one_shift_sum(sign: int, site: Site, a: Operand, b: Operand) -> Plan:
+    """q_y = clamp(z_y + round((M_a * (q_a - z_a) ± M_b * (q_b - z_b)) / 2**k)), with ties up.
+
+    M = round(2**k * s / s_y), where k gives the larger one 21 bits. Matches XNNPACK exactly.
+    """
+    if site.rounding.method != "one-shift":
+        raise Declined("the runtime does not add with a single shift")
+    require_type(a, "input", EIGHT_BIT)
+    require_one_type(a, b, site.output)
+    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
+        scale_and_zero_point, (a, b, site.output)
+    )
+    ratios = RESCALES["float32"].multiplier([a_scale, b_scale], over=y_scale).real
+    bits = max(21 - int(np.frexp(ratios.max())[1]), 0)
+    a_factor, b_factor = np.rint(np.minimum(ratios * 2.0**bits, 2**31)).astype(np.int64)
+
+    def unclamped(watch: Watch, a: Array, b: Array) -> Array:
+        first = centered(watch, "a", a, a_zero) * watch(f"a's multiplier, times 2^{bits}", a_factor)
+        second = centered(watch, "b", b, b_zero) * watch(
+            f"b's multiplier, times 2^{bits}", b_factor
+        )
+        total = shift_half_up(watch("accumulator", first + sign * second), min(bits, 62))
+        return shifted(watch, watch(f"divided by 2^{bits}, ties up", total), y_zero)
+
+    fits = ratios.min() >= 2**-10 and ratios.max() < 2**8
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site),
+        site.output,
+        multipliers=dict(zip("ab", map(Multiplier.from_real, ratios), strict=True)),
+        batch_inputs=rows_of(site, a, b),
+        caveat=None if fits else "XNNPACK leaves a sum with such scales to another kernel",
     )
 
 
@@ -90,10 +151,11 @@ def prepare_integer_product(site: Site, a: Operand, b: Operand) -> Plan:
 
     Matches LiteRT exactly.
     """
-    require_type(a, "input", EIGHT_BIT)
+    require_type(a, "input", CODES)
     require_one_type(a, b, site.output)
-    (a_scale, a_zero), (b_scale, b_zero) = scale_and_zero_point(a), scale_and_zero_point(b)
-    y_scale, y_zero = scale_and_zero_point(site.output)
+    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
+        scale_and_zero_point, (a, b, site.output)
+    )
     rule = site.rounding.rescale
     multiplier = rule.multiplier(a_scale, b_scale, over=y_scale)
 
@@ -134,8 +196,13 @@ OPS = (
     OpDef("sub", "a - b.", TWO_INPUTS, attrs=_FUSED),
     OpDef("mul", "a * b.", TWO_INPUTS, attrs=_FUSED),
     OpDef("maximum", "The larger of a and b.", TWO_INPUTS, keeps_quantization=True, rounds=False),
+    OpDef("minimum", "The smaller of a and b.", TWO_INPUTS, keeps_quantization=True, rounds=False),
+    OpDef("squared_difference", "(a - b)^2.", TWO_INPUTS),
+    OpDef("pow", "a to the power of b.", TWO_INPUTS),
 )
 KERNELS = (
+    Kernel("add", partial(prepare_one_shift_sum, 1)),
+    Kernel("sub", partial(prepare_one_shift_sum, -1)),
     Kernel("add", partial(prepare_integer_sum, np.add)),
     Kernel("add", partial(prepare_plain, np.add)),
     Kernel("sub", partial(prepare_integer_sum, np.subtract)),
@@ -143,4 +210,8 @@ KERNELS = (
     Kernel("mul", prepare_integer_product),
     Kernel("mul", partial(prepare_plain, np.multiply)),
     Kernel("maximum", partial(prepare_selection, np.maximum)),
+    Kernel("minimum", partial(prepare_selection, np.minimum)),
+    Kernel("squared_difference", partial(prepare_integer_sum, squared_difference)),
+    Kernel("squared_difference", partial(prepare_plain, squared_difference)),
+    Kernel("pow", partial(prepare_plain, np.power)),
 )

@@ -1,7 +1,5 @@
 """Joining tensors along an axis."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from qlab import (
@@ -18,7 +16,6 @@ from qlab import (
     Site,
     Watch,
 )
-from qlab.quant import round_to_whole
 from qlab_ops.guards import (
     CODES,
     activation_bounds,
@@ -28,7 +25,7 @@ from qlab_ops.guards import (
     require_type,
     scale_and_zero_point,
 )
-from qlab_ops.requantize import shifted
+from qlab_ops.requantize import rounded, shifted
 from qlab_ops.signatures import ACTIVATION, FIRST_TYPE, checked_axis, type_of_input, whole_number
 
 
@@ -73,7 +70,7 @@ def prepare_rescaling(site: Site, *parts: Operand) -> Plan:
     require_type(site.output, "output", CODES)
     require_one_type(*parts, site.output)
     y_scale, y_zero = scale_and_zero_point(site.output)
-    axis, mode = site.attrs["axis"] % site.output.rank, site.rounding.mode
+    axis = site.attrs["axis"] % site.output.rank
     scales, zeros = np.array([scale_and_zero_point(part) for part in parts], np.float32).T
     ratios = scales * (np.float32(1) / np.float32(y_scale))
     # One entry for each position along the axis, so that all parts are rescaled at once.
@@ -85,14 +82,11 @@ def prepare_rescaling(site: Site, *parts: Operand) -> Plan:
         codes = watch("input", np.concatenate(parts, axis)).astype(np.float32)
         watch("its zero point", zeros.astype(np.int64))
         watch("multiplier", ratios)
-        steps = watch(
-            "input * multiplier - zero point * multiplier", codes * ratios - zeros * ratios
-        )
-        whole = round_to_whole(np.clip(steps, -(2.0**31), 2.0**31), mode).astype(np.int64)
-        return shifted(watch, watch(f"rounded, {mode}", whole), y_zero)
+        label = "input * multiplier - zero point * multiplier"
+        return shifted(watch, rounded(watch, label, codes * ratios - zeros * ratios, site), y_zero)
 
-    plan = Plan.clamped(unclamped, output_clamp(site), site.output)
-    return replace(plan, batch_inputs=_batch_inputs(site, parts))
+    batch_inputs = _batch_inputs(site, parts)
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
 
 
 OPS = (

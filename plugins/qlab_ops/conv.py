@@ -1,9 +1,12 @@
 """Convolutions: `conv2d` mixes channels, and `depthwise_conv2d` filters each on its own."""
 
+from functools import partial
+
 import numpy as np
 
-from qlab import Array, Error, Node, OpDef, Operand, Shape, Site
-from qlab_ops.layers import Layer, check_bias, layer_inputs, layer_kernels
+from qlab import Array, Error, Kernel, Node, OpDef, Operand, Shape, Site
+from qlab_ops.dynamic_range import prepare_dynamic_range
+from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
 from qlab_ops.signatures import FIRST_TYPE, check_rank
 from qlab_ops.windows import PAIR, WINDOW_ATTRS, Windows
 
@@ -88,7 +91,8 @@ OPS = (
         shapes=_depthwise_shape,
     ),
 )
-KERNELS = (
-    *layer_kernels("conv2d", _conv_layer),
-    *layer_kernels("depthwise_conv2d", _depthwise_layer),
+KERNELS = tuple(
+    Kernel(op, partial(prepare, make_layer))
+    for op, make_layer in (("conv2d", _conv_layer), ("depthwise_conv2d", _depthwise_layer))
+    for prepare in (prepare_integer, prepare_float, prepare_dynamic_range)
 )

@@ -35,12 +35,15 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     require_type(x, "input", FLOATS)
     _require_codes(site.output, "output")
     params, mode = _params(site.output), site.rounding.mode
+    by_reciprocal = site.rounding.method == "reciprocal"
+    if by_reciprocal and params.per_channel:  # only the reference kernel takes these
+        by_reciprocal, mode = False, "half-away"
 
     def unclamped(watch: Watch, x: Array) -> Array:
         watch("input", x)
         watch("the output's scale", params.scales(x.ndim))
         watch("the output's zero point", params.zero_points(x.ndim))
-        codes = unclamped_codes(x, params, mode)
+        codes = unclamped_codes(x, params, mode, by_reciprocal=by_reciprocal)
         return watch(f"zero point + input / scale, rounded {mode}", codes)
 
     batch_inputs = _batch_inputs(site, x, params)
@@ -82,9 +85,13 @@ OPS = (
         "Turns real values, or other codes, into codes with the output's parameters.",
         attrs={"to": Attr("int8", convert=type_name)},
         types=type_from_attr,
+        converts=True,
     ),
     OpDef(
-        "dequantize", "Turns codes, or float16, into float32 real values.", types=always("float32")
+        "dequantize",
+        "Turns codes, or float16, into float32 real values.",
+        types=always("float32"),
+        converts=True,
     ),
     OpDef(
         "cast",

@@ -1,11 +1,13 @@
 """The dense layer, `fully_connected`."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from qlab import Array, Error, Node, OpDef, Operand, Shape, Site
-from qlab_ops.layers import Layer, check_bias, layer_inputs, layer_kernels
+from qlab import Array, Error, Kernel, Node, OpDef, Operand, Shape, Site
+from qlab_ops.dynamic_range import prepare_dynamic_range
+from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
 from qlab_ops.signatures import ACTIVATION, FIRST_TYPE, FLAG, check_rank
 
 
@@ -37,9 +39,12 @@ OPS = (
         "fully_connected",
         "Dense layer, with weights (outputs, inputs). The input is cut into rows of that length.",
         layer_inputs(channel_axis=0),
-        attrs={"activation": ACTIVATION, "keep_dims": FLAG},
+        attrs={"activation": ACTIVATION, "keep_dims": FLAG, "asymmetric_inputs": FLAG},
         types=FIRST_TYPE,
         shapes=_dense_shape,
     ),
 )
-KERNELS = tuple(layer_kernels("fully_connected", _dense_layer))
+KERNELS = tuple(
+    Kernel("fully_connected", partial(prepare, _dense_layer))
+    for prepare in (prepare_integer, prepare_float, prepare_dynamic_range)
+)

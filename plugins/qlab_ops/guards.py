@@ -57,7 +57,9 @@ def output_clamp(
     activation = activation or site.attrs.get("activation", "none")
     low, high = activation_bounds(activation)
     if site.output.quant and activation != "none" and not on_raw_values:
-        return activation_clamp(activation, site.output.quant, site.output.type_name)
+        return activation_clamp(
+            activation, site.output.quant, site.output.type_name, even=site.rounding.even_bounds
+        )
     type_low, type_high = code_range(site.output.type_name)
     return Clamp(
         int(max(low, type_low)), int(min(high, type_high)), type_low, type_high, activation

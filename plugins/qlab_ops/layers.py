@@ -5,13 +5,13 @@ The layers differ only in which inputs meet which weights, and a `Layer` says ju
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
-from qlab import Array, Declined, Error, Input, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Declined, Error, Input, Operand, Plan, Site, Watch
 from qlab.quant import code_range, wrap_int32
 from qlab_ops.guards import (
+    CODES,
     EIGHT_BIT,
     FLOATS,
     activation_bounds,
@@ -66,7 +66,7 @@ def prepare_float(
         sums = layer.sums(x, weights)
         return clamp_floats(sums if bias is None else sums + bias.ravel(), bounds)
 
-    return Plan(run, batch_inputs=_batch_inputs(site, x))
+    return Plan(run, batch_inputs=layer_batch_inputs(site, x))
 
 
 def prepare_integer(
@@ -75,17 +75,19 @@ def prepare_integer(
     """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * s_x * s_w / s_y)).
 
     Matches LiteRT exactly. The bias is taken to have the scale s_x * s_w, whatever it declares.
+    The sum is an int32, or an int64 for int16 inputs whose bias is no int32.
     """
-    require_type(x, "input", EIGHT_BIT)
+    require_type(x, "input", CODES)
     require_one_type(x, site.output)
-    require_type(weights, "weights' type", EIGHT_BIT)
+    require_type(weights, "weights' type", (*EIGHT_BIT, "int4", "int2", "int16"))
+    wide = x.type_name == "int16" and not (bias and bias.type_name == "int32")
     if bias:
-        require_type(bias, "bias", ["int32"])
+        require_type(bias, "bias", ["int64" if wide else "int32"])
     layer = make_layer(site, x, weights)
     x_scale, x_zero = scale_and_zero_point(x)
     y_scale, y_zero = scale_and_zero_point(site.output)
     w_scales, w_zeros = weight_params(weights, layer)
-    rule = site.rounding.rescale
+    rule = site.rounding.wide_rescale if wide else site.rounding.rescale
     multiplier = rule.multiplier(x_scale, w_scales, over=y_scale)
 
     # NumPy multiplies float matrices far faster than integer ones. That is exact as long as the
@@ -108,14 +110,15 @@ def prepare_integer(
         sums = watch("sum of products", layer.sums(centered_x, centered_w).astype(np.int64))
         if bias is not None:
             sums = sums + watch("bias", bias.ravel())
-        return requantized(watch, watch("accumulator", wrap_int32(sums)), rule, multiplier, y_zero)
+        accumulator = watch("accumulator", sums if wide else wrap_int32(sums))
+        return requantized(watch, accumulator, rule, multiplier, y_zero)
 
     return Plan.clamped(
         unclamped,
         output_clamp(site),
         site.output,
         multipliers={"output": multiplier},
-        batch_inputs=_batch_inputs(site, x),
+        batch_inputs=layer_batch_inputs(site, x),
     )
 
 
@@ -143,10 +146,6 @@ def _largest_sum(x: Operand, weights: Operand, layer: Layer) -> float:
     return largest_input * int(magnitudes.sum(other_axes).max(initial=0))
 
 
-def _batch_inputs(site: Site, x: Operand) -> tuple[int, ...]:
+def layer_batch_inputs(site: Site, x: Operand) -> tuple[int, ...]:
+    """Give a layer's `batch_inputs`."""
     return (0,) if min(x.rank, site.output.rank) > 1 else ()
-
-
-def layer_kernels(op: str, make_layer: LayerMaker) -> list[Kernel]:
-    """Give all kernels of one kind of layer."""
-    return [Kernel(op, partial(each, make_layer)) for each in (prepare_integer, prepare_float)]

@@ -77,6 +77,16 @@ def prepare_integer_average(site: Site, x: Operand) -> Plan:
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,))
 
 
+def prepare_float_l2(site: Site, x: Operand) -> Plan:
+    """y = activation(sqrt(the mean of x^2)). Matches LiteRT to rounding error."""
+    windows = _windows(site, x, FLOATS)
+    counts = _inside(windows, x).sum((3, 4)).astype(x.dtype)
+    bounds = activation_bounds(site.attrs["activation"])
+    return Plan(
+        lambda x: clamp_floats(np.sqrt(_fold(np.add, windows.of(x * x)) / counts), bounds), (0,)
+    )
+
+
 def prepare_float_max(site: Site, x: Operand) -> Plan:
     """y = activation(max(x)). Matches LiteRT exactly."""
     windows = _windows(site, x, FLOATS)
@@ -118,4 +128,5 @@ KERNELS = (
     Kernel("average_pool2d", prepare_float_average),
     Kernel("max_pool2d", prepare_integer_max),
     Kernel("max_pool2d", prepare_float_max),
+    Kernel("l2_pool2d", prepare_float_l2),
 )

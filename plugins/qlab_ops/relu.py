@@ -1,7 +1,7 @@
 """The ReLU family as nodes of their own, on floats and on codes with a scale and zero point."""
 
 from qlab import Array, Declined, Kernel, OpDef, Operand, Plan, Site, Watch
-from qlab.quant import ACTIVATION_BOUNDS
+from qlab.quant import ACTIVATION_BOUNDS, QuantParams, activation_clamp
 from qlab_ops.guards import (
     CODES,
     clamp_floats,
@@ -9,8 +9,23 @@ from qlab_ops.guards import (
     require_one_type,
     require_type,
     rows_of,
+    scale_and_zero_point,
 )
 from qlab_ops.requantize import requantizing_plan
+
+
+def prepare_unscaled(site: Site, x: Operand) -> Plan:
+    """Clamp the input's codes, and ignore the output's parameters. Matches TFLite Micro's ReLU6."""
+    if site.rounding.method != "unscaled":
+        raise Declined("the runtime rescales here")
+    require_type(x, "input", CODES)
+    require_one_type(x, site.output)
+    clamp = activation_clamp(site.node.op, QuantParams(*scale_and_zero_point(x)), x.dtype)
+    return Plan.clamped(_unchanged, clamp, site.output, batch_inputs=rows_of(site, x))
+
+
+def _unchanged(watch: Watch, x: Array) -> Array:
+    return watch("input", x)
 
 
 def prepare_quantized(site: Site, x: Operand) -> Plan:
@@ -30,12 +45,8 @@ def prepare_plain(site: Site, x: Operand) -> Plan:
         raise Declined(f"the input is {x.type_name}, not real numbers")
     if site.output.quant:
         raise Declined("its output is quantized")
-
-    def unclamped(watch: Watch, x: Array) -> Array:
-        return watch("input", x)
-
     clamp = output_clamp(site, site.node.op)
-    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=rows_of(site, x))
+    return Plan.clamped(_unchanged, clamp, site.output, batch_inputs=rows_of(site, x))
 
 
 OPS = tuple(
@@ -43,4 +54,8 @@ OPS = tuple(
     for name, (low, high) in ACTIVATION_BOUNDS.items()
     if name != "none"
 )
-KERNELS = tuple(Kernel(op.name, each) for op in OPS for each in (prepare_quantized, prepare_plain))
+KERNELS = tuple(
+    Kernel(op.name, each)
+    for op in OPS
+    for each in (prepare_unscaled, prepare_quantized, prepare_plain)
+)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qlab import Array, Operand, Plan, Site, Watch
-from qlab.quant import Clamp, Multiplier, Rescale
+from qlab.quant import Clamp, Multiplier, Rescale, round_to_whole
 from qlab_ops.guards import rows_of, scale_and_zero_point
 
 
@@ -56,4 +56,17 @@ def requantizing_plan(site: Site, x: Operand, clamp: Clamp) -> Plan:
         site.output,
         multipliers={"output": multiplier},
         batch_inputs=rows_of(site, x),
+        caveat=coarse_caveat(rule, multiplier),
     )
+
+
+def coarse_caveat(rule: Rescale, *multipliers: Multiplier) -> str | None:
+    """XNNPACK holds a coarse multiplier in an int16, and leaves others to another kernel."""
+    fits = all(2**-8 <= abs(each.real) < 2**7 for each in multipliers)
+    return None if fits or rule.name != "coarse" else "a multiplier does not fit the coarse rule"
+
+
+def rounded(watch: Watch, label: str, steps: Array, site: Site) -> Array:
+    """Round floats to int64, as the runtime does. Whatever is beyond an int32 saturates."""
+    mode, limited = site.rounding.mode, np.clip(watch(label, steps), -(2.0**31), 2.0**31)
+    return watch(f"rounded, {mode}", round_to_whole(limited, mode).astype(np.int64))

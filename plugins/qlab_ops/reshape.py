@@ -1,10 +1,12 @@
-"""Ops that give the same values in the same order, under another shape."""
+"""Reading a tensor's shape, and giving its values another."""
 
 import math
 
-from qlab import Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
-from qlab_ops.guards import require_movable
-from qlab_ops.signatures import FIRST_TYPE, integers
+import numpy as np
+
+from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab_ops.guards import output_clamp, require_movable
+from qlab_ops.signatures import FIRST_TYPE, integers, type_from_attr, type_name
 
 
 def _reshape_shape(node: Node, x: Operand, shape: Operand | None) -> Shape:
@@ -23,12 +25,35 @@ def prepare_reshape(site: Site, x: Operand, *_: Operand | None) -> Plan:
     """Give the input the output's shape. Nothing is copied."""
     require_movable(site, x)
     shape = site.output.shape
-    if not x.shape or not shape or 0 in shape:
-        return Plan(lambda x, *_: x.reshape(shape))
-    return Plan(lambda x, *_: x.reshape(-1, *shape[1:]), batch_inputs=(0,))
+    batched = bool(x.shape and shape and 0 not in shape)
+
+    def run(x: Array, *_: Array | None) -> Array:
+        return x.reshape((-1, *shape[1:]) if batched else shape)
+
+    def unclamped(watch: Watch, x: Array, *_: Array | None) -> Array:
+        if watch.index is not None:
+            watch("its place among all values", np.arange(x.size).reshape(shape))
+        return watch("copied", run(x))
+
+    if site.output.dtype.kind not in "iu":
+        return Plan(run, (0,) * batched)
+    return Plan(run, (0,) * batched, clamp=output_clamp(site), unclamped=unclamped)
+
+
+def prepare_shape(site: Site, x: Operand) -> Plan:
+    """Give the sizes of one sample's axes."""
+    return Plan(lambda _: np.array(x.shape, site.output.dtype))
 
 
 OPS = (
+    OpDef(
+        "shape",
+        "Gives a tensor's shape.",
+        attrs={"to": Attr("int32", convert=type_name)},
+        types=type_from_attr,
+        shapes=lambda node, x: (x.rank,),
+        rounds=False,
+    ),
     OpDef(
         "reshape",
         "Gives the values a new shape, in which one size may be -1.",
@@ -40,4 +65,4 @@ OPS = (
         rounds=False,
     ),
 )
-KERNELS = (Kernel("reshape", prepare_reshape),)
+KERNELS = (Kernel("reshape", prepare_reshape), Kernel("shape", prepare_shape))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Attr, Error, Node, Operand, Shape, Tensor
+from qlab import Attr, Error, Input, Node, Operand, Shape, Tensor
 from qlab.quant import DType, parse_type
 
 TypeRule = Callable[[Node, Sequence[DType | None], Sequence[Tensor]], Any]
@@ -24,6 +24,11 @@ def type_name(value: Any) -> str:
     """Read a type in any spelling."""
     dtype, bits = parse_type(value)
     return dtype.name if bits is None else str(value)
+
+
+def float32(value: Any) -> float:
+    """Read a real number, rounded as a file stores it."""
+    return float(np.float32(float(value)))
 
 
 def integers(value: Any) -> tuple[int, ...]:
@@ -62,11 +67,6 @@ def type_from_attr(node: Node, inputs: Sequence[DType | None], outputs: Sequence
 FIRST_TYPE = type_of_input(0)
 
 
-def first_shape(node: Node, x: Operand, *others: Operand | None) -> Shape:
-    """The shape rule that gives the first input's shape."""
-    return x.shape
-
-
 def checked_axis(axis: int, rank: int) -> int:
     """Give an axis counted from the front."""
     if not -rank <= axis < rank:
@@ -78,3 +78,15 @@ def check_rank(operand: Operand, what: str, *axes: str) -> None:
     """Raise unless an operand has exactly the named axes."""
     if operand.rank != len(axes):
         raise Error(f"The {what} must have the shape ({', '.join(axes)}), not {operand.shape}.")
+
+
+def with_last_axis(node: Node, x: Operand) -> Shape:
+    """The shape rule of an op that works on each row along the last axis."""
+    if not x.shape or not x.shape[-1]:
+        raise Error(f"Its input needs a last axis with some values, but has the shape {x.shape}.")
+    return x.shape
+
+
+def steered_by(*settings: str) -> tuple[Input, ...]:
+    """Describe the input x, followed by some settings."""
+    return (Input("x"), *(Input(name, "setting") for name in settings))

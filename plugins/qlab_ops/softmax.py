@@ -8,18 +8,15 @@ from qlab import (
     Array,
     Attr,
     Declined,
-    Error,
     Kernel,
-    Node,
     OpDef,
     Operand,
     Plan,
-    Shape,
     Site,
     Watch,
 )
-from qlab.quant import Multiplier, high_multiply, shift_half_away
-from qlab_ops.fixed_math import ALMOST_ONE, EXP_FRACTION_BITS, exp_of_negative, half_reciprocal
+from qlab.quant import Clamp, Multiplier, high_multiply, shift_half_away, shift_half_up
+from qlab_ops.fixed_math import ALMOST_ONE, bit_length, exp_of_negative, half_reciprocal, saturate
 from qlab_ops.guards import (
     EIGHT_BIT,
     FLOATS,
@@ -28,15 +25,13 @@ from qlab_ops.guards import (
     require_type,
     scale_and_zero_point,
 )
-from qlab_ops.requantize import shifted
+from qlab_ops.requantize import rescaled, rounded, shifted
+from qlab_ops.signatures import float32, with_last_axis
+from qlab_ops.tables16 import look_up, make_table
+from qlab_ops.unary import exp
 
+_EXP_FRACTION_BITS = 26  # the exponential's argument is Q5.26
 _SUM_INTEGER_BITS = 12  # the sum of the exponentials is Q12.19
-
-
-def _softmax_shape(node: Node, x: Operand) -> Shape:
-    if not x.shape or not x.shape[-1]:
-        raise Error(f"Its input needs a last axis with some values, but has the shape {x.shape}.")
-    return x.shape
 
 
 def prepare_float(site: Site, x: Operand) -> Plan:
@@ -52,31 +47,94 @@ def prepare_float(site: Site, x: Operand) -> Plan:
     return Plan(run, batch_inputs=(0,) if x.rank > 1 else ())
 
 
-def prepare_integer(site: Site, x: Operand) -> Plan:
-    """q_y = clamp(lowest code + round(256 * softmax)), in fixed point. Matches LiteRT exactly."""
-    require_type(x, "input", EIGHT_BIT)
+def prepare_float_log(site: Site, x: Operand) -> Plan:
+    """y = the logarithm of the softmax. Matches LiteRT to rounding error."""
+    require_type(x, "input", FLOATS)
     require_one_type(x, site.output)
-    clamp = output_clamp(site)
-    y_scale, y_zero = scale_and_zero_point(site.output)
-    if not (math.isclose(y_scale, 1 / 256, rel_tol=1e-3) and y_zero == clamp.type_low):
+
+    def run(x: Array) -> Array:
+        gaps = x - x.max(-1, keepdims=True)
+        return np.asarray(gaps - np.log(np.exp(gaps).sum(-1, keepdims=True)))
+
+    return Plan(run, batch_inputs=(0,) if x.rank > 1 else ())
+
+
+def _require_shares(site: Site, x: Operand, types: tuple[str, ...]) -> tuple[Clamp, int, float]:
+    """Give the clamp, the output's zero point, and what one code adds to the exponent."""
+    require_type(x, "input", types)
+    require_one_type(x, site.output)
+    clamp, (y_scale, y_zero) = output_clamp(site), scale_and_zero_point(site.output)
+    steps, zero = (32768, 0) if x.type_name == "int16" else (256, clamp.type_low)
+    if not (math.isclose(y_scale, 1 / steps, rel_tol=1e-3) and y_zero == zero):
         raise Declined(
             f"the output has {site.output.quant}, "
-            f"but needs the scale 1/256 and the zero point {clamp.type_low}"
+            f"but needs the scale 1/{steps} and the zero point {zero}"
         )
     if not site.attrs["beta"] > 0:
         raise Declined(f"beta is {site.attrs['beta']}, but must be positive on integers")
-    step = float(np.float32(site.attrs["beta"])) * scale_and_zero_point(x)[0]
-    multiplier = Multiplier.from_real(min(step * 2**EXP_FRACTION_BITS, ALMOST_ONE))
+    return clamp, y_zero, site.attrs["beta"] * scale_and_zero_point(x)[0]
+
+
+def _gaps(watch: Watch, x: Array) -> Array:
+    codes = watch("input", x).astype(np.int64)
+    return watch("the gap", watch("the largest of its row", codes.max(-1, keepdims=True)) - codes)
+
+
+def prepare_float_table(site: Site, x: Operand) -> Plan:
+    """The same in float32, from a table of exponentials. Matches LiteRT's default path exactly."""
+    if site.rounding.method != "float32":
+        raise Declined("the runtime does not compute it in float32")
+    clamp, y_zero, step = _require_shares(site, x, EIGHT_BIT)
+    table = exp(np.float32(-step) * np.arange(256, dtype=np.float32))
+    y_scale = np.float32(scale_and_zero_point(site.output)[0])
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        exps = watch("exp(-gap * scale * beta)", table[_gaps(watch, x)])
+        total = watch("the row's sum of those", exps.cumsum(-1)[..., -1:])  # strictly in order
+        return shifted(
+            watch, rounded(watch, "in 256ths", exps * (1 / (total * y_scale)), site), y_zero
+        )
+
+    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=(0,) if x.rank > 1 else ())
+
+
+def prepare_int16(site: Site, x: Operand) -> Plan:
+    """q_y = round(32768 * softmax), with tables for exp and 1/x. Matches LiteRT exactly."""
+    clamp, _, step = _require_shares(site, x, ("int16",))
+    multiplier = Multiplier.from_real(step / (10 / 65535))
+    real = np.float32 if site.rounding.method == "float32 tables" else np.float64
+    # exp(x) for x from -10 to 0, and 1 / (1 + x) for x from 0 to 1.
+    exps_table = make_table(exp, 10 / 65535, 32767, 2 / 65535, real)
+    reciprocals = make_table(lambda x: 1 / (1 + x), 1 / 65535, -32768, 2 / 65535, real)
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        argument = rescaled(watch, -_gaps(watch, x), site.rounding.rescale, multiplier) + 32767
+        exps = watch("its exponential, times 2^15", look_up(exps_table, saturate(argument, 15)))
+        total = watch("the row's sum of those", exps.sum(-1, keepdims=True))
+        length = bit_length(total)
+        above_one = shift_half_up(total << 17, length) - 2**16  # the sum, shifted into [1, 2)
+        reciprocal = look_up(reciprocals, saturate(above_one - 32768, 15))
+        watch("2^(14 + the sum's bit length) / the sum", reciprocal)
+        return watch("times the exponential, shifted", shift_half_up(exps * reciprocal, length - 1))
+
+    multipliers, batch_inputs = {"input": multiplier}, (0,) if x.rank > 1 else ()
+    return Plan.clamped(
+        unclamped, clamp, site.output, multipliers=multipliers, batch_inputs=batch_inputs
+    )
+
+
+def prepare_integer(site: Site, x: Operand) -> Plan:
+    """q_y = clamp(lowest code + round(256 * softmax)), in fixed point. Matches LiteRT exactly."""
+    clamp, y_zero, step = _require_shares(site, x, EIGHT_BIT)
+    multiplier = Multiplier.from_real(min(step * 2**_EXP_FRACTION_BITS, ALMOST_ONE))
     table = _exponentials(multiplier)
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        codes = watch("input", x).astype(np.int64)
-        gaps = watch("the largest of its row", codes.max(-1, keepdims=True)) - codes
-        exps = watch("exp(-gap * scale * beta), times 2^31", table[watch("the gap", gaps)])
+        exps = watch("exp(-gap * scale * beta), times 2^31", table[_gaps(watch, x)])
         total = shift_half_away(exps, _SUM_INTEGER_BITS).sum(-1, keepdims=True)
         watch("the row's sum of those, times 2^19", total)
         # To divide by the sum, shift it into [1/2, 1), multiply by the reciprocal, and shift back.
-        length = np.frexp(total)[1].astype(np.int64)
+        length = bit_length(total)
         reciprocal = half_reciprocal(
             (total << np.maximum(31 - length, 0)) >> np.maximum(length - 31, 0)
         )
@@ -98,17 +156,25 @@ def _exponentials(multiplier: Multiplier) -> Array:
     """Give the exponential for each of the 256 possible gaps below the largest code."""
     gaps, exponent = np.arange(256, dtype=np.int64), int(multiplier.exponent)
     # Past this gap the argument might not fit Q5.26, and the exponential counts as 0.
-    fits = gaps <= math.floor(31 * 2.0 ** (EXP_FRACTION_BITS - exponent))
+    fits = gaps <= math.floor(31 * 2.0 ** (_EXP_FRACTION_BITS - exponent))
     arguments = high_multiply((-gaps * fits) << max(exponent, 0), multiplier.mantissa)
-    return np.where(fits, exp_of_negative(shift_half_away(arguments, max(-exponent, 0))), 0)
+    arguments = shift_half_away(arguments, max(-exponent, 0))
+    return np.where(fits, exp_of_negative(arguments, 31 - _EXP_FRACTION_BITS), 0)
 
 
 OPS = (
     OpDef(
         "softmax",
         "Turns scores along the last axis into shares that add up to 1.",
-        attrs={"beta": Attr(1.0, convert=float)},
-        shapes=_softmax_shape,
+        attrs={"beta": Attr(1.0, convert=float32)},
+        shapes=with_last_axis,
     ),
+    OpDef("log_softmax", "The logarithm of the softmax.", shapes=with_last_axis),
 )
-KERNELS = (Kernel("softmax", prepare_integer), Kernel("softmax", prepare_float))
+KERNELS = (
+    *(
+        Kernel("softmax", each)
+        for each in (prepare_float_table, prepare_integer, prepare_int16, prepare_float)
+    ),
+    Kernel("log_softmax", prepare_float_log),
+)

@@ -2,9 +2,10 @@
 
 from qlab import Format, hookimpl
 from qlab_tflite.reader import is_tflite, read_model
+from qlab_tflite.writer import write_model
 
 
 @hookimpl
 def qlab_formats() -> list[Format]:
     """Give the format."""
-    return [Format("tflite", (".tflite",), is_tflite, read_model)]
+    return [Format("tflite", (".tflite",), is_tflite, read_model, write_model)]

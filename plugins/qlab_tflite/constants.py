@@ -29,6 +29,15 @@ def decode_constant(raw: Array, type_name: str, shape: Shape, sparsity: Table | 
     return np.require(values[:count].reshape(shape), requirements="A")  # int64 may be unaligned
 
 
+def encode_constant(values: Array, bits: int | None) -> Array:
+    """Give the bytes of a dense constant."""
+    raw = np.frombuffer(values.tobytes(), np.uint8)
+    if bits is None:
+        return raw
+    groups = np.pad(raw & (1 << bits) - 1, (0, -len(raw) % (8 // bits))).reshape(-1, 8 // bits)
+    return np.asarray(np.bitwise_or.reduce(groups << np.arange(0, 8, bits, dtype=np.uint8), axis=1))
+
+
 def _unpack(raw: Array, bits: int, *, signed: bool) -> Array:
     """Split each byte into its values, the lowest bits first."""
     # Each value goes to the top of a byte, so that shifting it back down extends its sign.

@@ -1,9 +1,9 @@
 """Reading the operators of a subgraph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from qlab import ABSENT, Error, Node, OpDef, Tensor
+from qlab import ABSENT, Error, Graph, Node, OpDef, Tensor
 from qlab_tflite.spellings import BY_CODE, BY_OP, WORDS, Builtin
 from qlab_tflite.tables import Table, enum_names
 
@@ -14,6 +14,7 @@ def read_node(
     opcodes: Sequence[Table],
     tensors: Sequence[Tensor],
     ops: Mapping[str, OpDef],
+    read_subgraph: Callable[[int], Graph],
 ) -> Node:
     """Give an operator as a node, named for its op and its place in the file."""
     if not table["OpcodeIndex"] < len(opcodes):
@@ -23,8 +24,14 @@ def read_node(
     opcode = opcodes[table["OpcodeIndex"]]
     inputs = [ABSENT if i == -1 else tensor_at(tensors, i).name for i in table.items("Inputs")]
     outputs = [tensor_at(tensors, i) for i in table.items("Outputs")]
+    intermediates = [tensor_at(tensors, i) for i in table.items("Intermediates")]
 
     op, attrs = _identify(opcode, table, ops)
+    if op == "call_once":
+        options = table["BuiltinOptions"]
+        attrs["graph"] = read_subgraph(options.fields.get("InitSubgraphIndex", 0) if options else 0)
+    if op == "lstm" and intermediates and (params := intermediates[-1].quant):
+        attrs |= {"hidden_scale": params.scale, "hidden_zero_point": params.zero_point}
     if op not in ops:
         attrs["output_types"] = [tensor.type_name for tensor in outputs]
     else:
@@ -32,7 +39,7 @@ def read_node(
             attrs["to"] = outputs[0].type_name
         attrs = ops[op].complete_attrs(attrs)
     name = f"{op[:40]}_{index}"
-    origin = {"tflite": table, "opcode": opcode}
+    origin = {"tflite": table, "opcode": opcode, "intermediates": tuple(intermediates)}
     return Node(name, op, tuple(inputs), tuple(tensor.name for tensor in outputs), attrs, origin)
 
 
@@ -74,7 +81,8 @@ def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[st
 def _is_understood(builtin: Builtin, options: Table | None) -> bool:
     if options is None or options.kind != builtin.options:
         return True
-    return not options.is_newer and not options.fields.get("WeightsFormat")  # shuffled weights
+    unusual = ("WeightsFormat", "DiagonalRecurrentTensors")  # weights in other layouts
+    return not options.is_newer and not any(map(options.fields.get, unusual))
 
 
 def _read_attrs(builtin: Builtin, options: Table | None) -> dict[str, Any]:
@@ -90,7 +98,7 @@ def _read_attrs(builtin: Builtin, options: Table | None) -> dict[str, Any]:
 def _read_option(options: Table, name: str) -> Any:
     value = options[name]
     if name not in WORDS:
-        return value
+        return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
     if not 0 <= value < len(WORDS[name]):
         raise Error(f"Its option {name} has the unknown value {value}.")
     return WORDS[name][value]

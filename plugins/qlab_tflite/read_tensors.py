@@ -47,7 +47,7 @@ def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Te
     if not table["Buffer"] < max(len(buffers), 1):
         raise Error(f"It refers to buffer {table['Buffer']}, but the file has {len(buffers)}.")
     raw = buffers[table["Buffer"]] if table["Buffer"] else None  # buffer 0 is always empty
-    origin = {"tflite": table}
+    origin = {"tflite": table, "bytes": raw}
 
     if type_name in _NOT_NUMBERS:
         if raw is None:

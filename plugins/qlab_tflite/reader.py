@@ -1,7 +1,8 @@
 """Reading a .tflite file into a graph."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -21,11 +22,25 @@ def read_model(content: bytes, ops: Mapping[str, OpDef]) -> Graph:
     model = unpack_model(content)
     if not model.items("Subgraphs"):
         raise Error("The file holds no graph.")
-    buffers = [_buffer_bytes(buffer, content) for buffer in model.items("Buffers")]
-    return _read_subgraph(model.items("Subgraphs")[0], model.items("OperatorCodes"), buffers, ops)
+    buffers = [buffer_bytes(buffer, content) for buffer in model.items("Buffers")]
+    subgraphs, opcodes = model.items("Subgraphs"), model.items("OperatorCodes")
+
+    @cache
+    def read_called(index: int) -> Graph:
+        if not 0 < index < len(subgraphs):
+            raise Error(f"It calls subgraph {index}, which the file lacks or is running already.")
+        return _read_subgraph(subgraphs[index], opcodes, buffers, ops, _refuse_call)
+
+    graph = _read_subgraph(subgraphs[0], opcodes, buffers, ops, read_called)
+    return replace(graph, origin={**graph.origin, "model": model, "content": content})
 
 
-def _buffer_bytes(buffer: Table, content: bytes) -> Array | None:
+def _refuse_call(index: int) -> Graph:
+    raise Error("A subgraph that sets up variables must not call another.")
+
+
+def buffer_bytes(buffer: Table, content: bytes) -> Array | None:
+    """Give the bytes of a buffer, unless it is empty."""
     # A flatbuffer ends at 2 GB, so large models put their constants behind it.
     if buffer["Offset"] > 1:
         if buffer["Offset"] + buffer["Size"] > len(content):
@@ -40,12 +55,13 @@ def _read_subgraph(
     opcodes: Sequence[Table],
     buffers: Sequence[Array | None],
     ops: Mapping[str, OpDef],
+    read_called: Callable[[int], Graph],
 ) -> Graph:
     tensors = read_tensors(subgraph.items("Tensors"), buffers)
     nodes = []
     for index, operator in enumerate(subgraph.items("Operators")):
         try:
-            nodes.append(read_node(index, operator, opcodes, tensors, ops))
+            nodes.append(read_node(index, operator, opcodes, tensors, ops, read_called))
         except Error as problem:
             raise Error(f"Operator {index}: {problem}") from None
     inputs, outputs = (
@@ -57,7 +73,9 @@ def _read_subgraph(
     for name in by_name.keys() - set(inputs):
         settle = _without_doubtful_shape if name in computed else _as_constant_if_empty
         by_name[name] = settle(by_name[name])
-    return Graph(tuple(nodes), by_name, inputs, outputs)
+    return Graph(
+        tuple(nodes), by_name, inputs, outputs, origin={"tflite": subgraph, "names": tuple(by_name)}
+    )
 
 
 def _without_doubtful_shape(tensor: Tensor) -> Tensor:

@@ -19,6 +19,8 @@ class Builtin:
 # Options that hold an enumeration, with qlab's word for each value.
 WORDS = {
     "Padding": ("same", "valid"),
+    "Mode": ("reflect", "symmetric"),
+    **dict.fromkeys(("OutputType", "OutType"), ("float32", "float16", "int32", "uint8", "int64")),
     "FusedActivationFunction": ("none", "relu", "relu_n1_to_1", "relu6", "tanh", "sign_bit"),
 }
 
@@ -26,6 +28,16 @@ _FUSED: Fields = {"activation": "FusedActivationFunction"}
 _WINDOW: Fields = {"stride": ("StrideH", "StrideW"), "padding": "Padding", **_FUSED}
 _CONV: Fields = {**_WINDOW, "dilation": ("DilationHFactor", "DilationWFactor")}
 _POOL: Fields = {**_WINDOW, "window": ("FilterHeight", "FilterWidth")}
+_DENSE: Fields = {
+    "keep_dims": "KeepNumDims",
+    "asymmetric_inputs": "AsymmetricQuantizeInputs",
+    **_FUSED,
+}
+_LSTM: Fields = {
+    "cell_activation": "FusedActivationFunction",
+    "cell_clip": "CellClip",
+    "time_major": "TimeMajor",
+}
 _REDUCE: Fields = {"keep_dims": "KeepDims"}
 _RESIZE: Fields = {"align_corners": "AlignCorners", "half_pixel_centers": "HalfPixelCenters"}
 _STRIDED_SLICE: Fields = {
@@ -37,54 +49,72 @@ _STRIDED_SLICE: Fields = {
     "offset": "Offset",
 }
 
+_SAME_NAME = """
+    abs broadcast_to ceil complex_abs cos densify dequantize elu equal exp expand_dims fill floor
+    floor_div floor_mod gather_nd greater greater_equal hard_swish less less_equal log log_softmax
+    logical_and logical_not logical_or logistic maximum minimum neg not_equal pad padv2 pow prelu
+    quantize relu relu6 relu_0_to_1 relu_n1_to_1 rfft2d round rsqrt sin slice sqrt square
+    squared_difference tanh tile transpose cast read_variable assign_variable
+"""
+
 BUILTINS = (
-    Builtin("ADD", "add", "AddOptions", _FUSED),
+    *(Builtin(op.upper(), op) for op in _SAME_NAME.split()),
+    *(
+        Builtin(op.upper(), op, f"{op.title()}Options", _FUSED)
+        for op in ("add", "sub", "mul", "div")
+    ),
+    *(
+        Builtin(f"REDUCE_{kind.upper()}", f"reduce_{kind}", "ReducerOptions", _REDUCE)
+        for kind in ("all", "any", "max", "min", "prod")
+    ),
+    Builtin("ARG_MAX", "arg_max", "ArgMaxOptions", {"to": "OutputType"}),
+    Builtin("ARG_MIN", "arg_min", "ArgMinOptions", {"to": "OutputType"}),
     Builtin("AVERAGE_POOL_2D", "average_pool2d", "Pool2DOptions", _POOL),
+    Builtin(
+        "BATCH_MATMUL",
+        "matmul",
+        "BatchMatMulOptions",
+        {"transpose_a": "AdjX", "transpose_b": "AdjY"},
+    ),
     Builtin("BATCH_TO_SPACE_ND", "batch_to_space"),
-    Builtin("CAST", "cast"),
+    Builtin("CALL_ONCE", "call_once", "CallOnceOptions"),
     Builtin("CONCATENATION", "concat", "ConcatenationOptions", {"axis": "Axis", **_FUSED}),
     Builtin("CONV_2D", "conv2d", "Conv2DOptions", _CONV),
     Builtin("DEPTHWISE_CONV_2D", "depthwise_conv2d", "DepthwiseConv2DOptions", _CONV),
-    Builtin("DEQUANTIZE", "dequantize"),
-    Builtin("FLOOR", "floor"),
-    Builtin(
-        "FULLY_CONNECTED",
-        "fully_connected",
-        "FullyConnectedOptions",
-        {"keep_dims": "KeepNumDims", **_FUSED},
-    ),
+    Builtin("DEPTH_TO_SPACE", "depth_to_space", "DepthToSpaceOptions", {"block": "BlockSize"}),
+    Builtin("FULLY_CONNECTED", "fully_connected", "FullyConnectedOptions", _DENSE),
     Builtin("GATHER", "gather", "GatherOptions", {"axis": "Axis", "batch_dims": "BatchDims"}),
-    Builtin("GREATER", "greater"),
-    Builtin("GREATER_EQUAL", "greater_equal"),
+    Builtin("GELU", "gelu", "GeluOptions", {"approximate": "Approximate"}),
+    Builtin("L2_NORMALIZATION", "l2_normalize", "L2NormOptions"),
     Builtin("L2_POOL_2D", "l2_pool2d", "Pool2DOptions", _POOL),
-    Builtin("LESS", "less"),
-    Builtin("LESS_EQUAL", "less_equal"),
-    Builtin("MAXIMUM", "maximum"),
+    Builtin("LEAKY_RELU", "leaky_relu", "LeakyReluOptions", {"alpha": "Alpha"}),
     Builtin("MAX_POOL_2D", "max_pool2d", "Pool2DOptions", _POOL),
     Builtin("MEAN", "mean", "ReducerOptions", _REDUCE),
-    Builtin("MUL", "mul", "MulOptions", _FUSED),
-    Builtin("PAD", "pad"),
-    Builtin("QUANTIZE", "quantize"),
-    Builtin("REDUCE_ALL", "reduce_all", "ReducerOptions", _REDUCE),
-    Builtin("REDUCE_MAX", "reduce_max", "ReducerOptions", _REDUCE),
-    Builtin("REDUCE_MIN", "reduce_min", "ReducerOptions", _REDUCE),
-    Builtin("RELU", "relu"),
-    Builtin("RELU6", "relu6"),
-    Builtin("RELU_0_TO_1", "relu_0_to_1"),
-    Builtin("RELU_N1_TO_1", "relu_n1_to_1"),
+    Builtin("MIRROR_PAD", "mirror_pad", "MirrorPadOptions", {"mode": "Mode"}),
+    Builtin("PACK", "pack", "PackOptions", {"axis": "Axis"}),
     Builtin("RESHAPE", "reshape", "ReshapeOptions", {"new_shape": "NewShape"}),
     Builtin("RESIZE_BILINEAR", "resize_bilinear", "ResizeBilinearOptions", _RESIZE),
-    Builtin("SHAPE", "shape", "ShapeOptions"),
-    Builtin("SLICE", "slice"),
+    Builtin("RESIZE_NEAREST_NEIGHBOR", "resize_nearest", "ResizeNearestNeighborOptions", _RESIZE),
+    Builtin("REVERSE_V2", "reverse"),
+    Builtin("SELECT_V2", "select"),
+    Builtin("SHAPE", "shape", "ShapeOptions", {"to": "OutType"}),
     Builtin("SOFTMAX", "softmax", "SoftmaxOptions", {"beta": "Beta"}),
     Builtin("SPACE_TO_BATCH_ND", "space_to_batch"),
+    Builtin("SPACE_TO_DEPTH", "space_to_depth", "SpaceToDepthOptions", {"block": "BlockSize"}),
     Builtin("SPLIT", "split", "SplitOptions", {"parts": "NumSplits"}),
+    Builtin("SPLIT_V", "split_v", "SplitVOptions", {"parts": "NumSplits"}),
     Builtin("SQUEEZE", "squeeze", "SqueezeOptions", {"axes": "SqueezeDims"}),
     Builtin("STRIDED_SLICE", "strided_slice", "StridedSliceOptions", _STRIDED_SLICE),
-    Builtin("SUB", "sub", "SubOptions", _FUSED),
     Builtin("SUM", "reduce_sum", "ReducerOptions", _REDUCE),
-    Builtin("TILE", "tile"),
-    Builtin("TRANSPOSE", "transpose"),
+    Builtin("TRANSPOSE_CONV", "transpose_conv2d", "TransposeConvOptions", _WINDOW),
+    Builtin("UNIDIRECTIONAL_SEQUENCE_LSTM", "lstm", "UnidirectionalSequenceLSTMOptions", _LSTM),
+    Builtin("UNPACK", "unpack", "UnpackOptions", {"axis": "Axis", "parts": "Num"}),
+    Builtin(
+        "VAR_HANDLE",
+        "var_handle",
+        "VarHandleOptions",
+        {"container": "Container", "shared_name": "SharedName"},
+    ),
 )
 BY_CODE = {builtin.code: builtin for builtin in BUILTINS}
 BY_OP = {builtin.op: builtin for builtin in BUILTINS}

@@ -1,18 +1,19 @@
-"""A flatbuffer as plain Python values.
+"""A flatbuffer as plain Python values, and back.
 
 The `tflite` package has one generated class per table of the schema. Its names are regular enough
-that one function can read any table, with no code per table.
+that one function can read any table and one can write it, with no code per table.
 """
 
 import re
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
 from typing import Any
 
 import flatbuffers
+import numpy as np
 
 from qlab import Error
 
@@ -24,6 +25,7 @@ _UNIONS = {
     "ArraySegments": "SparseIndexVector",
     "ArrayIndices": "SparseIndexVector",
 }
+_DATA_ALIGNMENT = 16
 _BUILTIN_CODE_OFFSET = 10  # in the vtable of an OperatorCode
 
 
@@ -41,6 +43,10 @@ class Table:
 
     def __getitem__(self, name: str) -> Any:
         return self.fields[name]
+
+    def changed(self, **fields: Any) -> "Table":
+        """Give a copy with other values in some fields."""
+        return replace(self, fields={**self.fields, **fields})
 
     def items(self, name: str) -> tuple[Any, ...]:
         """Give a vector as a tuple, which is empty if the vector is absent."""
@@ -61,6 +67,11 @@ def enum_names(enum: str) -> dict[int, str]:
     return {value: name for name, value in members.items() if not name.startswith("_")}
 
 
+def enum_value(enum: str, name: str) -> int | None:
+    """Give the number that a name has in one of the schema's enumerations."""
+    return next((value for value, known in enum_names(enum).items() if known == name), None)
+
+
 @cache
 def _schema(kind: str) -> tuple[Any, tuple[str, ...], int]:
     """Give a table's reader class, its field names, and its number of slots."""
@@ -77,6 +88,40 @@ def unpack_model(content: bytes) -> Table:
         return _Unpacker(len(content)).table(_schema("Model")[0].GetRootAs(content, 0))
     except (struct.error, ValueError, TypeError, IndexError, OverflowError):
         raise Error("The file is cut off or damaged. Copy or download it again.") from None
+
+
+def pack_model(model: Table) -> bytes:
+    """Write a whole .tflite file. A field that a table leaves out has its default."""
+    builder = flatbuffers.Builder()
+    try:
+        builder.Finish(_pack(builder, model), b"TFL3")
+    except flatbuffers.builder.BuilderSizeError:
+        raise Error("The model is larger than the 2 GB that a flatbuffer holds.") from None
+    return bytes(builder.Output())
+
+
+def _pack(builder: flatbuffers.Builder, value: Any) -> Any:
+    """Write what lies outside a table and give its offset, or give a number as it is."""
+    if isinstance(value, bytes):
+        return builder.CreateString(value)
+    if isinstance(value, np.ndarray):
+        if value.dtype == np.uint8:  # a constant's bytes, which runtimes read in place
+            builder.Prep(_DATA_ALIGNMENT, value.nbytes)
+        return builder.CreateNumpyVector(value)
+    if isinstance(value, tuple):
+        offsets = [_pack(builder, table) for table in value]
+        builder.StartVector(4, len(offsets), 4)
+        for offset in reversed(offsets):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+    if not isinstance(value, Table):
+        return value
+    packed = {name: _pack(builder, x) for name, x in value.fields.items() if x is not None}
+    module = vars(import_module(f"tflite.{value.kind}"))
+    module[f"{value.kind}Start"](builder)
+    for name, field in packed.items():
+        module[f"{value.kind}Add{name}"](builder, field)
+    return module[f"{value.kind}End"](builder)
 
 
 class _Unpacker:

@@ -1,6 +1,19 @@
 """Finding things out about a graph. Nothing here draws."""
 
+from qlab.analysis.difference import Diff
+from qlab.analysis.diffing import diff
+from qlab.analysis.explaining import explain
+from qlab.analysis.explanation import Explanation
 from qlab.analysis.ranges import NodeRange, node_ranges
 from qlab.analysis.weights import ChannelRanges, channel_ranges
 
-__all__ = ["ChannelRanges", "NodeRange", "channel_ranges", "node_ranges"]
+__all__ = [
+    "ChannelRanges",
+    "Diff",
+    "Explanation",
+    "NodeRange",
+    "channel_ranges",
+    "diff",
+    "explain",
+    "node_ranges",
+]

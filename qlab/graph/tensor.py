@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from qlab.errors import Error
 from qlab.frozen import Array, FrozenMap, frozen_array, same_value
 from qlab.quant import DType, QuantParams, is_integer, parse_type
@@ -65,6 +67,12 @@ class Tensor:
         if self.quant is None or not self.is_quantized:
             return None
         return self.quant.fault(self.type_name, self.shape)
+
+    def real_zeros(self) -> Array:
+        """Give the value at which state starts."""
+        shape = tuple(size or 0 for size in self.shape or ())
+        zero = self.quant.zero_points(len(shape)) if self.quant else 0
+        return np.broadcast_to(np.asarray(zero, self.dtype), shape)
 
     def describe(self) -> str:
         """Give the type, shape and parameters in a few words: "int8[1,10] s=0.1 z=-128"."""

@@ -1,6 +1,7 @@
 """Pictures: matplotlib figures that show themselves in a notebook, and the graph as SVG."""
 
 from qlab.plot.graph_plot import graph_svg
+from qlab.plot.growth_plot import growth
 from qlab.plot.range_plot import ranges
 
-__all__ = ["graph_svg", "ranges"]
+__all__ = ["graph_svg", "growth", "ranges"]

@@ -40,6 +40,20 @@ class Figure(figure.Figure):
         self.raster.draw()
         return np.array(self.raster.buffer_rgba())
 
+    def add_heading(self, legend: Mapping[str, Artist]) -> None:
+        """Write the summary at the top left, with a legend below it."""
+        self.suptitle(
+            self.summary,
+            x=0.015,
+            y=1 - 0.1 / self.get_figheight(),
+            horizontalalignment="left",
+            fontsize=style.FONT_SIZE + 2,
+            fontweight="bold",
+            color=style.INK,
+            parse_math=False,
+        )
+        self.add_legend(legend, below_top=0.3)
+
     def add_legend(self, entries: Mapping[str, Artist], below_top: float = 0.0) -> None:
         """Add a one-line legend, some inches below the top left corner."""
         self.legend(

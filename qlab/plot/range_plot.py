@@ -50,7 +50,7 @@ def draw_ranges(rows: Sequence[NodeRange], title: str) -> Figure:
         axes.xaxis.set_label_position("top")
     _draw_reals(reals, rows)
     _draw_codes(codes, rows)
-    _draw_heading(figure)
+    figure.add_heading(range_legend())
     return figure
 
 
@@ -159,18 +159,3 @@ def _draw_bars(
     for spans, look in ((cut, style.WASTED_BAR), (used, style.RANGE_BAR), (cut, outline)):
         lows, highs = np.reshape(list(spans.values()), (-1, 2)).T
         axes.barh(list(spans), highs - lows, _BAR, lows, **look)
-
-
-def _draw_heading(figure: Figure) -> None:
-    height = figure.get_figheight()
-    figure.suptitle(
-        figure.summary,
-        x=0.015,
-        y=1 - 0.1 / height,
-        horizontalalignment="left",
-        fontsize=style.FONT_SIZE + 2,
-        fontweight="bold",
-        color=style.INK,
-        parse_math=False,
-    )
-    figure.add_legend(range_legend(), below_top=0.3)

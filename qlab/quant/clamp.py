@@ -50,19 +50,25 @@ class Clamp:
         return self.wasted == 0
 
 
-def activation_clamp(activation: str, params: QuantParams, dtype: DTypeLike) -> Clamp:
+def activation_clamp(
+    activation: str, params: QuantParams, dtype: DTypeLike, *, even: bool = False
+) -> Clamp:
     """Quantize the bounds of an activation, as an integer kernel does when it is prepared.
 
-    With parameters per channel, this gives the codes that every channel lets through.
+    With parameters per channel, this gives the codes that every channel lets through. A bound
+    halfway between two codes goes away from real zero, or else to the `even` code.
 
     >>> activation_clamp("relu6", QuantParams(0.1, 0), "int8")
     Clamp(low=0, high=60, type_low=-128, type_high=127, activation='relu6')
     """
     type_low, type_high = code_range(dtype)
-    channels = np.shape(params.scale)
-    low, high = (
-        unclamped_codes(np.full(channels, bound), params) for bound in ACTIVATION_BOUNDS[activation]
-    )
+    bounds = [np.full(np.shape(params.scale), b, np.float32) for b in ACTIVATION_BOUNDS[activation]]
+    if even:
+        with np.errstate(over="ignore"):
+            places = [b / params.scales() + params.zero_points().astype(np.float32) for b in bounds]
+        low, high = np.rint(np.clip(places, type_low, type_high))
+    else:
+        low, high = (unclamped_codes(bound, params) for bound in bounds)
     return Clamp(
         max(type_low, int(low.max())),
         min(type_high, int(high.min())),

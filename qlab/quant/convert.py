@@ -27,11 +27,21 @@ def quantize(
     return np.asarray(codes, parse_type(dtype)[0])
 
 
-def unclamped_codes(values: ArrayLike, params: QuantParams, rounding: str = "half-away") -> Array:
-    """Give zero_point + round(values / scale) in int64, before any type limits it."""
+def unclamped_codes(
+    values: ArrayLike,
+    params: QuantParams,
+    rounding: str = "half-away",
+    *,
+    by_reciprocal: bool = False,
+) -> Array:
+    """Give zero_point + round(values / scale) in int64, before any type limits it.
+
+    Fast kernels multiply `by_reciprocal` of the scale, which can tip a near tie the other way.
+    """
     with np.errstate(over="ignore"):  # what overflows float32 saturates, like any large value
         floats = np.asarray(values, np.float32)
-        steps = floats / params.scales(floats.ndim)
+        scales = params.scales(floats.ndim)
+        steps = floats * (1 / scales) if by_reciprocal else floats / scales
     if np.isnan(steps).any():
         where = tuple(np.argwhere(np.isnan(steps))[0].tolist())
         raise Error(f"The value at {where} is NaN, which has no code. Remove or replace it.")

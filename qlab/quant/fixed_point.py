@@ -55,8 +55,13 @@ class Multiplier:
         real = mantissas * 2.0 ** (exponents - MANTISSA_BITS)
         return cls(frozen_array(real), mantissas, exponents)
 
+    @property
+    def short_mantissa(self) -> Array:
+        """The mantissa rounded to 15 bits, for kernels that have no room for 31."""
+        return np.asarray(np.minimum(shift_half_up(self.mantissa, 16), 2**15 - 1))
+
     def __repr__(self) -> str:
-        if self.real.size > 1:
+        if self.real.size != 1:
             span = f"{number(self.real.min())} to {number(self.real.max())}"
             return f"Multiplier({self.real.size} channels, {span})"
         fixed = f"{self.mantissa.item()} / 2^31 * 2^{self.exponent.item()}"

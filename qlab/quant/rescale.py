@@ -1,11 +1,13 @@
 """The ways in which runtimes multiply an integer by a real number and round the product.
 
-They agree over the reals, and differ by one code on or near a tie. With the multiplier 1/4:
+Most agree over the reals, and differ by one code on or near a tie. With the multiplier 1/4:
 
     value     -6  -2   1   5
     double    -2  -1   1   2
     up        -1   0   1   2
     single    -1   0   0   1
+    short     -1   0   0   1
+    coarse    -1   0   0   1
     real      -2  -1   0   1
     float32   -2   0   0   1
 """
@@ -35,21 +37,24 @@ Stage: TypeAlias = tuple[str, Callable[[Array, Multiplier], Array]]
 class Rescale:
     """One way to compute round(value * multiplier), as a list of labelled stages.
 
-    `precision` is the type in which the multiplier is formed from the scales. A rule that
-    `uses_fixed_point` reads its mantissa and exponent; the others read the real number.
+    `precision` is the type in which the multiplier is formed from the scales; "mixed" multiplies
+    them in float32 and divides in float64. A rule that `uses_fixed_point` reads the multiplier's
+    mantissa and exponent; the others read the real number.
     """
 
     name: str
     summary: str = field(repr=False)
     stages: tuple[Stage, ...] = field(repr=False)
-    precision: Literal["float64", "float32"] = field(default="float64", repr=False)
+    precision: Literal["float64", "float32", "mixed"] = field(default="float64", repr=False)
     uses_fixed_point: bool = field(default=True, repr=False)
 
     def multiplier(self, *scales: ArrayLike, over: ArrayLike) -> Multiplier:
         """Form the multiplier (product of `scales`) / `over`."""
-        with np.errstate(over="ignore"):  # from_real reports it
-            product = math.prod(np.asarray(scale, self.precision) for scale in scales)
-            return Multiplier.from_real(product / np.asarray(over, self.precision))
+        first = np.float64 if self.precision == "float64" else np.float32
+        second = np.float32 if self.precision == "float32" else np.float64
+        with np.errstate(all="ignore"):  # from_real reports it
+            product = math.prod(np.asarray(scale, first) for scale in scales)
+            return Multiplier.from_real(np.divide(product, over, dtype=second))
 
     def steps(self, values: ArrayLike, multiplier: Multiplier) -> Iterator[tuple[str, Array]]:
         """Give each stage's label and values. The last are the result, in int64."""
@@ -86,7 +91,7 @@ _HIGH_MULTIPLY: tuple[Stage, ...] = (
 
 DOUBLE = Rescale(
     "double",
-    "fixed point, rounding twice: ties up, then ties away from zero",
+    "fixed point, rounding twice: ties up, then ties away from zero, as in the reference kernels",
     (
         *_HIGH_MULTIPLY,
         ("shifted right, ties away from zero", lambda x, m: shift_half_away(x, _right_shift(m))),
@@ -94,7 +99,7 @@ DOUBLE = Rescale(
 )
 UP = Rescale(
     "up",
-    "fixed point, rounding twice: ties up both times",
+    "fixed point, rounding twice: ties up both times, as in LiteRT's optimized kernels",
     (*_HIGH_MULTIPLY, ("shifted right, ties up", lambda x, m: shift_half_up(x, _right_shift(m)))),
 )
 SINGLE = Rescale(
@@ -108,6 +113,30 @@ SINGLE = Rescale(
         ),
     ),
 )
+SHORT = Rescale(
+    "short",
+    "fixed point with a 15-bit mantissa, rounding once: ties up",
+    (
+        ("times the mantissa, rounded to 15 bits", lambda x, m: x * m.short_mantissa),
+        (
+            "divided by 2^(15 - exponent), ties up",
+            lambda x, m: shift_half_up(x, np.maximum(15 - m.exponent, 0)),
+        ),
+    ),
+)
+COARSE = Rescale(
+    "coarse",
+    "a multiplier in whole 256ths, rounding once: ties up",
+    (
+        (
+            "times the multiplier, in whole 256ths",
+            lambda x, m: x * _to_int64(256 * m.real, "half-even"),
+        ),
+        ("divided by 256, ties up", lambda x, _: shift_half_up(x, 8)),
+    ),
+    precision="float32",
+    uses_fixed_point=False,
+)
 REAL = Rescale(
     "real",
     "a float64 product, with ties away from zero",
@@ -119,7 +148,7 @@ REAL = Rescale(
 )
 FLOAT32 = Rescale(
     "float32",
-    "a float32 product, with ties to even",
+    "a float32 product, with ties to even, as in XNNPACK",
     (
         (
             "times the multiplier, in float32",
@@ -131,6 +160,8 @@ FLOAT32 = Rescale(
     uses_fixed_point=False,
 )
 
+# The most widespread come first, which is how `qlab.diff` lists those that fit.
 RESCALES: Mapping[str, Rescale] = FrozenMap(
-    {rule.name: rule for rule in (DOUBLE, UP, SINGLE, REAL, FLOAT32)}, kind="rescaling rule"
+    {rule.name: rule for rule in (DOUBLE, UP, FLOAT32, REAL, SINGLE, SHORT, COARSE)},
+    kind="rescaling rule",
 )

@@ -12,13 +12,16 @@ from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
 class Rounding:
     """How a runtime rounds in one op. A kernel reads the fields that apply to it.
 
-    `rescale` multiplies integers by a real number. `mode` rounds a float or a quotient.
-    `method` picks among whole algorithms, for the few ops where runtimes share none.
+    `rescale` multiplies an int32 by a real number, and `wide_rescale` an int64. `mode` rounds a
+    float or a quotient. `method` picks among whole algorithms, where runtimes share none.
+    `even_bounds` rounds an activation's bounds to the even code, and not away from zero.
     """
 
     rescale: Rescale = RESCALES["double"]
     mode: str = "half-away"
     method: str = "reference"
+    wide_rescale: Rescale = RESCALES["short"]
+    even_bounds: bool = False
 
     def __post_init__(self) -> None:
         check_choice("rounding mode", self.mode, ROUNDING_MODES)
@@ -28,8 +31,10 @@ class Rounding:
 class Arithmetic:
     """A runtime's table of roundings.
 
-    A key is an op's name, or "op/type" for one type of input, which wins. An op that is missing,
-    or set to None, is one whose rule is not known: it still runs, and the result says so.
+    A key is an op's name, perhaps with types: "conv2d/int8" for its input, "quantize/int8>uint8"
+    for its input and output, or "conv2d/int8*int4" for its input and weights. The last of these
+    that fits wins. An op that is missing, or set to None, is one whose rule is not known: it still
+    runs, and the result says so.
     `input_rounding` quantizes the floats that a user gives to an integer input.
     """
 
@@ -41,9 +46,13 @@ class Arithmetic:
     def __post_init__(self) -> None:
         object.__setattr__(self, "table", FrozenMap(self.table, kind="op"))
 
-    def rounding(self, op: str, input_type: str) -> Rounding | None:
-        """Look up the rule for an op on one type of input."""
-        return self.table.get(f"{op}/{input_type}", self.table.get(op))
+    def rounding(
+        self, op: str, input_type: str, output_type: str = "", weights_type: str = ""
+    ) -> Rounding | None:
+        """Look up the rule for an op on these types."""
+        typed = f"{op}/{input_type}"
+        keys = (f"{typed}*{weights_type}", f"{typed}>{output_type}", typed, op)
+        return next((self.table[key] for key in keys if key in self.table), None)
 
     def changed(self, name: str, table: Mapping[str, Rounding | None]) -> "Arithmetic":
         """Give a new profile that differs from this one in some entries."""

@@ -53,6 +53,7 @@ class Watch:
 
     index: tuple[int, ...] | None = None
     notes: list[tuple[str, Array]] = field(default_factory=list)
+    output: int = 0  # which of the node's outputs is wanted
 
     def __call__(self, label: str, values: ArrayLike) -> Array:
         """Record the element of `values` that broadcasts to `index`, and hand `values` back."""

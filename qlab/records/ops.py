@@ -121,6 +121,7 @@ class OpDef:
     - `activation`: the clamp that the op itself is, such as "relu6". A clamp that is fused into
       another op is that node's "activation" attribute.
     - `keeps_quantization`: the output has the first data input's parameters, unless given others.
+    - `converts`: the output stands for the same real values as the input, in another type.
     - `rounds`: false if integers come out the same under every runtime's arithmetic.
     - `passes_on`: outputs that are simply inputs again, as {output position: input position}.
     - `stateful`: it reads or writes values that last from one run to the next.
@@ -135,6 +136,7 @@ class OpDef:
     shapes: ShapeRule | None = broadcast_shape
     activation: str | None = None
     keeps_quantization: bool = False
+    converts: bool = False
     rounds: bool = True
     passes_on: Mapping[int, int] = field(default_factory=dict)
     stateful: bool = False
@@ -188,7 +190,8 @@ class OpDef:
         self, node: Node, inputs: Sequence[DType | None], outputs: Sequence[Tensor]
     ) -> list[Any]:
         """Apply the type rule to a completed node."""
-        return _one_per_output(node, self.types(node, inputs, outputs), "type")
+        answer = self.types(node, inputs, outputs)
+        return _one_per_output(node, list(answer) if isinstance(answer, tuple) else answer, "type")
 
     def output_shapes(self, node: Node, inputs: Sequence[Operand | None]) -> list[Shape] | None:
         """Apply the shape rule, if there is one, to a completed node."""

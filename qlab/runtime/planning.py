@@ -34,6 +34,7 @@ class Choice:
     outputs: tuple[Operand, ...] = field(repr=False)
     declined: Mapping[str, str]
     caveat: str | None
+    rounding: Rounding
 
 
 class Planner:
@@ -65,9 +66,13 @@ class Planner:
         """Tell whether a node is known to use the runner's state."""
         return node.op in self._ops and self._ops[node.op].stateful
 
+    def knows(self, node: Node) -> bool:
+        """Tell whether a node's op has a definition and a kernel."""
+        return node.op in self._ops and bool(self._candidates(node.op))
+
     def definition(self, node: Node) -> OpDef:
         """Give the definition of a node's op. Raise unless it has one, and a kernel too."""
-        if node.op in self._ops and self._candidates(node.op):
+        if self.knows(node):
             return self._ops[node.op]
         missing = "a Kernel" if node.op in self._ops else "an OpDef and a Kernel"
         with at_node(node):
@@ -99,11 +104,15 @@ class Planner:
             for operand in scaled if definition.rounds else ():
                 if fault := operand.quant_fault:
                     raise Error(f"The tensor {operand.name!r} has invalid parameters: {fault}.")
-            input_type = data[0].type_name if data and data[0] else ""
-            rounding = self.arithmetic.rounding(node.op, input_type)
+            types = [
+                each[0].type_name if each and each[0] else "" for each in (data, outputs, weights)
+            ]
+            rounding = self.arithmetic.rounding(node.op, *types)
         caveat = None
         if rounding is None and definition.rounds and scaled:
-            caveat = f"the rounding of {self.arithmetic.name} is not known for {node.op}"
+            caveat = (
+                f"the rounding of {self.arithmetic.name} is not known for {node.op} on {types[0]}"
+            )
 
         site = Site(node, outputs, rounding or Rounding(), self.state)
         declined: dict[str, str] = {}
@@ -116,7 +125,7 @@ class Planner:
                     continue
                 if not isinstance(plan, Plan):
                     raise Error(f"The kernel {kernel.name} must give a Plan, not {plan!r}.")
-            return Choice(kernel, plan, outputs, declined, caveat or plan.caveat)
+            return Choice(kernel, plan, outputs, declined, caveat or plan.caveat, site.rounding)
         with at_node(node):
             raise Error(f"No kernel can run it: {'; '.join(dict.fromkeys(declined.values()))}.")
 

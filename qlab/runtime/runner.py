@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 
 from qlab.errors import Error, check_choice, unknown
 from qlab.frozen import Array, FrozenMap, frozen_array, read_only_view
-from qlab.graph import Graph, Tensor
+from qlab.graph import Graph
 from qlab.records import Arithmetic
 from qlab.runtime.inputs import read_inputs
 from qlab.runtime.planning import Planner
@@ -81,6 +81,16 @@ class Runner:
             caveats=FrozenMap({name: c.caveat for name, c in choices.items() if c.caveat}, "node"),
         )
 
+    @property
+    def state(self) -> Mapping[str, Any]:
+        """What a stateful model has kept from its calls so far."""
+        return FrozenMap(self._planner.state)
+
+    @property
+    def per_sample(self) -> frozenset[str]:
+        """The tensors that have a value for each sample. The others have one for all."""
+        return self._schedule.per_sample
+
     def reset(self) -> None:
         """Forget the state of a stateful model."""
         self._planner.state.clear()
@@ -135,7 +145,7 @@ class Runner:
         state = self._planner.state
         lasting = [t for n in self._schedule.sources if (t := self.graph.tensors[n]).is_state]
         for tensor in lasting:
-            stacks[tensor.name] = state.setdefault(tensor.name, _real_zeros(tensor))[np.newaxis]
+            stacks[tensor.name] = state.setdefault(tensor.name, tensor.real_zeros())[np.newaxis]
         for step, read_last in self._schedule.steps:
             _run_step(step, stacks)
             for name in () if self._keep_all else read_last:
@@ -154,12 +164,6 @@ class Runner:
 def _run_step(step: Step, stacks: dict[str, Array]) -> None:
     outputs = step([stacks.get(name) for name in step.node.inputs])
     stacks.update(zip(step.node.outputs, outputs, strict=True))
-
-
-def _real_zeros(tensor: Tensor) -> Array:
-    shape = tuple(size or 0 for size in tensor.shape or ())
-    zero = tensor.quant.zero_points(len(shape)) if tensor.quant else 0
-    return np.broadcast_to(np.asarray(zero, tensor.dtype), shape)
 
 
 def _tensor_names(graph: Graph, names: Iterable[str]) -> tuple[str, ...]:

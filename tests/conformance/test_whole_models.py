@@ -1,38 +1,133 @@
 """Whole models against LiteRT's reference kernels, tensor by tensor."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from PIL import Image
 
 import qlab
 from support import corpus, oracle
-from support.agreement import assert_identical, assert_same
+from support.agreement import ARITHMETICS, assert_identical, assert_same
 from support.tflite_files import pack, unpack
 
-RUNNABLE = [*qlab.examples.names(), *corpus.EIGHT_BIT_MODELS, *corpus.FLOAT_MODELS]
+RUNNABLE = [*qlab.examples.names(), *corpus.RUNNABLE_MODELS]
 
 
-def file_for_litert(name):
-    """LiteRT refuses a 1-D tensor whose channel axis is not 0, as old converters wrote them."""
-    model = unpack(corpus.path(name).read_bytes())
-    for tensor in model.subgraphs[0].tensors:
-        if tensor.quantization and tensor.shape is not None and len(tensor.shape) == 1:
-            tensor.quantization.quantizedDimension = 0
-    return pack(model)
+def litert_tensors(name, calls, nodes, model=None):
+    """Give, for each call, what LiteRT's reference kernels compute at these nodes."""
+    graph = corpus.load(name)
+    computed = {t for node in nodes for t in node.outputs if graph.tensors[t].dtype != object}
+    wanted = {index: tensor for index, tensor in enumerate(graph.tensors) if tensor in computed}
+    answers = oracle.tensors(model or corpus.file_for_litert(name), calls, wanted)
+    return [{wanted[index]: array for index, array in answer.items()} for answer in answers]
 
 
-@pytest.mark.parametrize("name", RUNNABLE)
+@pytest.mark.parametrize("name", [name for name in RUNNABLE if name not in corpus.MIXED_MODELS])
 def test_every_tensor_equals_litert(name):
     graph = corpus.load(name)
-    places = {tensor: index for index, tensor in enumerate(graph.tensors)}
-    computed = [tensor for node in graph.nodes for tensor in node.outputs]
-    calls = corpus.varied_inputs(graph, 2 if "224" in name else 8)
-    expected = oracle.tensors(file_for_litert(name), calls, [places[t] for t in computed])
+    large = graph.tensors[graph.inputs[0]].shape[1] > 100
+    calls = corpus.varied_inputs(graph, 30 if name in corpus.STATEFUL_MODELS else 2 if large else 8)
+    expected = litert_tensors(name, calls, graph.nodes)
     runner = qlab.prepare(graph, keep="all")
     for call, tensors in zip(calls, expected, strict=True):
-        run = runner(dict(zip(graph.inputs, call, strict=True)))
+        run = runner(corpus.feed(graph, call))
         assert not run.caveats
-        for tensor in computed:
-            assert_same(run[tensor], tensors[places[tensor]], f"{graph.producer(tensor)}")
+        for tensor, values in tensors.items():
+            assert_same(run[tensor], values, f"{graph.producer(tensor)}")
+
+
+@pytest.mark.parametrize("name", corpus.MIXED_MODELS)
+def test_each_op_equals_litert_from_its_own_inputs(name):
+    graph = corpus.load(name)
+    calls = corpus.varied_inputs(graph, 3)
+    for call, tensors in zip(calls, litert_tensors(name, calls, graph.nodes), strict=True):
+        assert (
+            qlab.run(graph, corpus.feed(graph, call)).outputs[0].shape
+            == tensors[graph.outputs[0]].shape
+        )
+        tensors.update(corpus.feed(graph, call))
+        for node in graph.nodes:
+            fed = {tensor: tensors[tensor] for tensor in node.inputs if tensor in tensors}
+            alone = replace(graph, nodes=[node], inputs=list(fed), outputs=node.outputs)
+            for found, tensor in zip(qlab.run(alone, fed).outputs, node.outputs, strict=True):
+                assert_same(found, tensors[tensor], str(node))
+
+
+@pytest.mark.parametrize("name", corpus.STATEFUL_MODELS)
+def test_state_carries_through_a_batch_and_ends_at_reset(name):
+    graph = corpus.load(name)
+    calls = corpus.varied_inputs(graph, 20)
+    last = (
+        graph.nodes[0]
+        if "lstm" in name
+        else [n for n in graph.nodes if n.op == "fully_connected"][-1]
+    )
+    (tensor,) = last.outputs
+    expected = np.concatenate([tensors[tensor] for tensors in litert_tensors(name, calls, [last])])
+    runner, samples = (
+        qlab.prepare(graph, outputs=[tensor]),
+        np.concatenate([call[0] for call in calls]),
+    )
+    assert_identical(runner(samples)[tensor], expected)
+    assert not np.array_equal(runner(samples)[tensor], expected)
+    runner.reset()
+    assert_identical(runner(samples)[tensor], expected)
+
+
+@pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8", "selfie_segmentation_f16"])
+def test_a_model_runs_up_to_its_custom_op(name):
+    graph, model = corpus.load(name), unpack(corpus.path(name).read_bytes())
+    place, custom = next((i, n) for i, n in enumerate(graph.nodes) if "output_types" in n.attrs)
+    wanted = [tensor for tensor in custom.inputs if graph.producer(tensor)]
+    subgraph, model.signatureDefs = model.subgraphs[0], None
+    subgraph.operators = subgraph.operators[:place]
+    subgraph.outputs = [list(graph.tensors).index(tensor) for tensor in wanted]
+    (call,) = corpus.varied_inputs(graph, 1)
+    (expected,) = litert_tensors(name, [call], graph.nodes[:place], pack(model))
+    run = qlab.run(graph, call[0], outputs=wanted, keep="all")
+    for tensor in expected.keys() & set(run):
+        assert_same(run[tensor], expected[tensor], tensor)
+    with pytest.raises(qlab.Error, match=f"no kernel for the op '{custom.op}'"):
+        qlab.run(graph, call[0])
+
+
+@pytest.mark.parametrize("kernels", ["micro", "xnnpack"])
+@pytest.mark.parametrize(
+    "name", [*corpus.TINY_MODELS, "digits-int8", "micro_speech_int8", *corpus.STATEFUL_MODELS]
+)
+def test_a_profile_equals_its_runtime(name, kernels):
+    graph, model = corpus.load(name), unpack(corpus.path(name).read_bytes())
+    calls = corpus.varied_inputs(graph, 100)
+    # A saturated softmax would hide a difference, so what feeds it is compared too.
+    wanted = list(
+        dict.fromkeys(
+            [*graph.outputs, *(n.inputs[0] for n in graph.nodes if n.op in ("softmax", "logistic"))]
+        )
+    )
+    model.subgraphs[0].outputs = [list(graph.tensors).index(tensor) for tensor in wanted]
+    samples = np.concatenate([call[0] for call in calls])
+    run = qlab.run(graph, samples, arithmetic=ARITHMETICS[kernels], outputs=wanted)
+    if (name, kernels) == ("mnist_lstm_int8", "micro"):  # its LSTM rounds in ways of its own
+        assert list(run.caveats) == ["lstm_0"]
+        return
+    assert not run.caveats
+    for file in (pack(model), corpus.path(name).read_bytes()):
+        for found, parts in zip(
+            run.outputs, zip(*oracle.outputs(file, calls, kernels), strict=True), strict=False
+        ):
+            assert_identical(found, np.concatenate(parts))
+
+
+def test_arms_int16_model_gives_arms_own_output():
+    x, y = (corpus.sample(f"arm_ds_cnn_int16x8_{end}.npy") for end in ("input", "output"))
+    assert_identical(qlab.run(corpus.load("arm_ds_cnn_int16x8"), x).outputs[0], y)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v2_224_uint8", "mobilenet_v2_224_int8"])
+def test_grace_hopper_wears_a_military_uniform(name):
+    picture = Image.fromarray(corpus.sample("grace_hopper.bmp")).resize((224, 224))
+    assert qlab.run(corpus.load(name), np.asarray(picture)).outputs[0].argmax() == 653
 
 
 def test_resnet_scores_as_published():
@@ -76,7 +171,7 @@ def test_counts_of_trivial_activations(name, activations, by_integer_test, by_re
 
 
 def test_all_activations_of_mlperf_tiny_are_trivial():
-    graphs = [corpus.load(f"mlperf_{name}_int8") for name in ("resnet8", "kws", "vww", "ad")]
+    graphs = map(corpus.load, corpus.TINY_MODELS)
     traces = [qlab.transform(graph, "remove-trivial-activation") for graph in graphs]
     assert [d.applied for trace in traces for d in trace.decisions] == [True] * 52
 
@@ -88,14 +183,13 @@ def test_the_ssd_keeps_the_activations_that_clamp():
     assert [121, 238] in kept
 
 
-@pytest.mark.parametrize("test", ["integer", "real"])
 @pytest.mark.parametrize("name", RUNNABLE)
-def test_removing_trivial_activations_changes_no_bit(name, test):
+def test_removing_trivial_activations_changes_no_bit(name):
     graph = corpus.load(name)
-    (call,) = corpus.varied_inputs(graph, 1)
-    feed = dict(zip(graph.inputs, call, strict=True))
+    feed = corpus.feed(graph, corpus.varied_inputs(graph, 1)[0])
     before = qlab.run(graph, feed, keep="all")
-    changed = qlab.transform(graph, "remove-trivial-activation", test=test).graph
-    after = qlab.run(changed, feed, keep="all")
-    for tensor in before:
-        assert_identical(after[tensor], before[tensor], tensor)
+    for test in ("integer", "real"):
+        trace = qlab.transform(graph, "remove-trivial-activation", test=test)
+        after = qlab.run(trace.graph, feed, keep="all") if trace.applied else {}
+        for tensor in after:
+            assert_identical(after[tensor], before[tensor], tensor)

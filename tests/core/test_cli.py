@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -43,6 +44,40 @@ def test_transform_prints_each_decision():
     assert decisions[0]["checks"][0]["label"] == "the lowest representable value"
 
 
+def test_transform_saves():
+    assert qlab_command("transform", "model.tflite", "--output", "lean.tflite").status == 0
+    assert qlab_command("transform", "lean.tflite").out.startswith(
+        "remove-trivial-activation: 0 applied"
+    )
+
+
+def test_explain_prints_and_exports():
+    line = "explain model.tflite -i x.npy --node 12 --index 0,7 -o case.json"
+    assert qlab_command(*line.split()).out.startswith("softmax_12[0, 7] is 127")
+    assert json.loads(Path("case.json").read_text())["value"] == 127
+
+
+def test_diff_against_a_profile_and_against_a_dump():
+    assert (
+        "the first difference is at conv2d_0"
+        in qlab_command("diff", "model.tflite", "-i", "x.npy").out
+    )
+    qlab_command(
+        "run",
+        "model.tflite",
+        "-i",
+        "x.npy",
+        "--keep",
+        "all",
+        "--arithmetic",
+        "xnnpack",
+        "-o",
+        "dump.npz",
+    )
+    found = json.loads(qlab_command("diff", "model.tflite", "--against", "dump.npz", "--json").out)
+    assert (found["first"], found["rules"][0]) == ("conv2d_0", "float32")
+
+
 def test_plugins_lists_the_built_in_ones():
     assert re.search(r"qlab_tflite +built-in +formats: 1", qlab_command("plugins").out)
     listed = json.loads(qlab_command("plugins", "--json").out)["plugins"]
@@ -64,6 +99,10 @@ def test_plugins_lists_the_built_in_ones():
         ("run model.tflite --inptu x.npy", "No such option"),
         ("transform model.tflite remove-trivial", "no pass 'remove-trivial'"),
         ("transform model.tflite -O real", "NAME=VALUE"),
+        ("transform model.tflite -o model.tflite", "would replace model.tflite"),
+        ("explain model.tflite -i x.npy --index one", "whole numbers with commas"),
+        ("explain model.tflite -i x.npy -o case.txt", "End it in .json or .h"),
+        ("diff model.tflite -i x.npy --against nowhere", "no profile, file or folder"),
         ("runn", "No such command"),
     ],
 )

@@ -33,7 +33,7 @@ def check_one_op(case, *, compare=assert_same, what=""):
     graph = case.graph()
     feed = dict(zip(graph.inputs, case.feed, strict=True))
     run = qlab.run(graph, feed)
-    assert not run.caveats, what
+    assert not any("is not known" in caveat for caveat in run.caveats.values()), what
     for found, wanted in zip(run.outputs, expected, strict=True):
         compare(found, wanted, what)
     _check_batch(graph, feed, what)

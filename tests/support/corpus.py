@@ -29,6 +29,23 @@ def load(name):
     return qlab.load(path(name))
 
 
+def file_for_litert(name):
+    """LiteRT refuses a 1-D tensor whose channel axis is not 0, as old converters wrote them."""
+    if name != "person_detect_int8":
+        return path(name).read_bytes()
+    from support.tflite_files import pack, unpack  # it skips the test where LiteRT is missing
+
+    model = unpack(path(name).read_bytes())
+    for tensor in model.subgraphs[0].tensors:
+        if tensor.quantization and len(tensor.shape) == 1:
+            tensor.quantization.quantizedDimension = 0
+    return pack(model)
+
+
+def feed(graph, call):
+    return dict(zip(graph.inputs, call, strict=True))
+
+
 def sample(name):
     file = folder() / "samples" / name
     return np.asarray(Image.open(file)) if file.suffix == ".bmp" else np.load(file)
@@ -40,7 +57,7 @@ def varied_inputs(graph, count, seed=0):
 
     def make(tensor):
         shape = [size or 1 for size in tensor.shape]
-        walk = np.cumsum(rng.normal(size=shape), axis=1)
+        walk = np.cumsum(rng.normal(size=shape), axis=min(1, len(shape) - 1))
         smoothness = rng.uniform()
         wave = smoothness * np.sin(walk / 3) + (1 - smoothness) * rng.uniform(-1, 1, shape)
         wave = np.clip(wave * rng.uniform(0.2, 1.5) + rng.uniform(-0.3, 0.3), -1, 1)
@@ -53,32 +70,33 @@ def varied_inputs(graph, count, seed=0):
 
 
 # The .tflite files of the corpus, but for one with blockwise weights, which qlab refuses.
-EIGHT_BIT_MODELS = [
-    "mlperf_resnet8_int8",
-    "mlperf_kws_int8",
-    "mlperf_vww_int8",
-    "mlperf_ad_int8",
+TINY_MODELS = ["mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_vww_int8", "mlperf_ad_int8"]
+INTEGER_MODELS = [
+    *TINY_MODELS,
     "hello_world_int8",
     "micro_speech_int8",
     "person_detect_int8",
     "tinymaix_mnist_resnet_int8",
     "mobilenet_v1_025_128_uint8",
     "mobilenet_v2_224_uint8",
-]
-FLOAT_MODELS = ["mlperf_resnet8_f32", "mlperf_vww_f32", "mlperf_ad_f32"]
-OTHER_MODELS = [
-    "mlperf_kws_float32_really_dynrange",
-    "audio_preprocessor_custom_ops",
-    "mnist_lstm_int8",
     "mobilenet_v2_224_int8",
     "deeplabv3_dm05_uint8",
-    "movenet_lightning_int8",
-    "ssd_mobilenet_v1_uint8",
-    "yamnet_mixed_int8",
+    "arm_ds_cnn_int16x8",
+]
+FLOAT_MODELS = [
+    "mlperf_resnet8_f32",
+    "mlperf_vww_f32",
+    "mlperf_ad_f32",
     "blazeface_f16",
     "blazeface_full_sparse_f16",
-    "selfie_segmentation_f16",
-    "arm_ds_cnn_int16x8",
-    "microwakeword_okay_nabu_int8",
 ]
-ALL_MODELS = [*EIGHT_BIT_MODELS, *FLOAT_MODELS, *OTHER_MODELS]
+# In these a float stage feeds a quantizer, where a last bit can become a whole code.
+MIXED_MODELS = ["mlperf_kws_float32_really_dynrange", "movenet_lightning_int8", "yamnet_mixed_int8"]
+STATEFUL_MODELS = ["mnist_lstm_int8", "microwakeword_okay_nabu_int8"]
+CUSTOM_OP_MODELS = [
+    "audio_preprocessor_custom_ops",
+    "ssd_mobilenet_v1_uint8",
+    "selfie_segmentation_f16",
+]
+RUNNABLE_MODELS = [*INTEGER_MODELS, *FLOAT_MODELS, *MIXED_MODELS, *STATEFUL_MODELS]
+ALL_MODELS = [*RUNNABLE_MODELS, *CUSTOM_OP_MODELS]

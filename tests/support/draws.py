@@ -35,22 +35,22 @@ class Draw:
             return 0
         info = np.iinfo(dtype)
         middle = (info.min + info.max + 1) // 2
-        return self.pick(info.min, info.max, middle, *self.rng.integers(info.min, info.max, 3))
+        return int(self.pick(info.min, info.max, middle, *self.rng.integers(info.min, info.max, 3)))
 
     def params(self, dtype, near=0.05):
         """Give (scale, zero point), or nothing for a type that has none."""
         if dtype not in ("int8", "uint8", "int16"):
             return ()
-        return self.scale(near / 256 if dtype == "int16" else near), int(self.zero_point(dtype))
+        return self.scale(near / 256 if dtype == "int16" else near), self.zero_point(dtype)
 
     def values(self, dtype, shape, low=None, high=None):
         if dtype == "bool":
-            return self.rng.random(shape) < 0.7
+            return np.asarray(self.rng.random(shape) < 0.7)
         if dtype.startswith("float"):
             return np.asarray(self.rng.uniform(low or -4, high or 4, shape), dtype)
         info = np.iinfo(dtype if np.dtype(dtype).itemsize <= 2 else "int8")
         low, high = info.min if low is None else low, info.max if high is None else high
-        return self.rng.integers(low, high, shape, dtype, endpoint=True)
+        return np.asarray(self.rng.integers(low, high, shape, dtype, endpoint=True))
 
     def tensor(self, dtype, shape, near=0.05):
         return fed(self.values(dtype, shape), *self.params(dtype, near))

@@ -1,7 +1,7 @@
 """Writing .tflite files with LiteRT's own schema classes, so that no qlab code has a part in it."""
 
 import tempfile
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import flatbuffers
@@ -65,6 +65,11 @@ class OneOp:
     def feed(self):
         return [spec.values for spec in self.inputs if _is_fed(spec)]
 
+    def with_shapes(self, arrays):
+        """State the outputs' shapes, which TFLite Micro does not work out for itself."""
+        pairs = zip(self.outputs, arrays, strict=True)
+        return replace(self, outputs=[replace(spec, shape=array.shape) for spec, array in pairs])
+
     def model(self):
         specs = [*filter(None, self.inputs), *self.outputs, *self.intermediates]
         model, subgraph, operator = schema.ModelT(), schema.SubGraphT(), schema.OperatorT()
@@ -96,6 +101,7 @@ def _is_fed(spec):
 def _opcode(code):
     opcode = schema.OperatorCodeT()
     opcode.builtinCode = getattr(schema.BuiltinOperator, code, schema.BuiltinOperator.CUSTOM)
+    opcode.version = 2 if code == "BROADCAST_TO" else 1  # it has no version 1
     opcode.deprecatedBuiltinCode = min(opcode.builtinCode, 127)
     if opcode.builtinCode == schema.BuiltinOperator.CUSTOM:
         opcode.customCode = code

@@ -1,36 +1,10 @@
-"""Element-wise arithmetic against LiteRT."""
+"""Element-wise arithmetic: cases worked by hand."""
 
 import numpy as np
 import pytest
 
 import qlab
 from qlab import QuantParams
-from support.agreement import check_random_cases
-from support.draws import like
-from support.tflite_files import OneOp, fed, options
-
-
-@pytest.mark.parametrize("dtype", ["float32", "uint8", "int8", "int32"])
-@pytest.mark.parametrize("op", ["Add", "Sub", "Mul"])
-def test_arithmetic_equals_litert(op, dtype):
-    def make_case(draw):
-        inputs = [draw.tensor(dtype, shape) for shape in draw.broadcasting_shapes()]
-        output = draw.output(dtype, draw.pick(0.004, 0.2) if op == "Mul" else 0.1)
-        table = options(op, fusedActivationFunction=draw.activation())
-        return OneOp(op.upper(), inputs, [output], table)
-
-    check_random_cases(make_case)
-
-
-@pytest.mark.parametrize("dtype", ["float32", "uint8", "int8"])
-@pytest.mark.parametrize("code", ["MAXIMUM"])
-def test_selection_equals_litert(code, dtype):
-    def make_case(draw):
-        params = draw.params(dtype)
-        inputs = [fed(draw.values(dtype, shape), *params) for shape in draw.broadcasting_shapes()]
-        return OneOp(code, inputs, [like(inputs[0])])
-
-    check_random_cases(make_case)
 
 
 def test_add_with_a_multiplier_above_one_where_litert_aborts():

@@ -1,30 +1,10 @@
-"""Concatenation against LiteRT."""
+"""Concatenation: cases worked by hand."""
 
 import numpy as np
 import pytest
 
 import qlab
 from qlab import QuantParams
-from support.agreement import check_random_cases
-from support.tflite_files import OneOp, fed, options, result
-
-
-@pytest.mark.parametrize(
-    ("dtype", "rescales"),
-    [("float32", False), ("int8", False), ("int16", False), ("int32", False), ("uint8", True)],
-)
-def test_equals_litert(dtype, rescales):
-    def make_case(draw):
-        shape, shared = list(draw.shape(largest=9)), draw.params(dtype)
-        axis, parts = draw.integer(-len(shape), len(shape) - 1), []
-        for _ in range(draw.integer(1, 4)):
-            shape[axis] = draw.integer(1, 9)
-            params = draw.pick(shared, draw.params(dtype)) if rescales else shared
-            parts.append(fed(draw.values(dtype, shape), *params))
-        table = options("Concatenation", axis=axis)
-        return OneOp("CONCATENATION", parts, [result(dtype, *shared)], table)
-
-    check_random_cases(make_case)
 
 
 def test_a_wide_input_crushes_a_narrow_one():

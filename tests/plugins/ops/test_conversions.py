@@ -8,35 +8,7 @@ import pytest
 import qlab
 from qlab import QuantParams
 from support.agreement import assert_identical, check_random_cases
-from support.draws import every_code
-from support.tflite_files import OneOp, fed, result, stored
-
-
-@pytest.mark.parametrize("dtype", ["uint8", "int8", "int16"])
-@pytest.mark.parametrize("per_channel", [False, True])
-def test_quantize_equals_litert(dtype, per_channel):
-    def make_case(draw):
-        scales, zeros = np.array([draw.params(dtype) for _ in range(3 if per_channel else 1)]).T
-        halves = draw.rng.integers(-600, 600, (1, 100, 3)) / 2  # every other one is a tie
-        output = result(dtype, scales, zeros.astype(int), 2)
-        return OneOp("QUANTIZE", [fed(np.float32(halves * scales))], [output])
-
-    check_random_cases(make_case)
-
-
-@pytest.mark.parametrize(
-    ("source", "target"),
-    [
-        *((a, b) for a in ("uint8", "int8") for b in ("uint8", "int8", "int16")),
-        *(("int16", b) for b in ("int8", "int16")),
-    ],
-)
-def test_requantize_equals_litert(source, target):
-    def make_case(draw):
-        x = fed(every_code(source)[:, :: 97 if source == "int16" else 1], *draw.params(source))
-        return OneOp("QUANTIZE", [x], [draw.output(target)])
-
-    check_random_cases(make_case)
+from support.tflite_files import OneOp, result, stored
 
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int16", "float16"])

@@ -1,21 +1,12 @@
-"""Convolutions and dense layers against LiteRT."""
+"""Convolutions and dense layers: cases worked by hand."""
 
 import numpy as np
 import pytest
 
 import qlab
 from qlab import QuantParams
-from support.agreement import check_one_op, check_random_cases
-from support.layer_cases import conv_case, dense_case, depthwise_case
+from support.agreement import check_one_op
 from support.tflite_files import OneOp, fed, options, result, stored
-
-KINDS = ["float32", "uint8", "int8", "int8 per channel"]
-
-
-@pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("make_case", [conv_case, depthwise_case, dense_case])
-def test_equals_litert(make_case, kind):
-    check_random_cases(lambda draw: make_case(draw, kind))
 
 
 @pytest.mark.parametrize("depth", [500, 520, 5000])

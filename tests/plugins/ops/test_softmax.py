@@ -1,25 +1,10 @@
-"""Softmax against LiteRT."""
+"""Softmax: cases worked by hand."""
 
 import numpy as np
 import pytest
 
 import qlab
 from qlab import QuantParams
-from support.agreement import check_random_cases
-from support.tflite_files import OneOp, options, result
-
-OUTPUTS = {"float32": (), "uint8": (1 / 256, 0), "int8": (1 / 256, -128)}
-
-
-@pytest.mark.parametrize("dtype", OUTPUTS)
-def test_equals_litert(dtype):
-    def make_case(draw):
-        shape = (*draw.shape(0, 3), draw.pick(1, 2, 3, 10, 100))
-        x = draw.tensor(dtype, shape, near=draw.pick(0.002, 0.03, 0.2, 3))
-        table = options("Softmax", beta=draw.pick(1.0, 1.0, 0.3, 2.5))
-        return OneOp("SOFTMAX", [x], [result(dtype, *OUTPUTS[dtype])], table)
-
-    check_random_cases(make_case)
 
 
 def softmax_of_equal_codes(count, output=QuantParams(1 / 256, -128)):  # noqa: B008

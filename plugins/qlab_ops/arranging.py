@@ -1,0 +1,147 @@
+"""Ops that reorder, repeat or pad a tensor's values."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from qlab import Array, Attr, Input
+from qlab_ops.moves import Move
+from qlab_ops.signatures import integers, steered_by, whole_number
+
+
+def _identity(x: Array) -> Array:
+    """Gives its input. A sparse constant is already dense once it is loaded."""
+    return x
+
+
+def _squeeze(x: Array, *, axes: tuple[int, ...]) -> Array:
+    """Drops the given axes of size 1, or all of them."""
+    return np.squeeze(x, axes or None)
+
+
+def _expand_dims(x: Array, axis: Array) -> Array:
+    """Adds an axis of size 1."""
+    return np.expand_dims(x, axis.item())
+
+
+def _transpose(x: Array, order: Array) -> Array:
+    """Reorders the axes."""
+    return x.transpose(order.tolist())
+
+
+def _reverse(x: Array, axes: Array) -> Array:
+    """Reverses some axes."""
+    return np.flip(x, axes.tolist())
+
+
+def _pack(*parts: Array, axis: int) -> Array:
+    """Stacks tensors along a new axis."""
+    return np.stack(parts, axis)
+
+
+def _tile(x: Array, multiples: Array) -> Array:
+    """Repeats a tensor along each axis."""
+    if multiples.shape != (x.ndim,):
+        raise ValueError("it needs one multiple for each axis")
+    return np.tile(x, multiples.tolist())
+
+
+def _broadcast_to(x: Array, shape: Array) -> Array:
+    """Repeats axes of size 1 to fill a shape."""
+    return np.broadcast_to(x, shape.tolist())
+
+
+def _fill(shape: Array, value: Array) -> Array:
+    """Gives a tensor that holds one value everywhere."""
+    return np.broadcast_to(value.reshape(()), shape.tolist())
+
+
+def _padv2(x: Array, paddings: Array, value: Any) -> Array:
+    """Pads each axis, before and after, with a given value."""
+    if paddings.shape != (x.ndim, 2) or paddings.min(initial=0) < 0:
+        raise ValueError("it needs two paddings of 0 or more for each axis")
+    padded = np.full(x.shape + paddings.sum(axis=1), np.reshape(value, ()), x.dtype)
+    padded[tuple(map(slice, paddings[:, 0], paddings[:, 0] + x.shape))] = x
+    return padded
+
+
+def _pad(x: Array, paddings: Array, *, zero: Any) -> Array:
+    """Pads each axis, before and after, with real zero."""
+    return _padv2(x, paddings, zero)
+
+
+def _mirror_pad(x: Array, paddings: Array, *, mode: Any) -> Array:
+    """Pads each axis with its mirror image. "symmetric" repeats the edge, "reflect" does not."""
+    for axis, (size, widths) in enumerate(zip(x.shape, paddings.tolist(), strict=True)):
+        x = np.take(x, np.pad(np.arange(size), widths, mode), axis)
+    return x
+
+
+def _depth_to_space(x: Array, *, block: int) -> Array:
+    """Spreads each pixel's channels over a square of pixels."""
+    batch, height, width, channels = x.shape
+    squares = x.reshape(batch, height, width, block, block, channels // block**2)
+    return squares.swapaxes(2, 3).reshape(batch, height * block, width * block, squares.shape[-1])
+
+
+def _space_to_depth(x: Array, *, block: int) -> Array:
+    """Gathers each square of pixels into one pixel's channels."""
+    batch, height, width, channels = x.shape
+    squares = x.reshape(batch, height // block, block, width // block, block, channels)
+    return squares.swapaxes(2, 3).reshape(*squares.shape[:2], width // block, channels * block**2)
+
+
+def _space_to_batch(x: Array, block: Array, paddings: Array, *, zero: Any) -> Array:
+    """Pads an image, and gives each position within a block of pixels as a sample of its own."""
+    steps = block.tolist()
+    padded = _pad(x, np.pad(paddings, ((1, x.ndim - 1 - len(steps)), (0, 0))), zero=zero)
+    if min(steps) < 1 or any(np.remainder(padded.shape[1 : 1 + len(steps)], steps)):
+        raise ValueError(f"blocks of {steps} do not fill the padded shape {padded.shape}")
+    return np.concatenate([padded[_every(steps, start)] for start in np.ndindex(*steps)])
+
+
+def _batch_to_space(x: Array, block: Array, crops: Array) -> Any:
+    """Undoes `space_to_batch`."""
+    steps = block.tolist()
+    parts = np.split(x, math.prod(steps))
+    image = np.empty(
+        parts[0].shape * np.pad(block, (1, x.ndim - 1 - len(steps)), constant_values=1), x.dtype
+    )
+    for start, part in zip(np.ndindex(*steps), parts, strict=True):
+        image[_every(steps, start)] = part
+    if crops.shape != (len(steps), 2) or crops.min() < 0:
+        raise ValueError("it needs two crops of 0 or more for each axis of the block")
+    return image[:, *(slice(first, -last or None) for first, last in crops.tolist())]
+
+
+def _every(steps: list[int], starts: tuple[int, ...]) -> tuple[slice, ...]:
+    return (slice(None), *(slice(a, None, step) for a, step in zip(starts, steps, strict=True)))
+
+
+_BLOCK = {"block": whole_number(2)}
+_MOVES = (
+    Move("densify", _identity),
+    Move("squeeze", _squeeze, attrs={"axes": Attr((), convert=integers)}),
+    Move("expand_dims", _expand_dims, steered_by("axis")),
+    Move("transpose", _transpose, steered_by("order")),
+    Move("reverse", _reverse, steered_by("axes")),
+    Move("pack", _pack, (Input("parts", repeats=True),), {"axis": whole_number(0)}),
+    Move("tile", _tile, steered_by("multiples")),
+    Move("broadcast_to", _broadcast_to, steered_by("shape")),
+    Move("fill", _fill, (Input("shape", "setting"), Input("value"))),
+    Move("pad", _pad, steered_by("paddings"), pads=True),
+    Move("padv2", _padv2, (*steered_by("paddings"), Input("value"))),
+    Move(
+        "mirror_pad",
+        _mirror_pad,
+        steered_by("paddings"),
+        {"mode": Attr("reflect", ("reflect", "symmetric"))},
+    ),
+    Move("depth_to_space", _depth_to_space, attrs=_BLOCK),
+    Move("space_to_depth", _space_to_depth, attrs=_BLOCK),
+    Move("space_to_batch", _space_to_batch, steered_by("block", "paddings"), pads=True),
+    Move("batch_to_space", _batch_to_space, steered_by("block", "crops")),
+)
+OPS = tuple(move.definition for move in _MOVES)
+KERNELS = tuple(move.kernel for move in _MOVES)

@@ -1,0 +1,108 @@
+"""The product of two stacks of matrices, both of which may be computed."""
+
+import numpy as np
+
+from qlab import Array, Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab.quant import wrap_int32
+from qlab_ops.binary import TWO_INPUTS
+from qlab_ops.guards import (
+    CODES,
+    FLOATS,
+    output_clamp,
+    require_one_type,
+    require_type,
+    rows_of,
+    scale_and_zero_point,
+)
+from qlab_ops.requantize import requantized
+from qlab_ops.signatures import FIRST_TYPE, FLAG
+
+
+def _oriented(node: Node, a: Array, b: Array) -> tuple[Array, Array]:
+    return (a.mT if node.attrs["transpose_a"] else a), (b.mT if node.attrs["transpose_b"] else b)
+
+
+def _shape(node: Node, a: Operand, b: Operand) -> Shape:
+    try:
+        left, right = (
+            x.shape for x in _oriented(node, *(np.broadcast_to(0, x.shape) for x in (a, b)))
+        )
+        if left[-1] == right[-2]:
+            return (*np.broadcast_shapes(left[:-2], right[:-2]), left[-2], right[-1])
+    except (ValueError, IndexError):
+        pass
+    raise Error(f"Matrices of the shapes {a.shape} and {b.shape} cannot be multiplied.")
+
+
+def _batch_inputs(site: Site, a: Operand, b: Operand) -> tuple[int, ...]:
+    return rows_of(site, a, b) if site.output.rank > 2 else ()
+
+
+def prepare_float(site: Site, a: Operand, b: Operand) -> Plan:
+    """y = a @ b. Matches LiteRT to rounding error."""
+    require_type(a, "input", FLOATS)
+    require_one_type(a, b, site.output)
+
+    def run(a: Array, b: Array) -> Array:
+        return np.asarray(np.matmul(*map(np.ascontiguousarray, _oriented(site.node, a, b))))
+
+    return Plan(run, _batch_inputs(site, a, b))
+
+
+def prepare_integer(site: Site, a: Operand, b: Operand) -> Plan:
+    """q_y = clamp(z_y + round((q_a - z_a) @ (q_b - z_b) * s_a * s_b / s_y)).
+
+    Matches LiteRT exactly.
+    """
+    require_type(a, "input", CODES)
+    require_type(b, "second input", CODES)
+    require_one_type(a, site.output)
+    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
+        scale_and_zero_point, (a, b, site.output)
+    )
+    wide = a.type_name == "int16"
+    rule = site.rounding.wide_rescale if wide else site.rounding.rescale
+    multiplier = rule.multiplier(a_scale, b_scale, over=y_scale)
+
+    def unclamped(watch: Watch, a: Array, b: Array) -> Array:
+        # float64 holds these sums exactly, and NumPy multiplies it far faster than integers.
+        left, right = _oriented(site.node, a.astype(float) - a_zero, b.astype(float) - b_zero)
+        if watch.index is not None:
+            *stack, row, column = watch.index
+            lines = {
+                "a's row": (left[..., row, :], a_zero),
+                "b's column": (right[..., column], b_zero),
+            }
+            for name, (values, zero) in lines.items():
+                line = np.broadcast_to(values, (*site.output.shape[:-2], values.shape[-1]))[*stack]
+                watch.note(name, line.astype(np.int64) + zero)
+                watch.note(f"{name} minus its zero point {zero}", line.astype(np.int64))
+        sums = (left @ right).astype(np.int64)
+        return requantized(
+            watch,
+            watch("accumulator", sums if wide else wrap_int32(sums)),
+            rule,
+            multiplier,
+            y_zero,
+        )
+
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site),
+        site.output,
+        multipliers={"output": multiplier},
+        batch_inputs=_batch_inputs(site, a, b),
+    )
+
+
+OPS = (
+    OpDef(
+        "matmul",
+        "Multiplies matrices on the last two axes, and broadcasts the others.",
+        TWO_INPUTS,
+        attrs={"transpose_a": FLAG, "transpose_b": FLAG},
+        types=FIRST_TYPE,
+        shapes=_shape,
+    ),
+)
+KERNELS = (Kernel("matmul", prepare_integer), Kernel("matmul", prepare_float))

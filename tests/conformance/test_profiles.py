@@ -1,0 +1,43 @@
+"""A profile either equals its runtime, or says that it may differ."""
+
+import pytest
+
+import qlab
+from support import oracle
+from support.agreement import ARITHMETICS, TRIALS, assert_same
+from support.cases import CASES
+from support.draws import Draw
+
+
+def claims(name, arithmetic):
+    graph = CASES[name](Draw(0)).graph()
+    node, profile = graph.nodes[0], qlab.current_registry().arithmetics[arithmetic]
+    quantized = any(tensor.is_quantized for tensor in graph.tensors.values())
+    return quantized and any(key.split("/")[0] == node.op for key in profile.table)
+
+
+@pytest.mark.parametrize(
+    ("name", "kernels"),
+    [(name, k) for k in ("micro", "xnnpack") for name in CASES if claims(name, ARITHMETICS[k])],
+)
+def test_exact_unless_it_says_otherwise(name, kernels):
+    refusals = 0
+    for seed in range(TRIALS):
+        case = CASES[name](Draw(seed))
+        graph = case.graph()
+        run = qlab.run(
+            graph, dict(zip(graph.inputs, case.feed, strict=True)), arithmetic=ARITHMETICS[kernels]
+        )
+        if any("is not known" in caveat for caveat in run.caveats.values()):
+            assert "May differ" in str(run)
+            return
+        try:
+            (expected,) = oracle.outputs(case.with_shapes(run.outputs).file(), [case.feed], kernels)
+        except oracle.RefusedError:
+            assert kernels == "micro"  # which lacks many types and options
+            refusals += 1
+            if refusals == seed + 1 == 5:
+                return
+            continue
+        if not run.caveats:
+            assert_same(run.outputs[0], expected[0], f"seed {seed}")
