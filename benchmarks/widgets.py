@@ -21,7 +21,7 @@ from IPython.display import Image, display
 
 import qlab
 from qlab import widgets
-from qlab.plot import clamp_plot, code_maps, drawing, quantizer_plot
+from qlab.plot import clamp_plot, code_maps, drawing, quantizer_plot, rounding_plots
 
 TICKS, ROUNDS = 100, 3
 
@@ -30,6 +30,11 @@ def stepper() -> widgets.View:
     """Step through the removal of activations from the digits model."""
     graph = qlab.examples.load("digits-int8")
     return widgets.stepper(qlab.transform(graph, "remove-trivial-activation"))
+
+
+def explainer() -> widgets.View:
+    """Explain the first layer of the digits model."""
+    return widgets.explainer(qlab.examples.load("digits-int8"), qlab.examples.samples().x[0])
 
 
 # Each view, a way to make its empty figure, a slider, and the values that it goes through.
@@ -51,6 +56,8 @@ CASES = [
         "scale_0",
         np.linspace(-0.1, 0.1, 41),
     ),
+    (widgets.fixed_point, rounding_plots.rescale_figure, "accumulator", np.arange(-50, 50)),
+    (explainer, rounding_plots.element_figure, "axis_3", np.arange(1, 49) % 12),
     (stepper, None, "step", np.arange(1, 21) % 5),
 ]
 

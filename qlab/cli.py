@@ -167,8 +167,11 @@ def plugins(as_json: bool) -> None:
 @commands.command(context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[DIR] [JUPYTER OPTIONS]")
 @click.option("--without-solutions", is_flag=True, help="Leave the exercises' solutions out.")
+@click.option("--without-outputs", is_flag=True, help="Leave the stored results out.")
 @click.option("--copy-only", is_flag=True, help="Do not start JupyterLab.")
-def lab(arguments: Sequence[str], without_solutions: bool, copy_only: bool) -> None:
+def lab(
+    arguments: Sequence[str], without_solutions: bool, without_outputs: bool, copy_only: bool
+) -> None:
     """Copy the lessons to DIR, and start JupyterLab there.
 
     DIR is ./qlab-notebooks by default. A notebook that you have changed is never replaced.
@@ -176,7 +179,7 @@ def lab(arguments: Sequence[str], without_solutions: bool, copy_only: bool) -> N
     """
     names_folder = bool(arguments) and not arguments[0].startswith("-")
     folder, *passed_on = arguments if names_folder else ("qlab-notebooks", *arguments)
-    handout = course.hand_out(folder, solutions=not without_solutions)
+    handout = course.hand_out(folder, solutions=not without_solutions, outputs=not without_outputs)
     click.echo(f"Copied {counted(len(handout.copied), 'notebook')} to {handout.folder}.")
     if handout.kept:
         click.echo(f"Kept your own {join_words(handout.kept)}. Move one away to get a fresh copy.")

@@ -31,7 +31,7 @@ def notebooks() -> list[Path]:
     return sorted(Path(file.locate()).resolve() for file in installed)
 
 
-def hand_out(folder: PathLike, *, solutions: bool = True) -> Handout:
+def hand_out(folder: PathLike, *, solutions: bool = True, outputs: bool = True) -> Handout:
     """Copy the notebooks to a folder. A file that is already there is never replaced."""
     target = Path(folder).expanduser()
     try:
@@ -40,7 +40,7 @@ def hand_out(folder: PathLike, *, solutions: bool = True) -> Handout:
         raise Error(f"Cannot make the folder {folder}: {problem.strerror}.") from None
     copied, kept = [], []
     for source in notebooks():
-        content = read_file(source) if solutions else _without_solutions(read_file(source))
+        content = read_file(source) if solutions and outputs else _pared(source, solutions, outputs)
         copy = target / source.name
         if not (copy.exists() or copy.is_symlink()):
             write_file(copy, content)
@@ -50,9 +50,13 @@ def hand_out(folder: PathLike, *, solutions: bool = True) -> Handout:
     return Handout(target, tuple(copied), tuple(kept))
 
 
-def _without_solutions(content: bytes) -> bytes:
-    notebook = json.loads(content)
+def _pared(source: Path, solutions: bool, outputs: bool) -> bytes:
+    notebook = json.loads(read_file(source))
     notebook["cells"] = [
-        cell for cell in notebook["cells"] if _SOLUTION_TAG not in cell["metadata"].get("tags", ())
+        cell | {"outputs": [], "execution_count": None}
+        if "outputs" in cell and not outputs
+        else cell
+        for cell in notebook["cells"]
+        if solutions or _SOLUTION_TAG not in cell["metadata"].get("tags", ())
     ]
     return (json.dumps(notebook, indent=1, ensure_ascii=False) + "\n").encode()

@@ -87,6 +87,12 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("best_types", "inputs[0]", '"float32"', "type of the scores"),
         ("best_types", '[inputs[0], "int32"]', "inputs[0]", "position is int32"),
         ("relu_for_any_scale", "scale >= 0", "True", "high codes"),
+        ("accumulate", ".astype(np.int32)", "", "wrapped around"),
+        ("split_multiplier", "round(", "int(", "cuts off"),
+        ("round_twice", "(abs(high) + 2 ** (shift - 1))", "abs(high)", "once"),
+        ("round_up_twice", " + 2**30", "", "once"),
+        ("own_errors", "theirs[i + 1]]", "theirs[i + 1]][:1]", "Several ops"),
+        ("choose_parameters", "round", "int", "cuts off"),
         ("relu_first", ".min()", "[0]", "Every channel"),
         ("relu_first", '">="', '">"', "scale of 0"),
         ("relu_first", ' or mul.op != "mul"', "", "unless a mul"),
@@ -129,6 +135,13 @@ def test_a_hand_out_has_no_solutions(tmp_path):
     for path in LESSONS:
         kept = [cell for cell in cells_of(path) if "<details>" not in cell["source"]]
         assert cells_of(tmp_path / path.name) == kept != cells_of(path)
+
+
+def test_a_hand_out_may_have_no_outputs(tmp_path):
+    assert qlab_command("lab", tmp_path, "--without-outputs", "--copy-only").status == 0
+    cells = cells_of(tmp_path / LESSONS[0].name)
+    assert len(cells) == len(cells_of(LESSONS[0]))
+    assert not any(cell.get("outputs") for cell in cells)
 
 
 def test_nbval_passes_in_another_folder_and_notices_a_changed_number(tmp_path):

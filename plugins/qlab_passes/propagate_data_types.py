@@ -35,10 +35,9 @@ def propagate_data_types(graph: GraphView, node: Node) -> Decision | None:
             return Decision(node, "type its outputs", tuple(checks))
 
     typed = [replace(old, dtype=new, bits=None) for old, new in zip(outputs, types, strict=True)]
+    # The names are compared, because NumPy takes None for float64.
     changed = [
-        new
-        for old, new in zip(outputs, typed, strict=True)
-        if new.dtype != old.dtype or old.dtype is None
+        new for old, new in zip(outputs, typed, strict=True) if str(new.dtype) != str(old.dtype)
     ]
     if not changed:
         return None

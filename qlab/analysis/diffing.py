@@ -44,7 +44,7 @@ def diff(
     profile, other = planner.arithmetic, _as_profile(against)
     dump = {} if other else read_dump(graph, against)
     samples = split_samples(graph, _dumped_inputs(graph, dump) if x is None else x, profile)
-    computed = _computed_tensors(planner)
+    computed = computed_tensors(planner)
     compared = [name for name in computed if other or name in dump]
     if not compared:
         raise Error(
@@ -113,7 +113,7 @@ def _dumped_inputs(graph: Graph, dump: Mapping[str, Array]) -> dict[str, Array]:
     return inputs
 
 
-def _computed_tensors(planner: Planner) -> dict[str, Node]:
+def computed_tensors(planner: Planner) -> dict[str, Node]:
     """Give the numeric tensors that qlab can compute, in order, each with its node."""
     graph, blocked = planner.graph, set[str]()
     computed: dict[str, Node] = {}

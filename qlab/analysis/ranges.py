@@ -57,7 +57,7 @@ class NodeRange:
         if self.output.quant_fault:
             return "invalid parameters"
         if self.clamp is None:
-            return f"{self.output.type_name}, not quantized"
+            return f"{self.output.type_name} output, no codes"
         if self.clamps:
             name = "the clamp" if self.clamp.activation == "none" else self.clamp.activation
             return f"{name} wastes {self.clamp.wasted:,} of {self.clamp.codes:,} codes"

@@ -2,13 +2,15 @@
 
 from typing import Any
 
-from qlab.exercises import on_codes, on_passes
+from qlab.exercises import on_codes, on_passes, on_rounding
 from qlab.exercises.checker import Feedback, judge
 from qlab.frozen import FrozenMap
 
 __all__ = ["Feedback", "check", "names"]
 
-_EXERCISES = FrozenMap({**on_codes.EXERCISES, **on_passes.EXERCISES}, kind="exercise")
+_EXERCISES = FrozenMap(
+    {**on_codes.EXERCISES, **on_passes.EXERCISES, **on_rounding.EXERCISES}, kind="exercise"
+)
 
 
 def names() -> list[str]:

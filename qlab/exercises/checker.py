@@ -85,7 +85,8 @@ def _likely_slip(exercise: Exercise, found: Sequence[Any], first_wrong: int) -> 
         matches = list(map(_same, found, _answers(exercise, slip)))
         if matches[first_wrong]:
             agreement[hint] = sum(matches)
-    return max(agreement, key=agreement.__getitem__, default=None)
+    best = max(agreement, key=agreement.__getitem__, default=None)
+    return best if best is None or agreement[best] == len(found) else f"Only a guess: {best}"
 
 
 def _same(first: Any, second: Any) -> bool:
@@ -109,6 +110,8 @@ def _comparable(value: Any) -> Any:
 def _spell(value: Any) -> str:
     if isinstance(value, Exception):
         return f"{type(value).__name__}: {value}"
+    if isinstance(value, list) and all(map(callable, value)) and value:
+        return f"[{', '.join(function.__name__ for function in value)}]"
     if isinstance(value, np.ndarray):
         return f"{plain(value)} ({value.dtype})"
     return repr(_comparable(value))

@@ -30,6 +30,7 @@ _TO_CODE = Exercise(
         (-0.9, 0.25, 0, -4),
         (1.25, 0.5, 0, 3),
         (-1.25, 0.5, 1, -2),
+        (-1.25, 0.5, 10, 7),
         (100.0, 0.5, 10, 127),
         (-100.0, 0.5, 10, -128),
     ],
@@ -43,13 +44,21 @@ _TO_CODE = Exercise(
         "int() and // cut off. Round to the nearest.": lambda x, s, z: _clip(int(x / s) + z),
         TIES_TO_EVEN: lambda x, s, z: _clip(round(x / s) + z),
         "A negative tie goes down, away from 0.": lambda x, s, z: _clip(np.floor(x / s + 0.5) + z),
+        "Round before you add the zero point, or a tie may go the wrong way.": lambda x, s, z: (
+            _clip(whole(x / s + z))
+        ),
         "int8 ends at -128 and 127. Clamp to those.": lambda x, s, z: whole(x / s) + z,
     },
 )
 
 _CHOOSE_PARAMETERS = Exercise(
     "low high",
-    [(0.0, 51.0, (0.2, -128)), (-20.0, 31.0, (0.2, -28)), (-1.0, 3.0, (4 / 255, -64))],
+    [
+        (0.0, 51.0, (0.2, -128)),
+        (-20.0, 31.0, (0.2, -28)),
+        (-1.0, 3.0, (4 / 255, -64)),
+        (-1.0, 6.0, (7 / 255, -92)),
+    ],
     {
         "256 codes have 255 steps between them.": lambda a, b: (
             (b - a) / 256,
@@ -62,6 +71,10 @@ _CHOOSE_PARAMETERS = Exercise(
         "low / scale is negative: subtract it.": lambda a, b: (
             (b - a) / 255,
             whole(-128 + a * 255 / (b - a)),
+        ),
+        "int() cuts off. Round to the nearest.": lambda a, b: (
+            (b - a) / 255,
+            int(-128 - a * 255 / (b - a)),
         ),
         "The zero point is a code. Round it.": lambda a, b: (
             (b - a) / 255,
@@ -136,6 +149,9 @@ _RELU6_ON_CODES = Exercise(
         "ReLU6 has an upper bound as well.": lambda q, s, z: np.maximum(q, z),
         "Round 6 / scale to the nearest code.": lambda q, s, z: np.clip(
             q, z, min(z + int(6 / s), 127)
+        ),
+        "The code of 6 may lie beyond int8. Stop it at 127.": lambda q, s, z: np.minimum(
+            np.maximum(q, z), z + round(6 / s)
         ),
         "A bound is a code, so round it.": lambda q, s, z: np.clip(q, z, z + 6 / s),
     },

@@ -145,7 +145,7 @@ def _rounds(order: Sequence[int]) -> int:
 
 _ROUNDS_NEEDED = Exercise(
     "order",
-    [([0, 1, 2], 1), ([2, 1, 0], 3), ([1, 0, 2], 2), ([0, 2, 1, 4, 3], 3)],
+    [([0, 1, 2], 1), ([2, 1, 0], 3), ([1, 0, 2], 2), ([0, 2, 1, 4, 3], 3), ([1, 3, 0, 2], 3)],
     {
         "Do not count the last round, which changes nothing.": lambda order: _rounds(order) + 1,
         "A type that is set early in a round is known later in that round.": len,
@@ -156,13 +156,12 @@ _ROUNDS_NEEDED = Exercise(
 
 
 def _try_type_rule(types: Any, scores_type: str) -> list[str] | None:
-    if types(None, [np.dtype(scores_type)], [None, None]) in (None, ...):
-        return None
     with register(OpDef("best", outputs=2, types=types), "the exercise's op"):
         b = Builder()
         graph = b.build(b.op("best", b.input("scores", scores_type, (10,))), infer=False)
         typed = transform(graph, "propagate-data-types").graph
-    return [typed.tensors[name].type_name for name in typed.outputs]
+    names = [typed.tensors[name].type_name for name in typed.outputs]
+    return None if set(names) == {"unknown"} else names
 
 
 _BEST_TYPES = Exercise(

@@ -8,7 +8,7 @@ from qlab.text import number, printable, shorten
 
 _MOST_VALUES_SHOWN = 4
 _MOST_DETAILS = 4
-_LONGEST_NAME_ON_AN_EDGE = 12
+_LONGEST_NAME = 12  # on an edge or a constant. Longer ones show when the pointer rests there.
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ def cards_of(graph: Graph, nodes: Sequence[Node]) -> list[Card]:
 
 def edge_label(tensor: Tensor) -> str:
     """Give a tensor's type, shape and parameters, after its name if that is short."""
-    named = len(tensor.name) <= _LONGEST_NAME_ON_AN_EDGE
+    named = len(tensor.name) <= _LONGEST_NAME
     return (f"{printable(tensor.name)}: " if named else "") + tensor.describe()
 
 
@@ -95,4 +95,5 @@ def _constant(tensor: Tensor) -> str:
     if data is None or data.size > _MOST_VALUES_SHOWN or data.dtype.kind not in "iuf":
         return tensor.describe().split()[0]
     values = " ".join(number(value) for value in data.ravel().tolist())
-    return values if data.size == 1 else f"[{values}]"
+    name = f"{printable(tensor.name)} = " if len(tensor.name) <= _LONGEST_NAME else ""
+    return name + (values if data.size == 1 else f"[{values}]")

@@ -2,6 +2,7 @@
 
 import math
 
+import numpy as np
 from matplotlib.axes import Axes
 
 from qlab.analysis import NodeRange
@@ -36,16 +37,16 @@ def draw_clamp(figure: LiveFigure, row: NodeRange, zoom: float) -> None:
     marks.range_bar(overview, whole, used)
     marks.clamp_bounds(overview, bounds)
 
-    type_codes, sides = (clamp.type_low, clamp.type_high), ("left", "right")
+    type_codes, sides = (clamp.type_low, clamp.type_high), ("lowest", "highest")
     _label_pair(overview, 0.6, whole, "is", type_codes, style.RANGE)
     _label_pair(overview, -0.85, bounds, "becomes", (clamp.low, clamp.high), style.CLAMP)
 
     step = (whole[1] - whole[0]) / (clamp.codes - 1)
     for axes, side, code, value, bound in zip(ends, sides, type_codes, whole, bounds, strict=True):
         axes.set_xlim(-_STEPS_SHOWN / zoom, _STEPS_SHOWN / zoom)
-        axes.set_xlabel(f"steps from the {'lowest' if side == 'left' else 'highest'} code, {code}")
+        axes.set_xlabel(f"steps from the {side} code, {code}" + (", zoomed in" if zoom > 1 else ""))
         in_steps = [(x - value) / step for x in (*whole, *used, *bounds)]
-        _draw_end(axes, in_steps, inward=1 if side == "left" else -1)
+        _draw_end(axes, in_steps, inward=1 if side == "lowest" else -1)
         marks.label(axes, 0, 0.6, _gap(bound, value, step), style.CLAMP)
 
 
@@ -53,7 +54,12 @@ def _label_pair(
     axes: Axes, y: float, values: marks.Span, verb: str, codes: tuple[int, int], color: str
 ) -> None:
     """Label two points, with one text if they lie too close together for two."""
-    texts = [f"{value:.4g} {verb} code {code}" for value, code in zip(values, codes, strict=True)]
+    # Four digits would pass 6.0000001 off as the bound itself.
+    spelt = [
+        number(x, round(x)) if 0 < abs(x - np.rint(x)) < 1e-3 < abs(x) else f"{x:.4g}"
+        for x in np.nan_to_num(values)
+    ]
+    texts = [f"{value} {verb} code {code}" for value, code in zip(spelt, codes, strict=True)]
     if math.isinf(values[1]):
         marks.label(axes, values[0], y, texts[0], color)
     elif values[1] - values[0] < 0.5 * axes.get_xlim()[1]:

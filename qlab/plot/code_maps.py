@@ -27,7 +27,7 @@ def dequantize_figure() -> LiveFigure:
     """Make the axes for the real value of each int8 code."""
     figure = LiveFigure(8.0, 3.0)
     _over_codes(figure.axes_at(0.75, 0.5, 7.0, 2.1), _INT8_TICKS, "code").set(ylabel="real value")
-    _two_ways(figure, "the dequantize kernel", "the same formula, subtracting in int8")
+    _two_ways(figure, "the dequantize kernel", "the same formula, subtracting in int8 (if ticked)")
     return figure
 
 
@@ -97,7 +97,7 @@ def two_orders_figure(channels: int) -> LiveFigure:
 
 def draw_two_orders(figure: LiveFigure, codes: Array, original: Array, moved: Array) -> None:
     """Draw both orders. They have one column per channel."""
-    limit = marks.roomy_limit(float(max(abs(original).max(), abs(moved).max())), least=8)
+    limit = marks.roomy_limit(float(max(abs(original).max(), abs(moved).max())), least=16)
     for axes, first, second in zip(figure.axes, original.T, moved.T, strict=True):
         axes.set_ylim(-limit, limit)
         marks.line(axes, "original", codes, first, **style.DATA_LINE)

@@ -39,7 +39,7 @@ def assign_centres(slots: Mapping[Hashable, Slot]) -> dict[Hashable, float]:
     centres: dict[Hashable, float] = {}
     for row in sorted(by_row):
         wishes = {
-            key: fmean(centres[parent] for parent in slots[key].parents)
+            key: fmean(centres[parent] for parent in _main_parents(slots, key))
             for key in by_row[row]
             if slots[key].parents
         }
@@ -51,6 +51,12 @@ def assign_centres(slots: Mapping[Hashable, Slot]) -> dict[Hashable, float]:
             centres[key] = edge + _GAP + slots[key].width / 2
             edge += _GAP + slots[key].width
     return centres
+
+
+def _main_parents(slots: Mapping[Hashable, Slot], key: Hashable) -> Sequence[Hashable]:
+    """Leave out parents that sit at the side, or each would pull a long chain further across."""
+    parents = slots[key].parents
+    return [parent for parent in parents if slots[parent].parents] or parents
 
 
 def _pack(items: Sequence[tuple[float, float]]) -> list[float]:

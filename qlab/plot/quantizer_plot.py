@@ -9,7 +9,7 @@ from qlab.frozen import Array
 from qlab.plot import marks, style
 from qlab.plot.live import LiveFigure
 
-_SMALLEST_ERROR = 1e-6  # as a share of the axis' reach
+_LOWEST_BAR = 0.04  # of the histogram's highest, so that a lone outlier shows
 _STAIRS = {"color": style.RANGE, "linewidth": 1.6}
 
 
@@ -35,12 +35,10 @@ def quantizer_figure(reach: float) -> LiveFigure:
     errors.set(xlim=span, ylim=(-reach / 4, reach / 4), xlabel="real value", ylabel="error")
     errors.axhline(0, color=style.RULE, linewidth=1)
     totals = figure.axes_at(4.7, 0.5, 3.1, 0.65)
-    totals.set(xscale="log", xlim=(_SMALLEST_ERROR * reach, reach), ylim=(-0.5, 1.5))
+    totals.set(xlim=(0, reach / 8), ylim=(-0.5, 1.5))
     totals.set(xlabel="root mean square error on the data")
     totals.set_yticks([1, 0], ["rounding", "clipping"])
-    totals.xaxis.set_major_formatter("{x:g}")
-    totals.minorticks_off()
-    totals.locator_params("x", numticks=4)
+    totals.locator_params("x", nbins=4)
     figure.add_legend(
         {
             "quantized": marks.sample_line(**_STAIRS),
@@ -57,6 +55,7 @@ def draw_staircase(figure: LiveFigure, staircase: Staircase) -> None:
     bottom, top = stairs.get_ylim()
     counts, edges = staircase.histogram
     heights = np.concatenate([[0], np.repeat(counts, 2), [0]]) / counts.max()
+    heights = np.where(heights > 0, np.maximum(heights, _LOWEST_BAR), 0)
     outline = np.column_stack([np.repeat(edges, 2), bottom + 0.3 * (top - bottom) * heights])
     stairs.add_artist(Polygon(outline, gid="data", facecolor=style.DATA_FILL, edgecolor=style.DATA))
 
@@ -67,9 +66,7 @@ def draw_staircase(figure: LiveFigure, staircase: Staircase) -> None:
         ends = [low, low, np.nan, high, high]
         marks.line(axes, "bounds", ends, [bottom, top, 0, bottom, top], **style.BOUND_LINE)
 
-    least = totals.get_xlim()[0]
-    rounding, clipping = (
-        max(e, least) for e in (staircase.rounding_error, staircase.clipping_error)
-    )
-    marks.bar(totals, "rounding", (least, rounding), 1, **style.RANGE_BAR)
-    marks.bar(totals, "clipping", (least, clipping), 0, facecolor=style.CLAMP)
+    marks.bar(totals, "rounding", (0, staircase.rounding_error), 1, **style.RANGE_BAR)
+    marks.bar(totals, "clipping", (0, staircase.clipping_error), 0, facecolor=style.CLAMP)
+    for row, error in enumerate((staircase.clipping_error, staircase.rounding_error)):
+        marks.label(totals, error + 0.11 * totals.get_xlim()[1], row - 0.13, f"{error:.3g}")

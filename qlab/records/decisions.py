@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from qlab.errors import check_choice
+from qlab.errors import Error, check_choice
 from qlab.graph import Node, Patch, plain
 from qlab.text import html_table, join_words, number, printable
 
@@ -35,6 +35,10 @@ class Check:
 
     def __post_init__(self) -> None:
         check_choice("relation", self.relation, _RELATIONS)
+        if getattr(self.value, "size", 1) != 1:
+            raise Error(
+                f"A check compares one value, but {self.label} is an array. Take its min or max."
+            )
 
     @property
     def passed(self) -> bool:
@@ -60,7 +64,7 @@ class Check:
 
     def __str__(self) -> str:
         clause = f"{self.label} is {self.found}"
-        if not self.passed:
+        if not self.passed and self.relation != "!=":
             return f"{clause} but must be {self.needed}"
         return clause if self.relation in ("==", "!=", "in") else f"{clause} ({self.needed})"
 
@@ -89,6 +93,10 @@ class Decision:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "checks", tuple(self.checks))
+        if strays := [check for check in self.checks if not isinstance(check, Check)]:
+            raise Error(
+                f"A decision lists Check(label, value, relation, bound), not {strays[0]!r}."
+            )
         if self.failed:
             object.__setattr__(self, "patch", None)
 

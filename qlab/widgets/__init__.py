@@ -5,7 +5,9 @@ Each function takes the settings that its controls start at, and gives a `View`.
 
 from qlab.widgets.clamp_view import range_vs_clamp
 from qlab.widgets.dequantize_view import dequantizer
+from qlab.widgets.explain_view import explainer
 from qlab.widgets.explorer_view import explorer
+from qlab.widgets.fixed_point_view import fixed_point
 from qlab.widgets.minmax_view import minmax_relu
 from qlab.widgets.quantizer_view import quantizer
 from qlab.widgets.reorder_view import dequantization_past_relu
@@ -16,7 +18,9 @@ __all__ = [
     "View",
     "dequantization_past_relu",
     "dequantizer",
+    "explainer",
     "explorer",
+    "fixed_point",
     "minmax_relu",
     "quantizer",
     "range_vs_clamp",

@@ -115,12 +115,16 @@ def switch(title: str, value: bool) -> Any:
 def with_arrows(control: Any) -> Any:
     """Put buttons for the previous and the next choice beside a menu or an integer slider."""
     is_menu = isinstance(control, ipywidgets.Dropdown)
-    field, last = ("index", len(control.options) - 1) if is_menu else ("value", control.max)
+    field, first, last = (
+        ("index", 0, len(control.options) - 1) if is_menu else ("value", control.min, control.max)
+    )
 
     def button(title: str, change: int) -> Any:
         made = ipywidgets.Button(description=title, layout={"width": "90px"})
         made.on_click(
-            lambda _: setattr(control, field, min(max(getattr(control, field) + change, 0), last))
+            lambda _: setattr(
+                control, field, min(max(getattr(control, field) + change, first), last)
+            )
         )
         return made
 

@@ -38,9 +38,7 @@ def _scene(scale: float, zero_point: int, code: int, wrap: bool) -> Scene:
     if wrap:
         wrapped = np.float32(scale) * (_CODES - np.int8(zero_point))
         wrong = np.count_nonzero(wrapped != reals)
-        facts.append(
-            ("in int8", f"it would be {number(wrapped[at])}; {wrong} codes come out wrong")
-        )
+        facts.append(("in int8", f"it would be {number(wrapped[at])}; wrong codes: {wrong} of 256"))
     formula = f"{number(scale)} * ({code} {'-' if zero_point >= 0 else '+'} {abs(zero_point)})"
     draw = partial(draw_dequantize, codes=_CODES, reals=reals, wrapped=wrapped, chosen=at)
     return Scene(f"The code {code} means {formula} = {number(reals[at])}.", facts, draw=draw)

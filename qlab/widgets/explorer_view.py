@@ -22,21 +22,26 @@ from qlab.widgets import controls
 from qlab.widgets.scene import Scene, codes_and_values, verdict_of
 from qlab.widgets.view import View
 
-_ROWS_PER_PAGE = 200
+_ROWS_IN_VIEW, _MOST_ROWS = 14, 200
 _MOST_INPUTS_LISTED = 6
 
 
-def explorer(model: Graph | PathLike, *, node: NodeRef = 0) -> View:
-    """Show the range plot of a graph or a file, and the chosen node's parameters and weights."""
+def explorer(model: Graph | PathLike, *, node: NodeRef = 0, whole: bool | None = None) -> View:
+    """Show the range plot of a graph or a file, and the chosen node's parameters and weights.
+
+    Unless `whole` is set, the plot of a long graph keeps to the rows around the node.
+    """
     graph = model if isinstance(model, Graph) else load(model)
     if not graph.nodes:
         raise Error("The graph has no node to explore.")
     subject = "graph" if isinstance(model, Graph) else repr(str(model))
-    return _Explorer(graph, graph.node(node).name, subject)
+    start = graph.node(node)
+    whole = start in graph.nodes[:_ROWS_IN_VIEW] if whole is None else whole
+    return _Explorer(graph, start.name, whole, subject)
 
 
 class _Explorer(View):
-    def __init__(self, graph: Graph, start: str, subject: str) -> None:
+    def __init__(self, graph: Graph, start: str, whole: bool, subject: str) -> None:
         self._graph, self._rows = graph, node_ranges(graph)
         self._places = {row.node.name: place for place, row in enumerate(self._rows)}
         trace = transform(graph, "remove-trivial-activation")
@@ -48,28 +53,34 @@ class _Explorer(View):
         self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
         box = {"max_height": "460px", "overflow": "auto", "grid_template_columns": "max-content"}
         menu = controls.menu("node", start, self._places)
+        switch = controls.switch("whole model", whole)
+        controls.show(switch, len(self._rows) > _ROWS_IN_VIEW)
         super().__init__(
             f"explorer {subject}",
-            {"node": menu},
+            {"node": menu, "whole": switch},
             self._scene,
             weight_figure(),
-            rows=[controls.with_arrows(menu)],
+            rows=[controls.with_arrows(menu), switch],
         )
         scroller = ipywidgets.GridBox([self.overview, self.marker], layout=box)
         self.children: tuple[Any, ...] = (scroller, *self.children)
 
-    def _draw_page(self, page: int) -> tuple[Array, bytes]:
-        rows = self._rows[page * _ROWS_PER_PAGE :][:_ROWS_PER_PAGE]
+    def _page_and_row(self, node: str, whole: bool = True) -> tuple[tuple[Array, bytes], int]:
+        count = _MOST_ROWS if whole else _ROWS_IN_VIEW
+        page, row = divmod(self._places[node], count)
+        return self._page(page * count, count), row
+
+    def _draw_page(self, first: int, count: int) -> tuple[Array, bytes]:
+        rows = self._rows[first : first + count]
         title = f"{shorten(self._graph.name)}: {summarize(self._rows)}"
         if len(rows) < len(self._rows):
             title += f" (from {rows[0].node} on)"
         pixels = draw_ranges(rows, title).pixels()
         return pixels, small_png(pixels)
 
-    def _scene(self, node: str) -> Scene:
-        page, place = divmod(self._places[node], _ROWS_PER_PAGE)
-        top, height = row_place(place)
-        self.overview.value = self._page(page)[1]
+    def _scene(self, node: str, whole: bool = True) -> Scene:
+        (_, self.overview.value), row = self._page_and_row(node, whole)
+        top, height = row_place(row)
         self.marker.value = (
             f'<div style="margin-top:{top:.0f}px;height:{height:.0f}px;'
             f'background:{style.CHANGE};mix-blend-mode:multiply"></div>'
@@ -78,8 +89,8 @@ class _Explorer(View):
 
     def pictures(self) -> list[Array]:
         """Give the range plot, with the chosen row marked, and the weights."""
-        page, place = divmod(self._places[self.settings["node"]], _ROWS_PER_PAGE)
-        pixels, (top, height) = self._page(page)[0].copy(), map(round, row_place(place))
+        (page, _), row = self._page_and_row(**self.settings)
+        pixels, (top, height) = page.copy(), map(round, row_place(row))
         tint = np.frombuffer(bytes.fromhex(f"{style.CHANGE[1:]}FF"), np.uint8) / 255
         pixels[top : top + height] = pixels[top : top + height] * tint
         return [pixels, *super().pictures()]

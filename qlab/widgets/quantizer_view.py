@@ -32,7 +32,7 @@ def _distributions() -> dict[str, Array]:
         "bell": 1.5 * bell,
         "flat": 8 * shares - 4,
         "after a ReLU": np.maximum(2 * bell, 0),
-        "with outliers": np.concatenate([0.5 * bell, [-7, 6.5, 7.5]]),
+        "with outliers": np.concatenate([0.5 * bell, [-8, 5.5, 6]]),
     }
     return {name: frozen_array(values, np.float32) for name, values in shapes.items()}
 
@@ -104,8 +104,8 @@ def _scene(
         ("parameters", f"{dtype} {params}"),
         ("range", codes_and_values(code_range(dtype), span)),
         ("example", f"{x[at]:.4g} becomes code {all_codes[at]}, which means {restored[at]:.4g}"),
-        ("rounding", f"error {from_rounding:.3g}, from the {np.mean(~clipped):.1%} of data inside"),
-        ("clipping", f"error {from_clipping:.3g}, from the {np.mean(clipped):.1%} outside"),
+        ("rounding", f"error {from_rounding:.3g}, from the {np.sum(~clipped):,} values inside"),
+        ("clipping", f"error {from_clipping:.3g}, from the {np.sum(clipped):,} outside"),
     ]
     larger = "clipping" if from_clipping > from_rounding else "rounding"
     total = math.sqrt(squares.mean())

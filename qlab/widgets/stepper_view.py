@@ -27,7 +27,10 @@ def stepper(trace: Trace, *, step: int = 0) -> View:
         after = trace.after(step) if decision.applied else before
         facts = [
             ("pass", f"{decision.pass_name} ({trace.passes[decision.pass_name].guarantee})"),
-            ("step", f"{step} of 0 to {count - 1}, at {decision.node}: {decision.outcome}"),
+            (
+                f"step {step}",
+                f"{decision.outcome} at {decision.node}; {count - 1 - step} more to come",
+            ),
         ]
         drawing = change_drawing(before, after, decision.node)
         source = source_of(decision.pass_name)

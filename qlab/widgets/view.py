@@ -46,7 +46,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         self._call, self.make_scene, self._spell = call, make_scene, spell
         self._holding = False
         self.picture = ipywidgets.Image(layout={"align_self": "flex-start", "max_width": "100%"})
-        self.drawing, self.words = ipywidgets.HTML(), ipywidgets.HTML()
+        self.drawing, self.words, self.source = (ipywidgets.HTML() for _ in range(3))
         panel = [*(controls.values() if rows is None else rows)]
         wrapping = {"flex_flow": "row wrap", "max_width": "820px"}
         super().__init__(
@@ -55,6 +55,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
                 ipywidgets.HBox([*map(self._preset_button, self.presets)], layout=wrapping),
                 self.picture,
                 ipywidgets.HBox([self.drawing, self.words], layout={"flex_flow": "row wrap"}),
+                self.source,
             ]
         )
         for control in controls.values():
@@ -114,9 +115,10 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         if self.figure and scene.draw:
             self.picture.value = self.figure.redraw(scene.draw)
         self.drawing.value = scrolling(to_svg(scene.drawing)) if scene.drawing else ""
+        self.words.value = scene.html() + code_block(self.code)
+        # On its own, so that it stays unfolded for as long as it stays the same.
         title = "<summary>The rule's source</summary>"
-        source = scene.source and f"<details open>{title}{code_block(scene.source)}</details>"
-        self.words.value = scene.html() + code_block(self.code) + source
+        self.source.value = scene.source and f"<details>{title}{code_block(scene.source)}</details>"
 
     def pictures(self) -> list[Array]:
         """Give the pixels of each picture on screen."""

@@ -34,7 +34,7 @@ def test_ranges_bounds_and_waste_are_drawn_where_they_are():
         "relu does nothing",
         "relu6 wastes 195 of 256 codes",
         "no activation",
-        "float32, not quantized",
+        "float32 output, no codes",
     ]
     assert repr(figure) == "<Figure: graph: 1 activation does nothing, 1 really clamps>"
 

@@ -198,3 +198,30 @@ def test_explorer(name):
 def test_explorer_on_odd_models(name):
     view = widgets.explorer(corpus.load(name))
     assert all(view.scene.verdict.startswith(settings["node"]) for settings in sweep(view))
+
+
+def test_fixed_point():
+    view = widgets.fixed_point(accumulator=5, multiplier=0.25)
+    # The accumulators 4, 5, 6 and 7 give 1, 2, 2 and 2.
+    assert curve(view, "errors")[1][15:19].tolist() == [0, 0.75, 0.5, 0.25]
+    for settings in sweep(view.set(rule="real")):
+        products = (settings["accumulator"] + np.arange(-16, 17)) * settings["multiplier"]
+        results = curve(view, "errors")[1] + products
+        np.testing.assert_allclose(results, np.rint(results), atol=1e-9)
+        assert f"gives {round(results[16])}." in view.words.value
+        if settings["rule"] == "real":
+            np.testing.assert_allclose(results, away(products), atol=1e-9)
+
+
+@pytest.mark.parametrize("name", ["digits-int8", "digits-mixed"])
+def test_explainer(name):
+    graph, x = qlab.examples.load(name), qlab.examples.samples().x[0]
+    view = widgets.explainer(graph, x)
+    for settings in sweep(view):
+        tensor = graph.node(settings["node"]).outputs[0]
+        values = qlab.run(graph, x, arithmetic=settings["arithmetic"], keep=[tensor])[tensor]
+        index = tuple(settings.get(f"axis_{axis}", 0) for axis in range(values.ndim))
+        plane, cell = marks(view, "plane")[0].get_array(), marks(view, "cell")[0]
+        row, column = np.rint(np.multiply(cell.get_xy()[::-1], plane.shape)).astype(int)
+        assert plane[row, column] == values[index]
+        assert f"{list(index)} is {values[index].item():.9g}" in view.words.value

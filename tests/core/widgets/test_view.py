@@ -11,7 +11,7 @@ from support.views import pixels, positions
 
 graph = qlab.examples.load("digits-int8")
 trace = qlab.transform(graph, "remove-trivial-activation")
-data = np.linspace(-1, 2, 50)
+data, x = np.linspace(-1, 2, 50), qlab.examples.samples().x[0]
 
 CALLS = [
     "range_vs_clamp()",
@@ -23,6 +23,8 @@ CALLS = [
     "dequantization_past_relu(scales=[0.5, 0.01])",
     "stepper(trace)",
     "explorer(graph)",
+    "fixed_point()",
+    "explainer(graph, x)",
 ]
 
 
@@ -86,7 +88,7 @@ def test_the_stepper_shows_every_kind_of_step():
     seen = []
     for _ in range(4):  # one more than there are steps
         seen.append((view.scene.decision.outcome, view.drawing.value.count(": unknown</text>")))
-        assert "def propagate_data_types" in view.words.value
+        assert "def propagate_data_types" in view.source.value
         following.click()
     assert seen == [("waiting", 2), ("applied", 3), ("applied", 1), ("applied", 1)]
     assert "✗ fails" in widgets.stepper(trace, step=4).words.value
@@ -104,9 +106,10 @@ def test_the_explorer_pages_through_a_long_graph():
     x = b.input("x", "int8", (1,), qlab.QuantParams(0.1))
     for _ in range(210):
         x = b.op("relu", x)
-    view = widgets.explorer(b.build(x), node=205)
+    view = widgets.explorer(b.build(x), node=205, whole=True)
     assert pixels(view.overview.value).shape[0] < 500
     assert view.marker.value == view.set(node="relu_5").marker.value
+    assert view.marker.value == view.set(node="relu_19", whole=False).marker.value
 
 
 def test_a_slider_that_snaps_to_its_steps_leaves_the_value_exact():

@@ -1,0 +1,26 @@
+"""The docs say what is so."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+import qlab
+
+CHECKOUT = Path(__file__).parent.parent
+PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+def test_the_table_of_ops_is_current():
+    table = runpy.run_path(str(CHECKOUT / "tools" / "write_op_table.py"))["table"]
+    assert (CHECKOUT / "docs" / "ops.md").read_text(encoding="utf-8") == table()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_code_runs_and_the_links_lead_somewhere(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = page.read_text(encoding="utf-8")
+    with qlab.Registry().activate():
+        exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#:]+)[)#]", text))
