@@ -111,7 +111,7 @@ def test_a_typical_slip_fails_and_is_named(name, right, wrong, hint):
     [
         (lambda x: 0, "yours:    TypeError"),
         (lambda *_: "seven", "yours:    'seven'"),
-        (lambda *_: np.zeros((2, 2)), "Wrong on 7 of 7"),
+        (lambda *_: np.zeros((2, 2)), "Wrong on 8 of 8"),
         (16, "without calling it"),
     ],
 )

@@ -19,8 +19,8 @@ Each op runs on the listed types of input. Under a profile stand the quantized t
 runtime's rounding is known; [Arithmetic](arithmetic.md) has the rules. With any other, the op still
 runs, and the result says that it may differ. "Any" means that no runtime rounds in it.
 
-`w4` marks int4 weights, and `w8` int8 weights beside float activations. An op with no types listed
-works on handles and graphs, or is described by its summary.
+`w4` marks int4 weights, and `w8` int8 weights beside float activations. The ops for variables, and
+`densify`, take any type; `quantized_relu` and `quantized_relu6` take uint8 and int32.
 """
 
 
@@ -31,7 +31,7 @@ def label(node: qlab.Node, graph: qlab.Graph) -> str:
         [graph.tensors[node.inputs[p]] for p in definition.positions(node, role)]
         for role in ("data", "weights")
     )
-    kind = data[-1 if node.op == "select" else 0].type_name
+    kind = data[0].type_name
     if weights and (weights[0].bits or (weights[0].is_quantized and kind == "float32")):
         return f"{kind} w{weights[0].bits or 8}"
     return kind

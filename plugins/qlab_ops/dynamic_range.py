@@ -33,7 +33,7 @@ def prepare_dynamic_range(
     """y = activation(s_x * s_w * sum((q_x - z_x) * q_w) + bias). Matches LiteRT to rounding error.
 
     A dense layer says whether its input gets a zero point, and quantizes each row on its own. In a
-    convolution it gets one if the weights have several scales, and in a depthwise one always.
+    plain convolution it gets one if the weights have several scales, and in the others always.
     """
     require_type(x, "input", ["float32"])
     require_one_type(x, bias, site.output)
@@ -45,7 +45,7 @@ def prepare_dynamic_range(
     if is_dense:
         asymmetric = site.attrs["asymmetric_inputs"]
     else:
-        asymmetric = layer.channel_axis != 0 or np.ptp(w_scales) > 0
+        asymmetric = site.node.op != "conv2d" or np.ptp(w_scales) > 0
     length = weights.shape[1] if is_dense else int(np.prod(x.shape[1:]))
 
     def run(x: Array, weights: Array, bias: Array | None) -> Array:

@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from qlab import Array, Input, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
 from qlab.quant import Clamp, Multiplier
 from qlab_ops.binary import TWO_INPUTS
 from qlab_ops.guards import (
@@ -60,7 +60,15 @@ def prepare_select(site: Site, condition: Operand, a: Operand, b: Operand) -> Pl
     """Take raw values from a or from b. Matches LiteRT exactly."""
     require_type(condition, "condition", ["bool"])
     require_movable(site, a, b)
+    if site.node.op == "select_v1" and condition.rank == 1 < a.rank:
+        return Plan(lambda condition, a, b: np.where(condition, a.T, b.T).T)
     return Plan(np.where, rows_of(site, condition, a, b))
+
+
+def _select_v1_shape(node: Node, condition: Operand, a: Operand, b: Operand) -> Shape:
+    if a.shape != b.shape or condition.shape not in (a.shape, a.shape[:1], ()):
+        raise Error(f"The shapes {condition.shape}, {a.shape} and {b.shape} do not match.")
+    return a.shape
 
 
 _COMPARISONS = {
@@ -83,8 +91,18 @@ OPS = (
     OpDef(
         "select",
         "a where the condition holds, and b elsewhere.",
-        (Input("condition"), *TWO_INPUTS),
+        (Input("condition", "index"), *TWO_INPUTS),
         types=type_of_input(1),
+        keeps_quantization=True,
+        rounds=False,
+    ),
+    OpDef(
+        "select_v1",
+        "The older `select`: nothing broadcasts, but a vector of conditions picks whole rows.",
+        (Input("condition", "index"), *TWO_INPUTS),
+        types=type_of_input(1),
+        shapes=_select_v1_shape,
+        keeps_quantization=True,
         rounds=False,
     ),
     OpDef(
@@ -107,4 +125,5 @@ KERNELS = (
         for f in (np.logical_and, np.logical_or, np.logical_not)
     ),
     Kernel("select", prepare_select),
+    Kernel("select_v1", prepare_select),
 )

@@ -159,6 +159,25 @@ def prepare_integer_product(site: Site, x: Operand, axes: Operand) -> Plan:
     )
 
 
+def _top_k_shape(node: Node, x: Operand, k: Operand) -> Shape:
+    (count, *_) = k.integers()
+    if not (x.shape and 0 <= count <= x.shape[-1]):
+        raise Error(f"There are no {count} values along the last axis of the shape {x.shape}.")
+    return (*x.shape[:-1], count)
+
+
+def prepare_top_k(site: Site, x: Operand, k: Operand) -> Plan:
+    """Sort raw values. Among equal ones the first wins. Matches LiteRT exactly."""
+    require_one_type(x, site.output)
+
+    def run(x: Array, _: Array) -> tuple[Array, Array]:
+        backwards = np.argsort(x[..., ::-1], stable=True)[..., ::-1]
+        places = (x.shape[-1] - 1 - backwards)[..., : site.output.shape[-1]]
+        return np.take_along_axis(x, places, -1), places.astype(site.outputs[1].dtype)
+
+    return Plan(run, (0,) if x.rank > 1 else ())
+
+
 def _reduction(op: str, what: str, **traits: Any) -> OpDef:
     attrs = {"keep_dims": FLAG}
     return OpDef(
@@ -188,7 +207,7 @@ def _position(op: str, what: str) -> OpDef:
     )
 
 
-OPS = (
+_PLAIN = (
     _reduction("mean", "The mean", keeps_quantization=True),
     _reduction("reduce_sum", "The sum"),
     _reduction("reduce_prod", "The product"),
@@ -210,9 +229,22 @@ _FUNCTIONS: tuple[Callable[..., Any], ...] = (
     np.argmax,
     np.argmin,
 )
+OPS = (
+    *_PLAIN,
+    OpDef(
+        "top_k",
+        "The k largest values along the last axis, and their positions.",
+        steered_by("k"),
+        outputs=2,
+        types=lambda node, inputs, outputs: [inputs[0], "int32"],
+        shapes=_top_k_shape,
+        rounds=False,
+    ),
+)
 KERNELS = (
+    Kernel("top_k", prepare_top_k),
     Kernel("mean", prepare_integer_sum),
     Kernel("reduce_sum", prepare_integer_sum),
     Kernel("reduce_prod", prepare_integer_product),
-    *(Kernel(op.name, partial(prepare_plain, f)) for op, f in zip(OPS, _FUNCTIONS, strict=True)),
+    *(Kernel(op.name, partial(prepare_plain, f)) for op, f in zip(_PLAIN, _FUNCTIONS, strict=True)),
 )

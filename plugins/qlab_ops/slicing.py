@@ -84,7 +84,7 @@ def _gather_nd(x: Array, indices: Array) -> Any:
 
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
-_PARTS, _INDEXED = {"parts": whole_number(2)}, (Input("x"), Input("indices"))
+_PARTS, _INDEXED = {"parts": whole_number(2)}, (Input("x"), Input("indices", "index"))
 
 
 def _one_per_part(attrs: Any) -> int:

@@ -47,16 +47,32 @@ def prepare_float(site: Site, x: Operand) -> Plan:
     return Plan(run, batch_inputs=(0,) if x.rank > 1 else ())
 
 
+def _log_softmax(x: Array) -> Array:
+    gaps = x - x.max(-1, keepdims=True)
+    return np.asarray(gaps - np.log(np.exp(gaps).sum(-1, keepdims=True)))
+
+
 def prepare_float_log(site: Site, x: Operand) -> Plan:
     """y = the logarithm of the softmax. Matches LiteRT to rounding error."""
     require_type(x, "input", FLOATS)
     require_one_type(x, site.output)
+    return Plan(_log_softmax, batch_inputs=(0,) if x.rank > 1 else ())
 
-    def run(x: Array) -> Array:
-        gaps = x - x.max(-1, keepdims=True)
-        return np.asarray(gaps - np.log(np.exp(gaps).sum(-1, keepdims=True)))
 
-    return Plan(run, batch_inputs=(0,) if x.rank > 1 else ())
+def prepare_integer_log(site: Site, x: Operand) -> Plan:
+    """The float answer, rounded to a code. No runtime's own rule is known, so it has a caveat."""
+    require_type(x, "input", EIGHT_BIT)
+    require_one_type(x, site.output)
+    (x_scale, _), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        reals = watch("the logarithm of its share", _log_softmax(-x_scale * _gaps(watch, x)))
+        return shifted(
+            watch, rounded(watch, "over the output's scale", reals / y_scale, site), y_zero
+        )
+
+    batch_inputs = (0,) if x.rank > 1 else ()
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
 
 
 def _require_shares(site: Site, x: Operand, types: tuple[str, ...]) -> tuple[Clamp, int, float]:
@@ -176,5 +192,6 @@ KERNELS = (
         Kernel("softmax", each)
         for each in (prepare_float_table, prepare_integer, prepare_int16, prepare_float)
     ),
+    Kernel("log_softmax", prepare_integer_log),
     Kernel("log_softmax", prepare_float_log),
 )

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
+from qlab_ops.dynamic_range import prepare_dynamic_range
 from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
 from qlab_ops.signatures import check_rank, type_of_input
 from qlab_ops.windows import WINDOW_ATTRS, Sweep
@@ -89,5 +90,5 @@ OPS = (
 )
 KERNELS = tuple(
     Kernel("transpose_conv2d", partial(prepare_reordered, each))
-    for each in (prepare_integer, prepare_float)
+    for each in (prepare_integer, prepare_float, prepare_dynamic_range)
 )

@@ -52,12 +52,13 @@ class Input:
     """One input of an op.
 
     A "setting" steers the op, as a reshape's new shape does. Shape rules and kernels can always
-    read its values: if the graph computes it, they are called once it is known.
+    read its values: if the graph computes it, they are called once it is known. An "index" picks
+    among the data without changing any shape, as a gather's indices do.
     `channel_axis` is the axis of weights or a bias that runs along the output's channels.
     """
 
     name: str
-    role: Literal["data", "weights", "bias", "setting"] = "data"
+    role: Literal["data", "weights", "bias", "setting", "index"] = "data"
     optional: bool = False
     repeats: bool = False  # only the last input may
     channel_axis: int | None = None

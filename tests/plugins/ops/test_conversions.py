@@ -33,18 +33,6 @@ def test_dequantize_per_channel_equals_litert_bit_for_bit(dtype):
     check_random_cases(make_case, compare=assert_identical)
 
 
-@pytest.mark.parametrize("target", ["float32", "uint8", "int8", "int32", "int64", "bool"])
-@pytest.mark.parametrize("source", ["float32", "uint8", "int8", "int32", "bool"])
-def test_cast_equals_litert(source, target):
-    def make_case(draw):
-        x = draw.tensor(source, (1, 50))
-        if source == "float32" and target == "uint8":  # C leaves negative ones undefined
-            x = replace(x, values=np.abs(x.values))
-        return OneOp("CAST", [x], [result(target)])
-
-    check_random_cases(make_case, trials=3, compare=assert_identical)
-
-
 def converting(op, dtype, input_params=None, **attrs):
     b = qlab.Builder()
     return b.build(b.op(op, b.input("x", dtype, (None,), input_params), **attrs))

@@ -21,3 +21,13 @@ def test_many_equal_inputs_where_litert_aborts(count, share):
 def test_other_output_parameters_are_refused():
     with pytest.raises(qlab.Error, match="needs the scale 1/256 and the zero point -128"):
         softmax_of_equal_codes(4, QuantParams(1 / 255, -128))
+
+
+def test_log_softmax_on_codes_is_the_float_answer_and_says_that_litert_may_differ():
+    b = qlab.Builder()
+    x = b.input("x", "int8", (1, 2), QuantParams(np.log(3)))
+    run = qlab.run(
+        b.build(b.op("log_softmax", x, quant=QuantParams(1 / 16, 127))), np.int8([[0, 1]])
+    )
+    assert run.outputs[0].tolist() == [[127 - 22, 127 - 5]]  # 16 * log(1/4) and 16 * log(3/4)
+    assert run.caveats

@@ -87,6 +87,13 @@ def select(draw, code, kind):
     return replace(case, inputs=[condition, *case.inputs])
 
 
+@cases("SELECT", ANY)
+def older_select(draw, code, kind):
+    a = draw.tensor(kind, (2, *draw.shape(0, 3)))
+    condition = draw.tensor("bool", draw.pick(a.values.shape, (2,)))
+    return OneOp(code, [condition, a, replace(a, values=np.flip(a.values).copy())], [like(a)])
+
+
 @cases("RELU RELU6 LEAKY_RELU", QUANTIZED)
 @cases("RELU_N1_TO_1 RELU_0_TO_1 HARD_SWISH", BASIC)
 @cases("ABS NEG EXP", "float32 int8 int16")
@@ -147,3 +154,16 @@ def requantize(draw, code, kind):
 @cases("DEQUANTIZE", "int8 uint8 int16 float16")
 def dequantize(draw, code, kind):
     return OneOp(code, [draw.tensor(kind, (1, 300))], [result("float32")])
+
+
+@cases("CAST", f"{ANY} bool")
+def cast(draw, code, kind):
+    x, target = draw.tensor(kind, (1, 50)), draw.pick(*ANY.split(), "int64", "bool")
+    if (kind, target) == ("float32", "uint8"):  # C leaves negative ones undefined
+        x = replace(x, values=np.abs(x.values))
+    return OneOp(code, [x], [result(target)])
+
+
+@cases("COMPLEX_ABS", "complex64")
+def magnitude(draw, code, kind):
+    return OneOp(code, [fed(draw.values("float32", (1, 100)).view(kind))], [result("float32")])

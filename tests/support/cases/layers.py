@@ -106,7 +106,7 @@ def dense(draw, code, kind):
     return OneOp(code, *layer_tensors(draw, kind, x_shape, w_shape, 0, needs_bias=False), table)
 
 
-@cases("TRANSPOSE_CONV", KINDS)
+@cases("TRANSPOSE_CONV", f"{KINDS} float32+int8+channels")
 def transpose_conv(draw, code, kind):
     image, window, fields = _window(draw, dilates=False)
     covered = np.subtract(image, window) + 1 if fields["padding"] == PADDINGS["valid"] else image

@@ -38,6 +38,12 @@ def position(draw, code, kind):
     )
 
 
+@cases("TOPK_V2", ANY)
+def top_k(draw, code, kind):
+    x = draw.tensor(kind, (*draw.shape(0, 2), 60))
+    return OneOp(code, [x, stored(draw.integer(1, 30))], [like(x), result("int32")])
+
+
 def _rows(draw, kind):
     shape = (*draw.shape(0, 3), draw.pick(1, 2, 3, 10, 100))
     return draw.tensor(kind, shape, near=draw.pick(0.002, 0.03, 0.2, 3))
