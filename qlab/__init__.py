@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qlab import examples, quant
-from qlab.analysis import Diff, Explanation, diff, explain
+from qlab.analysis import Diff, Explanation, Verification, diff, explain, verify
 from qlab.builder import Builder, PatchBuilder
 from qlab.errors import Error
 from qlab.files import load, save
@@ -44,7 +44,7 @@ from qlab.records import (
 )
 from qlab.registry import Registry, current_registry, register, unregister
 from qlab.rewrite import Trace, transform
-from qlab.runtime import Result, Runner, plan, prepare, run
+from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of
 
 if TYPE_CHECKING:
     from qlab import exercises as exercises
@@ -90,8 +90,10 @@ __all__ = [
     "Spelling",
     "Tensor",
     "Trace",
+    "Verification",
     "Watch",
     "broadcast_shape",
+    "computable_tensors",
     "current_registry",
     "diff",
     "examples",
@@ -104,10 +106,12 @@ __all__ = [
     "register",
     "rule",
     "run",
+    "samples_of",
     "save",
     "shared_type",
     "transform",
     "unregister",
+    "verify",
 ]
 
 

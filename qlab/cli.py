@@ -79,17 +79,24 @@ def run(
 @_model
 @click.argument("passes", nargs=-1, metavar="[PASS]...")
 @click.option("--option", "-O", "settings", multiple=True, metavar="NAME=VALUE", help="For a pass.")
+@click.option("--data", multiple=True, metavar="[NAME=]FILE", help="Samples, for to-integer.")
 @click.option("--output", "-o", metavar="FILE.tflite", help="Save the new model here.")
 @_json
 def transform(
-    model: str, passes: Sequence[str], settings: Sequence[str], output: str | None, as_json: bool
+    model: str,
+    passes: Sequence[str],
+    settings: Sequence[str],
+    data: Sequence[str],
+    output: str | None,
+    as_json: bool,
 ) -> None:
     """Run passes on a model, and print each decision.
 
     Without a PASS, this runs remove-trivial-activation. `qlab plugins` lists the others.
     """
     graph, options = load_model(model), parse_options(settings)
-    check_output(graph, output, model)
+    check_output(graph, output, model, data)
+    options |= {"data": load_inputs(graph, data)} if data else {}
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
     if output is not None:
         qlab.save(trace.graph, output)

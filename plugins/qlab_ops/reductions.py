@@ -208,7 +208,7 @@ def _position(op: str, what: str) -> OpDef:
 
 
 _PLAIN = (
-    _reduction("mean", "The mean", keeps_quantization=True),
+    _reduction("mean", "The mean", keeps_quantization=True, rescales=True),
     _reduction("reduce_sum", "The sum"),
     _reduction("reduce_prod", "The product"),
     _reduction("reduce_max", "The largest value", keeps_quantization=True, rounds=False),
@@ -238,6 +238,7 @@ OPS = (
         outputs=2,
         types=lambda node, inputs, outputs: [inputs[0], "int32"],
         shapes=_top_k_shape,
+        keeps_quantization=True,
         rounds=False,
     ),
 )

@@ -50,7 +50,13 @@ def prepare_plain(site: Site, x: Operand) -> Plan:
 
 
 OPS = tuple(
-    OpDef(name, f"Clamps to [{low:g}, {high:g}].", activation=name, keeps_quantization=True)
+    OpDef(
+        name,
+        f"Clamps to [{low:g}, {high:g}].",
+        activation=name,
+        keeps_quantization=True,
+        rescales=True,
+    )
     for name, (low, high) in ACTIVATION_BOUNDS.items()
     if name != "none"
 )

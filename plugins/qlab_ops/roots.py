@@ -115,6 +115,7 @@ OPS = (
         "l2_normalize",
         "Scales each row along the last axis to the length 1.",
         shapes=with_last_axis,
+        fixed_range=(-1, 127 / 128),
     ),
 )
 KERNELS = (

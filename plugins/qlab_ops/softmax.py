@@ -184,6 +184,7 @@ OPS = (
         "Turns scores along the last axis into shares that add up to 1.",
         attrs={"beta": Attr(1.0, convert=float32)},
         shapes=with_last_axis,
+        fixed_range=(0, 255 / 256),
     ),
     OpDef("log_softmax", "The logarithm of the softmax.", shapes=with_last_axis),
 )

@@ -157,7 +157,12 @@ _FUNCTIONS: Mapping[str, tuple[Function, str]] = {
 _ATTRS: Mapping[str, Mapping[str, Attr]] = {"gelu": {"approximate": FLAG}}
 _OWN_8_BIT_RULE = ("abs", "hard_swish", "rsqrt", "sqrt")
 
-OPS = tuple(OpDef(op, text, attrs=_ATTRS.get(op, {})) for op, (_, text) in _FUNCTIONS.items())
+_FIXED_RANGES = {"logistic": (0, 255 / 256), "tanh": (-1, 127 / 128)}
+
+OPS = tuple(
+    OpDef(op, text, attrs=_ATTRS.get(op, {}), fixed_range=_FIXED_RANGES.get(op))
+    for op, (_, text) in _FUNCTIONS.items()
+)
 KERNELS = (
     Kernel("abs", prepare_integer_abs),
     Kernel("abs", partial(prepare_raw, np.abs)),

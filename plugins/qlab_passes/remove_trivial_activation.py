@@ -25,28 +25,26 @@ def remove_trivial_activation(
     if activation == "none" or node.op not in graph.ops:
         return None
 
-    output = graph.tensors[node.outputs[0]]
-    checks = _unmet_preconditions(activation, output)
-    if output.quant and not checks:
-        compare = _compare_codes if test == "integer" else _compare_real_values
-        checks = compare(activation, output.quant, output.type_name)
+    checks = activation_checks(activation, graph.tensors[node.outputs[0]], test, "output")
     patch = Patch(nodes=(node.with_attrs(activation="none"),))
     return Decision(node, f"remove the fused {activation}", tuple(checks), patch)
 
 
-def _unmet_preconditions(activation: str, output: Tensor) -> list[Check]:
+def activation_checks(activation: str, tensor: Tensor, test: str, side: str) -> list[Check]:
+    """Check that an activation cuts off no code of a tensor, which is a node's input or output."""
     if activation not in ACTIVATION_BOUNDS:
         return [Check("the activation", activation, "==", "a clamp")]
-    checks = []
-    if not is_integer(output.dtype):
-        checks.append(Check("the output's type", output.type_name, "==", "an integer type"))
-    if output.quant is None:
-        checks.append(Check("the output's quantization", "missing", "==", "known"))
-    if output.quant_fault:
-        checks.append(
-            Check("the output's quantization", f"invalid ({output.quant_fault})", "==", "valid")
-        )
-    return checks
+    unmet = []
+    if not is_integer(tensor.dtype):
+        unmet.append(Check(f"the {side}'s type", tensor.type_name, "==", "an integer type"))
+    if tensor.quant is None:
+        unmet.append(Check(f"the {side}'s quantization", "missing", "==", "known"))
+    if fault := tensor.quant_fault:
+        unmet.append(Check(f"the {side}'s quantization", f"invalid ({fault})", "==", "valid"))
+    if unmet or tensor.quant is None:
+        return unmet
+    compare = _compare_codes if test == "integer" else _compare_real_values
+    return compare(activation, tensor.quant, tensor.type_name)
 
 
 def _compare_real_values(activation: str, params: QuantParams, dtype: str) -> list[Check]:

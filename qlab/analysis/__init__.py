@@ -5,6 +5,7 @@ from qlab.analysis.diffing import diff
 from qlab.analysis.explaining import explain
 from qlab.analysis.explanation import Explanation
 from qlab.analysis.ranges import NodeRange, node_ranges
+from qlab.analysis.verifying import Verification, verify
 from qlab.analysis.weights import ChannelRanges, channel_ranges
 
 __all__ = [
@@ -12,8 +13,10 @@ __all__ = [
     "Diff",
     "Explanation",
     "NodeRange",
+    "Verification",
     "channel_ranges",
     "diff",
     "explain",
     "node_ranges",
+    "verify",
 ]

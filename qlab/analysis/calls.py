@@ -11,15 +11,7 @@ from qlab.graph import Graph, Node, Tensor
 from qlab.quant import QuantParams, dequantize
 from qlab.records import Arithmetic, at_node
 from qlab.runtime import Planner, Result, Runner
-from qlab.runtime.inputs import read_inputs
 from qlab.runtime.planning import Choice
-
-
-def split_samples(graph: Graph, x: Any, arithmetic: Arithmetic) -> list[dict[str, Array]]:
-    """Give the inputs of each sample in `x`."""
-    stacks = read_inputs(graph, x, graph.inputs, arithmetic.input_rounding)
-    count = max([1, *map(len, stacks.values())])
-    return [{name: s[i % len(s), ...] for name, s in stacks.items()} for i in range(count)]
 
 
 @dataclass(frozen=True)

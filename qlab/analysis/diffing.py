@@ -7,17 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.calls import Call, split_samples
+from qlab.analysis.calls import Call
 from qlab.analysis.difference import Diff, Gaps, NodeDiff, gaps_between
 from qlab.analysis.dumps import as_stack, read_dump
 from qlab.analysis.explaining import explain_call
 from qlab.errors import Error, unknown
 from qlab.frozen import Array
-from qlab.graph import Graph, Node, Tensor
+from qlab.graph import Graph, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES
 from qlab.records import Arithmetic
 from qlab.registry import current_registry
-from qlab.runtime import Planner, prepare
+from qlab.runtime import Planner, computable_tensors, prepare, samples_of
 
 _MOST_WITNESSES = 8  # samples on which a rounding rule has to give the other side's values
 
@@ -40,18 +40,19 @@ def diff(
     Each op is also run on the other side's inputs. What still differs then is the op's own error;
     the rest is inherited. Nodes from an opaque one on are left out.
     """
-    planner = Planner(graph, arithmetic)
-    profile, other = planner.arithmetic, _as_profile(against)
+    profile, other = Planner(graph, arithmetic).arithmetic, _as_profile(against)
     dump = {} if other else read_dump(graph, against)
-    samples = split_samples(graph, _dumped_inputs(graph, dump) if x is None else x, profile)
-    computed = computed_tensors(planner)
+    samples = list(
+        samples_of(graph, _dumped_inputs(graph, dump) if x is None else x, arithmetic=profile)
+    )
+    wanted = computable_tensors(graph)
+    computed = {name: node for name in wanted if (node := graph.producer(name))}
     compared = [name for name in computed if other or name in dump]
     if not compared:
         raise Error(
             "There is nothing to compare: no tensor on the other side is one that qlab computes."
         )
 
-    wanted = [*graph.inputs, *computed]
     known = wanted if other else [name for name in wanted if name in dump]
     ours, alone = (
         prepare(g, arithmetic=profile, outputs=wanted) for g in (graph, _cut(graph, known))
@@ -111,18 +112,6 @@ def _dumped_inputs(graph: Graph, dump: Mapping[str, Array]) -> dict[str, Array]:
         if values.ndim == 1 and len(sizes) > 1 and all(sizes) and values.size % np.prod(sizes) == 0:
             inputs[name] = values.reshape(-1, *sizes[1:])  # a raw file has no shape
     return inputs
-
-
-def computed_tensors(planner: Planner) -> dict[str, Node]:
-    """Give the numeric tensors that qlab can compute, in order, each with its node."""
-    graph, blocked = planner.graph, set[str]()
-    computed: dict[str, Node] = {}
-    for node in graph.order:
-        if planner.knows(node) and blocked.isdisjoint(node.inputs):
-            computed |= {n: node for n in node.outputs if graph.tensors[n].type_name != "object"}
-        else:
-            blocked.update(node.outputs)
-    return computed
 
 
 def _theirs(name: str) -> str:

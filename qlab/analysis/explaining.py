@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.calls import Call, real_values, split_samples
+from qlab.analysis.calls import Call, real_values
 from qlab.analysis.explanation import Explanation, Step
 from qlab.errors import Error
 from qlab.frozen import Array, frozen_array
 from qlab.graph import Graph, NodeRef, Shape
 from qlab.records import Arithmetic, Watch, at_node
 from qlab.registry import current_registry
-from qlab.runtime import Planner, prepare
+from qlab.runtime import Planner, prepare, samples_of
 
 
 def explain(
@@ -37,7 +37,7 @@ def explain(
         raise Error(
             f"Node {chosen} has {len(chosen.outputs)} outputs, so there is no output {output!r}."
         )
-    samples = split_samples(graph, x, profile)
+    samples = list(samples_of(graph, x, arithmetic=profile))
     runner = prepare(graph, arithmetic=profile, outputs=[*chosen.present_inputs, *chosen.outputs])
     if chosen.outputs[output] not in runner.per_sample:
         samples = samples[:1]

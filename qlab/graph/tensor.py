@@ -21,6 +21,9 @@ class Tensor:
     A constant has `data`. A type that NumPy lacks, such as int4, is held in the next wider one,
     with `bits` set. A tensor that `is_state` keeps its value from one run to the next, and starts
     at real zero. `origin` holds what only the tensor's file format understands.
+
+    On its way to integers, a float tensor first gets a `real_range`, and then the `quant` that its
+    codes will have. Neither changes what it holds.
     """
 
     name: str
@@ -31,6 +34,7 @@ class Tensor:
     bits: int | None = None
     is_state: bool = False
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+    real_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}
@@ -78,7 +82,8 @@ class Tensor:
         """Give the type, shape and parameters in a few words: "int8[1,10] s=0.1 z=-128"."""
         sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
         shape = "" if self.shape is None else f"[{sizes}]"
-        return f"{self.type_name}{shape} {self.quant or ''}".strip()
+        span = self.real_range and "in [{:.4g}, {:.4g}]".format(*self.real_range)
+        return f"{self.type_name}{shape} {self.quant or span or ''}".strip()
 
     def to_dict(self) -> dict[str, Any]:
         """Give everything but a constant's data as plain Python values."""

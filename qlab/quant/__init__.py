@@ -2,6 +2,7 @@
 
 from qlab.quant.clamp import ACTIVATION_BOUNDS, Clamp, activation_clamp
 from qlab.quant.convert import dequantize, quantize, representable_range, unclamped_codes
+from qlab.quant.fake import fake_quant, fake_quant_range
 from qlab.quant.fixed_point import (
     Multiplier,
     high_multiply,
@@ -28,6 +29,8 @@ __all__ = [
     "choose_params",
     "code_range",
     "dequantize",
+    "fake_quant",
+    "fake_quant_range",
     "high_multiply",
     "is_integer",
     "minmax_code",

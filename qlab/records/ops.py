@@ -122,6 +122,8 @@ class OpDef:
     - `activation`: the clamp that the op itself is, such as "relu6". A clamp that is fused into
       another op is that node's "activation" attribute.
     - `keeps_quantization`: the output has the first data input's parameters, unless given others.
+    - `rescales`: it keeps the quantization only by default, and can give an output with another.
+    - `fixed_range`: the one real range that its integer kernel gives, as softmax's does.
     - `converts`: the output stands for the same real values as the input, in another type.
     - `rounds`: false if integers come out the same under every runtime's arithmetic.
     - `passes_on`: outputs that are simply inputs again, as {output position: input position}.
@@ -137,6 +139,8 @@ class OpDef:
     shapes: ShapeRule | None = broadcast_shape
     activation: str | None = None
     keeps_quantization: bool = False
+    rescales: bool = False
+    fixed_range: tuple[float, float] | None = None
     converts: bool = False
     rounds: bool = True
     passes_on: Mapping[int, int] = field(default_factory=dict)

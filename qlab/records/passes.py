@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal, Protocol, TypeAlias, get_args, get_origin
+from typing import Any, Literal, Protocol, TypeAlias, get_args, get_origin
 
 from qlab.errors import check_choice
 from qlab.frozen import FrozenMap
@@ -14,6 +14,7 @@ from qlab.records.ops import OpDef
 Guarantee: TypeAlias = Literal["bit-exact", "equal-over-reals", "lossy"]
 Rule: TypeAlias = Callable[..., Decision | None]
 """(graph view, node, **options) -> a decision, or None for "not my pattern"."""
+Setup: TypeAlias = Callable[..., Mapping[str, Any]]
 
 
 class GraphView(Protocol):
@@ -26,6 +27,10 @@ class GraphView(Protocol):
     @property
     def ops(self) -> Mapping[str, OpDef]:
         """The op definitions by name. An opaque node's op is not among them."""
+
+    @property
+    def arithmetic(self) -> str:
+        """The name of the profile that the graph was made for."""
 
     def producer(self, tensor: str) -> Node | None:
         """Give the node that writes a tensor."""
@@ -45,12 +50,16 @@ class Pass:
     """A rule, what it promises about the outputs, and the ops that it looks at (None for all).
 
     The rule's keyword-only parameters are the pass's options. A `Literal` type lists the choices.
+
+    A pass that needs to know something of the whole graph has a `setup(graph, **options)`. It is
+    called once before the rule, has the options in its place, and gives the rule's keywords.
     """
 
     name: str
     rule: Rule
     guarantee: Guarantee
     ops: tuple[str, ...] | None = None
+    setup: Setup | None = None
 
     def __post_init__(self) -> None:
         check_choice("guarantee", self.guarantee, get_args(Guarantee))
@@ -63,7 +72,7 @@ class Pass:
     @property
     def options(self) -> dict[str, tuple[object, ...]]:
         """Each option's choices. An option that takes any value has none."""
-        parameters = inspect.signature(self.rule, eval_str=True).parameters.values()
+        parameters = inspect.signature(self.setup or self.rule, eval_str=True).parameters.values()
         return {
             p.name: get_args(p.annotation) if get_origin(p.annotation) is Literal else ()
             for p in parameters
@@ -75,11 +84,11 @@ class Pass:
 
 
 def rule(
-    name: str, *, guarantee: Guarantee, ops: Iterable[str] | None = None
+    name: str, *, guarantee: Guarantee, ops: Iterable[str] | None = None, setup: Setup | None = None
 ) -> Callable[[Rule], Pass]:
     """Decorate a function to make it a `Pass`."""
     wanted = None if ops is None else (ops,) if isinstance(ops, str) else tuple(ops)
-    return lambda function: Pass(name, function, guarantee, wanted)
+    return lambda function: Pass(name, function, guarantee, wanted, setup)
 
 
 @dataclass(frozen=True, repr=False)

@@ -33,7 +33,8 @@ def transform(graph: Graph, *passes: str | Pass | Pipeline, **options: Any) -> T
     current = graph
     for stage in stages:
         editor = Editor(current, current_registry().ops)
-        made = _settle(editor, current.nodes, stage, settings)
+        keywords = {p.name: p.setup(current, **settings[p.name]) for p in stage if p.setup}
+        made = _settle(editor, current.nodes, stage, {**settings, **keywords})
         decisions += made
         if any(decision.applied for decision in made):
             try:

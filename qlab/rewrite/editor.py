@@ -17,7 +17,7 @@ class Editor:
     """
 
     def __init__(self, graph: Graph, ops: Mapping[str, OpDef]) -> None:
-        self.ops = ops
+        self.ops, self.arithmetic = ops, graph.arithmetic
         self._graph = graph
         self._inputs, self._outputs = frozenset(graph.inputs), frozenset(graph.outputs)
         self._tensors = dict(graph.tensors)

@@ -1,7 +1,7 @@
 """The record of a transformation."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,6 +47,14 @@ class Trace:
     def after(self, step: int) -> Graph:
         """Give the graph as the decision at index `step` left it."""
         return self._replay(self._position(step) + 1)
+
+    def rewrites(self) -> Iterator[tuple[int, Graph, Graph]]:
+        """Give each applied step's index, with the graph before it and after it."""
+        editor, before = Editor(self.original, ops={}), self.original
+        for step, decision in enumerate(self.decisions):
+            if decision.patch:
+                editor.apply(decision.patch)
+                yield step, before, (before := editor.freeze())
 
     def _position(self, step: int) -> int:
         try:

@@ -1,7 +1,17 @@
 """Running a graph: choosing kernels, batching samples and sharing them among threads."""
 
 from qlab.runtime.planning import Planner, plan
+from qlab.runtime.reach import computable_tensors, samples_of
 from qlab.runtime.result import Result
 from qlab.runtime.runner import Runner, prepare, run
 
-__all__ = ["Planner", "Result", "Runner", "plan", "prepare", "run"]
+__all__ = [
+    "Planner",
+    "Result",
+    "Runner",
+    "computable_tensors",
+    "plan",
+    "prepare",
+    "run",
+    "samples_of",
+]

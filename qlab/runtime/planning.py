@@ -1,7 +1,7 @@
 """Choosing a kernel for a node, and having it prepare a plan."""
 
 from collections.abc import Mapping, MutableMapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qlab.errors import Error, check_choice, unknown
@@ -156,4 +156,5 @@ class Planner:
 
 def plan(graph: Graph, node: NodeRef, *, arithmetic: str | Arithmetic | None = None) -> Plan:
     """Give the plan for one node, to see its multipliers and its clamp."""
-    return Planner(graph, arithmetic, _PLAIN_BACKEND).choose_as_declared(graph.node(node)).plan
+    choice = Planner(graph, arithmetic, _PLAIN_BACKEND).choose_as_declared(graph.node(node))
+    return replace(choice.plan, caveat=choice.caveat)

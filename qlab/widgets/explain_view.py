@@ -6,15 +6,14 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis import explain
-from qlab.analysis.calls import Call, split_samples
-from qlab.analysis.diffing import computed_tensors
+from qlab.analysis.calls import Call
 from qlab.analysis.explaining import explain_call
 from qlab.errors import Error
 from qlab.frozen import Array
 from qlab.graph import Graph, NodeRef
 from qlab.plot.rounding_plots import draw_element, element_figure
 from qlab.registry import current_registry
-from qlab.runtime import Planner, run
+from qlab.runtime import Planner, computable_tensors, run, samples_of
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene
 from qlab.widgets.view import Settings, View
@@ -30,17 +29,19 @@ def explainer(
 ) -> View:
     """Show `qlab.explain` for one sample `x`, with controls for the node and the element."""
     planner = Planner(graph, arithmetic)
-    if (count := len(split_samples(graph, x, planner.arithmetic))) > 1:
+    if (count := len(list(samples_of(graph, x)))) > 1:
         raise Error(f"This view takes one sample, not {count}. Pass x[0], for example.")
     start = explain(graph, x, node, index, arithmetic=arithmetic)
-    computed = computed_tensors(planner)
-    wanted = [*graph.inputs, *computed]
+    wanted = computable_tensors(graph)
     results = {planner.arithmetic.name: run(graph, x, arithmetic=arithmetic, outputs=wanted)}
     first = results[planner.arithmetic.name]
     shapes = {
         each.name: first[name].shape
-        for name, each in computed.items()
-        if name == each.outputs[0] and first[name].size and not planner.is_stateful(each)
+        for name in wanted
+        if (each := graph.producer(name))
+        and name == each.outputs[0]
+        and first[name].size
+        and not planner.is_stateful(each)
     } | {start.node.name: first[start.node.outputs[0]].shape}
 
     axes = {

@@ -1,0 +1,60 @@
+"""Checks and patches that several passes share."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Check, GraphView, Node, Patch, Tensor
+
+
+def only_reader(graph: GraphView, tensor: str) -> Check:
+    """Check that nothing else needs a tensor which a rewrite would change or remove."""
+    uses = len(graph.readers(tensor)) + graph.is_output(tensor)
+    return Check("the number of uses of its input", uses, "==", 1)
+
+
+def same_codes(source: Tensor, output: Tensor) -> Check:
+    """Check that a code means the same in two tensors."""
+    was, becomes = (f"{t.type_name} {t.quant or 'with no parameters'}" for t in (source, output))
+    if was == becomes and source.quant != output.quant:
+        becomes += ", but for the last digits"
+    return Check("its output", becomes, "==", was)
+
+
+def tensors_with_role(graph: GraphView, node: Node, role: str) -> list[Tensor]:
+    """Give a node's inputs that have a role, such as "weights". An opaque node has none."""
+    positions = graph.ops[node.op].positions(node, role) if node.op in graph.ops else ()
+    return [graph.tensors[node.inputs[position]] for position in positions]
+
+
+def is_float(tensor: Tensor) -> bool:
+    """Tell whether a tensor is float32."""
+    return tensor.type_name == "float32"
+
+
+def reading(node: Node, renamed: dict[str, str]) -> Node:
+    """Give a node that reads other tensors in place of some."""
+    return replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs))
+
+
+def bypass(graph: GraphView, node: Node, source: Tensor) -> Patch:
+    """Remove a node whose output equals `source`, which also goes into the graph as given.
+
+    A graph output keeps its name. If no other node can take over writing it, a reshape does.
+    """
+    output = graph.tensors[node.outputs[0]]
+    if not graph.is_output(output.name):
+        readers = [reading(each, {output.name: source.name}) for each in graph.readers(output.name)]
+        return Patch(tuple(readers), (source,), (node.name,))
+
+    renamed, producer = replace(source, name=output.name), graph.producer(source.name)
+    if producer and graph.readers(source.name) == (node,) and not graph.is_output(source.name):
+        outputs = tuple(output.name if name == source.name else name for name in producer.outputs)
+        return Patch((replace(producer, outputs=outputs),), (renamed,), (node.name,))
+    sizes = Tensor(graph.fresh_name("c"), np.dtype(np.int32), (len(source.shape or ()),))
+    measure = Node(graph.fresh_name("shape_"), "shape", (source.name,), (sizes.name,))
+    copy = Node(graph.fresh_name("reshape_"), "reshape", (source.name, sizes.name), (output.name,))
+    nodes: tuple[Node, ...] = (measure, copy)
+    if source.shape is not None and None not in source.shape:
+        nodes, sizes = (copy,), replace(sizes, data=np.array(source.shape, np.int32))
+    return Patch(nodes, (source, sizes, replace(renamed, data=None)), (node.name,))

@@ -1,0 +1,50 @@
+"""Remove a clamp that stands as a node of its own, and that its input's type makes needless.
+
+The mechanism comes from TensorFlow's TOCO converter, which left out the check that the node does
+not also rescale.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, Tensor, rule
+from qlab.quant import ACTIVATION_BOUNDS, code_range
+from qlab_passes.edits import bypass, same_codes
+from qlab_passes.remove_trivial_activation import activation_checks
+
+_RELUS = [name for name in ACTIVATION_BOUNDS if name != "none"]
+
+
+@rule("remove-trivial-clamp", guarantee="bit-exact", ops=[*_RELUS, "minimum", "maximum"])
+def remove_trivial_clamp(
+    graph: GraphView, node: Node, *, test: Literal["integer", "real"] = "integer"
+) -> Decision | None:
+    """Remove a ReLU, or a clip, minimum or maximum with constant bounds, that cuts off no code."""
+    x, *others = sorted(
+        (graph.tensors[name] for name in node.inputs), key=lambda t: t.data is not None
+    )
+    if others and others[0].data is None:
+        return None
+    checks = (
+        _bound_checks(node.op, x, others[0])
+        if others
+        else activation_checks(node.op, x, test, "input")
+    )
+    if all(check.passed for check in checks):
+        checks.append(same_codes(x, graph.tensors[node.outputs[0]]))
+    return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))
+
+
+def _bound_checks(op: str, x: Tensor, bound: Tensor) -> list[Check]:
+    """These ops compare raw codes, so there is only the integer test."""
+    if x.dtype is None or x.dtype.kind not in "iu":
+        return [Check("the input's type", x.type_name, "==", "an integer type")]
+    values, (lowest, highest) = np.asarray(bound.data), code_range(x.type_name)
+    sizes = x.shape or ()
+    pairs = zip(values.shape[::-1], sizes[::-1], strict=False)
+    if values.ndim > len(sizes) or any(own not in (1, size) for own, size in pairs):
+        return [Check("the bound's shape", str(values.shape), "==", "within the input's")]
+    if op == "maximum":
+        return [Check("the bound's code", int(values.max(initial=lowest)), "<=", lowest)]
+    return [Check("the bound's code", int(values.min(initial=highest)), ">=", highest)]
