@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 
 .PHONY: lab test lint bench notebooks clean
 
-lab: $(VENV)/.lab
+lab: $(VENV)/.all
 	$(BIN)/qlab lab $(ARGS)
 
 # nbval needs all cells of a notebook on one worker.
@@ -31,6 +31,6 @@ clean:
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.lab $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.all $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

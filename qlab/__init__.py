@@ -16,6 +16,7 @@ from qlab.files import load, save
 from qlab.frozen import Array
 from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
+from qlab.inference import infer
 from qlab.quant import QuantParams
 from qlab.records import (
     Arithmetic,
@@ -99,6 +100,7 @@ __all__ = [
     "examples",
     "explain",
     "hookimpl",
+    "infer",
     "load",
     "plan",
     "prepare",

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
-from qlab.inference import with_shapes
+from qlab.inference import infer
 from qlab.registry import current_registry
 from qlab.text import join_words
 
@@ -32,7 +32,7 @@ def load(path: PathLike) -> Graph:
     for file_format in registry.formats.values():
         if file_format.recognizes(content):
             try:
-                graph = with_shapes(file_format.read(content, registry.ops), registry.ops)
+                graph = infer(file_format.read(content, registry.ops, _as_path(path).parent))
                 return replace(graph, name=Path(path).stem)
             except Error as problem:
                 raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
@@ -58,7 +58,7 @@ def save(graph: Graph, path: PathLike) -> None:
     if suffix not in writers:
         raise Error(f"Cannot tell the format of {path}. End it in {join_words(writers, 'or')}.")
     try:
-        content = writers[suffix](with_shapes(graph, registry.ops), registry.ops)
+        content = writers[suffix](infer(graph), registry.ops)
     except Error as problem:
         raise Error(f"Cannot save {path}: {problem}") from problem.__cause__
     write_file(path, content)

@@ -1,12 +1,15 @@
 """Working out the types and shapes of a node's outputs before anything runs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from qlab.errors import Error
 from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.records import OpDef, Operand, at_node
+from qlab.registry import current_registry
+
+Sizes = tuple[int | None, ...]
 
 # Shape rules see only numbers. An unknown size is tried as each of these, which divide by much.
 _STAND_INS = (840, 1680)
@@ -25,18 +28,26 @@ def infer_outputs(
             replace(
                 output,
                 dtype=dtype if output.dtype is None else output.dtype,
-                shape=shape if output.shape is None else output.shape,
+                shape=_merged(output.shape, shape),
             )
             for output, dtype, shape in zip(outputs, types, shapes, strict=True)
         ]
 
 
-def with_shapes(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
-    """Fill in the shapes that a file leaves out. A faulty node is left for the runner to name."""
-    tensors = dict(graph.tensors)
+def _merged(declared: Sizes | None, inferred: Sizes | None) -> Sizes | None:
+    if declared is None or inferred is None or len(declared) != len(inferred):
+        return inferred if declared is None else declared
+    return tuple(b if a is None else a for a, b in zip(declared, inferred, strict=True))
+
+
+def infer(graph: Graph) -> Graph:
+    """Fill in unknown types and shapes. A faulty node is left for the runner to name."""
+    tensors, ops = dict(graph.tensors), current_registry().ops
     for node in graph.order:
         outputs = [tensors[name] for name in node.outputs]
-        if node.op in ops and any(tensor.shape is None for tensor in outputs):
+        if node.op in ops and any(
+            t.dtype is None or t.shape is None or None in t.shape for t in outputs
+        ):
             with suppress(Error):
                 complete = ops[node.op].complete(node)
                 inputs = [tensors.get(name) for name in complete.inputs]

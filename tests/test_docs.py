@@ -12,9 +12,12 @@ CHECKOUT = Path(__file__).parent.parent
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
-def test_the_table_of_ops_is_current():
-    table = runpy.run_path(str(CHECKOUT / "tools" / "write_op_table.py"))["table"]
-    assert (CHECKOUT / "docs" / "ops.md").read_text(encoding="utf-8") == table()
+@pytest.mark.parametrize(
+    ("tool", "page"), [("write_op_table", "ops"), ("write_pass_table", "passes")]
+)
+def test_a_generated_page_is_current(tool, page):
+    table = runpy.run_path(str(CHECKOUT / "tools" / f"{tool}.py"))["table"]
+    assert (CHECKOUT / "docs" / f"{page}.md").read_text(encoding="utf-8") == table()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -11,6 +11,7 @@ from qlab_ops import (
     division,
     fourier,
     hard_swish,
+    integer_products,
     leaky,
     logic,
     lstm,
@@ -30,9 +31,13 @@ from qlab_ops import (
     transpose_conv,
     unary,
     variables,
+    via_float,
 )
+from qlab_ops.layouts import in_any_layout
 
+# Kernels are tried in this order.
 _FAMILIES = (
+    via_float,
     arranging,
     binary,
     concat,
@@ -42,6 +47,7 @@ _FAMILIES = (
     division,
     fourier,
     hard_swish,
+    integer_products,
     leaky,
     logic,
     lstm,
@@ -61,18 +67,22 @@ _FAMILIES = (
     unary,
     variables,
 )
+_OPS, _KERNELS = in_any_layout(
+    [op for family in _FAMILIES for op in family.OPS],
+    [kernel for family in _FAMILIES for kernel in family.KERNELS],
+)
 
 
 @hookimpl
 def qlab_ops() -> list[OpDef]:
     """Give the op definitions."""
-    return [op for family in _FAMILIES for op in family.OPS]
+    return _OPS
 
 
 @hookimpl
 def qlab_kernels() -> list[Kernel]:
     """Give the NumPy kernels."""
-    return [kernel for family in _FAMILIES for kernel in family.KERNELS]
+    return _KERNELS
 
 
 @hookimpl

@@ -11,7 +11,7 @@ from qlab_ops.signatures import integers, steered_by, whole_number
 
 
 def _identity(x: Array) -> Array:
-    """Gives its input. A sparse constant is already dense once it is loaded."""
+    """Gives its input. For `densify`, a sparse constant is already dense once it is loaded."""
     return x
 
 
@@ -21,8 +21,8 @@ def _squeeze(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 
 def _expand_dims(x: Array, axis: Array) -> Array:
-    """Adds an axis of size 1."""
-    return np.expand_dims(x, axis.item())
+    """Adds axes of size 1."""
+    return np.expand_dims(x, axis.ravel().tolist())
 
 
 def _transpose(x: Array, order: Array) -> Array:
@@ -72,14 +72,20 @@ def _pad(x: Array, paddings: Array, *, zero: Any) -> Array:
 
 
 def _mirror_pad(x: Array, paddings: Array, *, mode: Any) -> Array:
-    """Pads each axis with its mirror image. "symmetric" repeats the edge, "reflect" does not."""
+    """Pads each axis with its own values, in one of the modes of `numpy.pad`."""
     for axis, (size, widths) in enumerate(zip(x.shape, paddings.tolist(), strict=True)):
         x = np.take(x, np.pad(np.arange(size), widths, mode), axis)
     return x
 
 
-def _depth_to_space(x: Array, *, block: int) -> Array:
-    """Spreads each pixel's channels over a square of pixels."""
+def _depth_to_space(x: Array, *, block: int, order: str) -> Array:
+    """Spreads each pixel's channels over a square of pixels. "DCR" and "CRD" are ONNX's orders."""
+    if order != "NHWC":
+        last = np.moveaxis(x, 1, -1)
+        if order == "CRD":
+            parts = last.reshape(*last.shape[:3], last.shape[3] // block**2, block**2)
+            last = parts.swapaxes(3, 4).reshape(last.shape)
+        return np.moveaxis(_depth_to_space(last, block=block, order="NHWC"), -1, 1)
     batch, height, width, channels = x.shape
     squares = x.reshape(batch, height, width, block, block, channels // block**2)
     return squares.swapaxes(2, 3).reshape(batch, height * block, width * block, squares.shape[-1])
@@ -122,6 +128,7 @@ def _every(steps: list[int], starts: tuple[int, ...]) -> tuple[slice, ...]:
 _BLOCK = {"block": whole_number(2)}
 _MOVES = (
     Move("densify", _identity),
+    Move("identity", _identity),
     Move("squeeze", _squeeze, attrs={"axes": Attr((), convert=integers)}),
     Move("expand_dims", _expand_dims, steered_by("axis")),
     Move("transpose", _transpose, steered_by("order")),
@@ -136,9 +143,13 @@ _MOVES = (
         "mirror_pad",
         _mirror_pad,
         steered_by("paddings"),
-        {"mode": Attr("reflect", ("reflect", "symmetric"))},
+        {"mode": Attr("reflect", ("reflect", "symmetric", "edge", "wrap"))},
     ),
-    Move("depth_to_space", _depth_to_space, attrs=_BLOCK),
+    Move(
+        "depth_to_space",
+        _depth_to_space,
+        attrs={**_BLOCK, "order": Attr("NHWC", ("NHWC", "DCR", "CRD"))},
+    ),
     Move("space_to_depth", _space_to_depth, attrs=_BLOCK),
     Move("space_to_batch", _space_to_batch, steered_by("block", "paddings"), pads=True),
     Move("batch_to_space", _batch_to_space, steered_by("block", "crops")),

@@ -53,7 +53,11 @@ def prepare_plain(site: Site, *parts: Operand) -> Plan:
     if site.output.dtype.kind not in "iu":
         bounds = activation_bounds(site.attrs["activation"])
         return Plan(lambda *parts: clamp_floats(np.concatenate(parts, axis), bounds), batch_inputs)
-    if site.output.type_name in CODES and any(part.quant != site.output.quant for part in parts):
+    if (
+        site.output.quant
+        and site.output.type_name in CODES
+        and any(part.quant != site.output.quant for part in parts)
+    ):
         raise Declined("its tensors have different scales or zero points")
 
     def unclamped(watch: Watch, *parts: Array) -> Array:

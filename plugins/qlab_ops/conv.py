@@ -1,4 +1,8 @@
-"""Convolutions: `conv2d` mixes channels, and `depthwise_conv2d` filters each on its own."""
+"""Convolutions: `conv2d` mixes channels, and `depthwise_conv2d` filters each on its own.
+
+The shapes of the weights are given for NHWC. With NCHW, both ops take them as (output channels,
+input channels of one group, height, width).
+"""
 
 from functools import partial
 
@@ -8,10 +12,11 @@ from qlab import Array, Error, Kernel, Node, OpDef, Operand, Shape, Site
 from qlab_ops.dynamic_range import prepare_dynamic_range
 from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
 from qlab_ops.signatures import FIRST_TYPE, check_rank
-from qlab_ops.windows import PAIR, WINDOW_ATTRS, Windows
+from qlab_ops.windows import WINDOW_ATTRS, Windows
 
 
-def _conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
+def conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
+    """The shape rule of a convolution."""
     check_rank(weights, "weights", "output channels", "height", "width", "input channels")
     windows = Windows.over(x, weights.shape[1:3], node.attrs)
     filters, depth, channels = weights.shape[0], weights.shape[3], x.shape[3]
@@ -22,7 +27,8 @@ def _conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) 
     return (x.shape[0], *windows.grid, filters)
 
 
-def _conv_layer(site: Site, x: Operand, weights: Operand) -> Layer:
+def conv_layer(site: Site, x: Operand, weights: Operand) -> Layer:
+    """Say how a convolution's inputs meet its weights."""
     windows = Windows.over(x, weights.shape[1:3], site.attrs)
     filters, depth = weights.shape[0], weights.shape[3]
     groups = x.shape[3] // depth
@@ -71,28 +77,26 @@ def _depthwise_layer(site: Site, x: Operand, weights: Operand) -> Layer:
     return Layer(sums, terms, channel_axis=3)
 
 
-_ATTRS = {**WINDOW_ATTRS, "dilation": PAIR}
-
 OPS = (
     OpDef(
         "conv2d",
         "Convolution, with weights (output channels, height, width, input channels).",
         layer_inputs(channel_axis=0),
-        attrs=_ATTRS,
+        attrs=WINDOW_ATTRS,
         types=FIRST_TYPE,
-        shapes=_conv_shape,
+        shapes=conv_shape,
     ),
     OpDef(
         "depthwise_conv2d",
         "Convolution of each channel on its own, with weights (1, height, width, output channels).",
-        layer_inputs(channel_axis=3),
-        attrs=_ATTRS,
+        layer_inputs(lambda attrs: 3 if attrs["layout"] == "NHWC" else 0),
+        attrs=WINDOW_ATTRS,
         types=FIRST_TYPE,
         shapes=_depthwise_shape,
     ),
 )
 KERNELS = tuple(
     Kernel(op, partial(prepare, make_layer))
-    for op, make_layer in (("conv2d", _conv_layer), ("depthwise_conv2d", _depthwise_layer))
+    for op, make_layer in (("conv2d", conv_layer), ("depthwise_conv2d", _depthwise_layer))
     for prepare in (prepare_integer, prepare_float, prepare_dynamic_range)
 )

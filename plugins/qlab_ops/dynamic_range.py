@@ -46,7 +46,7 @@ def prepare_dynamic_range(
         asymmetric = site.attrs["asymmetric_inputs"]
     else:
         asymmetric = site.node.op != "conv2d" or np.ptp(w_scales) > 0
-    length = weights.shape[1] if is_dense else int(np.prod(x.shape[1:]))
+    length = weights.shape[1 - layer.channel_axis] if is_dense else int(np.prod(x.shape[1:]))
 
     def run(x: Array, weights: Array, bias: Array | None) -> Array:
         codes, scales = zip(

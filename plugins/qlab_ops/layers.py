@@ -3,8 +3,9 @@
 The layers differ only in which inputs meet which weights, and a `Layer` says just that.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Layer:
 LayerMaker = Callable[[Site, Operand, Operand], Layer]
 
 
-def layer_inputs(channel_axis: int) -> tuple[Input, ...]:
+def layer_inputs(channel_axis: int | Callable[[Mapping[str, Any]], int]) -> tuple[Input, ...]:
     """Describe the three inputs of a layer."""
     return (
         Input("x"),
@@ -78,7 +79,7 @@ def prepare_integer(
     The sum is an int32, or an int64 for int16 inputs whose bias is no int32.
     """
     require_type(x, "input", CODES)
-    require_one_type(x, site.output)
+    require_type(site.output, "output", ["int16"] if x.type_name == "int16" else EIGHT_BIT)
     require_type(weights, "weights' type", (*EIGHT_BIT, "int4", "int2", "int16"))
     wide = x.type_name == "int16" and not (bias and bias.type_name == "int32")
     if bias:

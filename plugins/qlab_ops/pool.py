@@ -4,11 +4,12 @@ On integers both work on raw codes and, like LiteRT, never rescale. That is righ
 output has the input's parameters, which converters see to.
 """
 
+from dataclasses import replace
 from functools import reduce
 
 import numpy as np
 
-from qlab import Array, Attr, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab import Array, Attr, Declined, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
 from qlab.quant import code_range, round_to_whole
 from qlab_ops.guards import (
     CODES,
@@ -19,7 +20,7 @@ from qlab_ops.guards import (
     require_one_type,
     require_type,
 )
-from qlab_ops.signatures import FIRST_TYPE, positive_pair
+from qlab_ops.signatures import FIRST_TYPE, FLAG, positive_pair
 from qlab_ops.windows import WINDOW_ATTRS, Windows
 
 
@@ -39,6 +40,18 @@ def _inside(windows: Windows, x: Operand) -> Array:
     return windows.of(np.ones((1, *x.shape[1:3], 1), bool), fill=False)
 
 
+def _counts(site: Site, windows: Windows, x: Operand) -> Array:
+    """Give the number that each window's sum is divided by."""
+    if not site.attrs.get("counts_padding"):
+        return np.asarray(_inside(windows, x).sum((3, 4)))
+    sweeps = (windows.rows, windows.columns)
+    sizes = [
+        size + sum(s.padding) - s.overhang for size, s in zip(x.shape[1:3], sweeps, strict=True)
+    ]
+    padded = Windows(*(replace(sweep, padding=(0, sweep.overhang)) for sweep in sweeps))
+    return np.asarray(padded.of(np.ones((1, *sizes, 1), bool), fill=False).sum((3, 4)))
+
+
 def _show_window(watch: Watch, cells: Array, inside: Array) -> None:
     if watch.index is not None:
         sample, row, column, channel = watch.index
@@ -55,7 +68,7 @@ def _fold(function: np.ufunc, cells: Array) -> Array:
 def prepare_float_average(site: Site, x: Operand) -> Plan:
     """y = activation(sum(x) / cells inside the image). Matches LiteRT to rounding error."""
     windows = _windows(site, x, FLOATS)
-    counts = _inside(windows, x).sum((3, 4)).astype(x.dtype)
+    counts = _counts(site, windows, x).astype(x.dtype)
     bounds = activation_bounds(site.attrs["activation"])
     return Plan(lambda x: clamp_floats(_fold(np.add, windows.of(x)) / counts, bounds), (0,))
 
@@ -65,6 +78,8 @@ def prepare_integer_average(site: Site, x: Operand) -> Plan:
     windows = _windows(site, x, CODES)
     inside, mode = _inside(windows, x), site.rounding.mode
     counts = inside.sum((3, 4))
+    if not np.array_equal(counts, _counts(site, windows, x)):
+        raise Declined("it counts padding, which raw codes have no zero for")
 
     def unclamped(watch: Watch, x: Array) -> Array:
         cells = windows.of(x)
@@ -80,7 +95,7 @@ def prepare_integer_average(site: Site, x: Operand) -> Plan:
 def prepare_float_l2(site: Site, x: Operand) -> Plan:
     """y = activation(sqrt(the mean of x^2)). Matches LiteRT to rounding error."""
     windows = _windows(site, x, FLOATS)
-    counts = _inside(windows, x).sum((3, 4)).astype(x.dtype)
+    counts = _counts(site, windows, x).astype(x.dtype)
     bounds = activation_bounds(site.attrs["activation"])
     return Plan(
         lambda x: clamp_floats(np.sqrt(_fold(np.add, windows.of(x * x)) / counts), bounds), (0,)
@@ -107,11 +122,11 @@ def prepare_integer_max(site: Site, x: Operand) -> Plan:
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,))
 
 
-def _pool(name: str, summary: str) -> OpDef:
+def _pool(name: str, summary: str, **attrs: Attr) -> OpDef:
     return OpDef(
         name,
         summary,
-        attrs={"window": Attr(convert=positive_pair), **WINDOW_ATTRS},
+        attrs={"window": Attr(convert=positive_pair), "ceil": FLAG, **WINDOW_ATTRS, **attrs},
         types=FIRST_TYPE,
         shapes=_pool_shape,
         keeps_quantization=True,
@@ -119,7 +134,7 @@ def _pool(name: str, summary: str) -> OpDef:
 
 
 OPS = (
-    _pool("average_pool2d", "The mean of each window."),
+    _pool("average_pool2d", "The mean of each window.", counts_padding=FLAG),
     _pool("max_pool2d", "The largest value of each window."),
     _pool("l2_pool2d", "The root of the mean square of each window."),
 )

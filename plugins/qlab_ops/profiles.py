@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from qlab import Arithmetic, Rounding
 from qlab.quant import RESCALES
+from qlab_ops.via_float import OPS_VIA_FLOAT
 
 _DOUBLE = Rounding(RESCALES["double"])
 _REAL = Rounding(RESCALES["real"], wide_rescale=RESCALES["real"])
@@ -82,4 +83,18 @@ XNNPACK = Arithmetic(
     },
 )
 
-ARITHMETICS = (LITERT_REFERENCE, TFLITE_MICRO, XNNPACK)
+ONNX_RUNTIME = Arithmetic(
+    "onnxruntime",
+    "ONNX Runtime 1.32 on x86-64. An op with no QLinear form runs in float, as in a QDQ graph",
+    {
+        **_rule(_FLOAT32, "conv2d depthwise_conv2d fully_connected matmul max_pool2d", _8_BIT),
+        **_rule(_FLOAT32, "resize_nearest", _8_BIT),
+        **_rule(_FLOAT32, "quantize", "float32"),
+        **_rule(_FLOAT32, "dequantize"),
+        **_rule(replace(_FLOAT32, method="float32"), "add", _8_BIT),
+        **_rule(replace(_FLOAT32, method="via float"), OPS_VIA_FLOAT),
+    },
+    input_rounding="half-even",
+)
+
+ARITHMETICS = (LITERT_REFERENCE, TFLITE_MICRO, XNNPACK, ONNX_RUNTIME)

@@ -1,6 +1,10 @@
 """The ReLU family as nodes of their own, on floats and on codes with a scale and zero point."""
 
-from qlab import Array, Declined, Kernel, OpDef, Operand, Plan, Site, Watch
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Array, Declined, Input, Kernel, OpDef, Operand, Plan, Site, Watch
 from qlab.quant import ACTIVATION_BOUNDS, QuantParams, activation_clamp
 from qlab_ops.guards import (
     CODES,
@@ -49,7 +53,26 @@ def prepare_plain(site: Site, x: Operand) -> Plan:
     return Plan.clamped(_unchanged, clamp, site.output, batch_inputs=rows_of(site, x))
 
 
-OPS = tuple(
+def prepare_clip(site: Site, x: Operand, low: Operand | None, high: Operand | None) -> Plan:
+    """y = min(max(x, low), high), on raw values. Matches ONNX Runtime exactly."""
+    require_one_type(x, low, high, site.output)
+
+    def run(x: Array, low: Array | None, high: Array | None) -> Array:
+        above = x if low is None else np.maximum(x, low)
+        return np.asarray(above if high is None else np.minimum(above, high))
+
+    bounds = [bound for bound in (low, high) if bound]
+    if x.dtype.kind not in "iu" or any(b.data is None or b.data.size != 1 for b in bounds):
+        return Plan(run, rows_of(site, x) if all(b.rank == 0 for b in bounds) else ())
+    whole = output_clamp(site)
+    last = high.values.item() if high else whole.high
+    clamp = replace(whole, low=min(low.values.item(), last) if low else whole.low, high=last)
+    return Plan(
+        run, rows_of(site, x), clamp=clamp, unclamped=lambda watch, x, *_: watch("input", x)
+    )
+
+
+_RELUS = tuple(
     OpDef(
         name,
         f"Clamps to [{low:g}, {high:g}].",
@@ -60,8 +83,21 @@ OPS = tuple(
     for name, (low, high) in ACTIVATION_BOUNDS.items()
     if name != "none"
 )
-KERNELS = tuple(
-    Kernel(op.name, each)
-    for op in OPS
-    for each in (prepare_unscaled, prepare_quantized, prepare_plain)
+OPS = (
+    *_RELUS,
+    OpDef(
+        "clip",
+        "Clamps raw values to two bounds, each of which may be left out.",
+        (Input("x"), Input("low", optional=True), Input("high", optional=True)),
+        keeps_quantization=True,
+        rounds=False,
+    ),
+)
+KERNELS = (
+    *(
+        Kernel(op.name, each)
+        for op in _RELUS
+        for each in (prepare_unscaled, prepare_quantized, prepare_plain)
+    ),
+    Kernel("clip", prepare_clip),
 )

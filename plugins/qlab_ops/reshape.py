@@ -6,7 +6,7 @@ import numpy as np
 
 from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
 from qlab_ops.guards import output_clamp, require_movable
-from qlab_ops.signatures import FIRST_TYPE, integers, type_from_attr, type_name
+from qlab_ops.signatures import FIRST_TYPE, FLAG, integers, type_from_attr, type_name
 
 
 def _reshape_shape(node: Node, x: Operand, shape: Operand | None) -> Shape:
@@ -14,6 +14,8 @@ def _reshape_shape(node: Node, x: Operand, shape: Operand | None) -> Shape:
     sizes = shape.integers() if shape and shape.rank == 1 else node.attrs["new_shape"]
     if sizes is None:
         raise Error("It needs the new shape, as a second input or as the attribute new_shape.")
+    if node.attrs["zero_copies"]:  # as in ONNX, 0 means the input's own size
+        sizes = tuple(x.shape[a] if n == 0 and a < x.rank else n for a, n in enumerate(sizes))
     count, known = math.prod(x.shape), math.prod(size for size in sizes if size != -1)
     result = tuple(count // max(known, 1) if size == -1 else size for size in sizes)
     if math.prod(result) != count or sizes.count(-1) > 1 or min(result, default=0) < 0:
@@ -58,7 +60,7 @@ OPS = (
         "reshape",
         "Gives the values a new shape, in which one size may be -1.",
         (Input("x"), Input("shape", "setting", optional=True)),
-        attrs={"new_shape": Attr(None, convert=integers)},
+        attrs={"new_shape": Attr(None, convert=integers), "zero_copies": FLAG},
         types=FIRST_TYPE,
         shapes=_reshape_shape,
         keeps_quantization=True,

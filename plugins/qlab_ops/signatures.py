@@ -40,7 +40,7 @@ def integers(value: Any) -> tuple[int, ...]:
 ACTIVATION = Attr(
     "none", choices=("none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1", "tanh", "sign_bit")
 )
-LAYOUT = Attr("NHWC", choices=("NHWC",))
+LAYOUT = Attr("NHWC", choices=("NHWC", "NCHW"))
 FLAG = Attr(default=False, convert=bool)
 
 

@@ -68,12 +68,12 @@ def _not_negative(indices: Array) -> Array:
     return indices
 
 
-def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int) -> Any:
+def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: bool = False) -> Any:
     """Picks slices along an axis by index. The first `batch_dims` axes of both run together."""
     axis = range(x.ndim)[axis]
     batch_dims += indices.ndim if batch_dims < 0 else 0
     if batch_dims == 0:
-        return np.take(x, _not_negative(indices), axis)
+        return np.take(x, indices if from_end else _not_negative(indices), axis)
     pairs = zip(x, indices, strict=True)
     return np.stack([_gather(*pair, axis=axis - 1, batch_dims=batch_dims - 1) for pair in pairs])
 
@@ -102,7 +102,12 @@ _MOVES = (
     Move("split", _split, (Input("axis", "setting"), Input("x")), _PARTS, _one_per_part),
     Move("split_v", _split_v, steered_by("sizes", "axis"), _PARTS, _one_per_part),
     Move("unpack", _unpack, attrs={"axis": whole_number(0), **_PARTS}, outputs=_one_per_part),
-    Move("gather", _gather, _INDEXED, {"axis": whole_number(0), "batch_dims": whole_number(0)}),
+    Move(
+        "gather",
+        _gather,
+        _INDEXED,
+        {"axis": whole_number(0), "batch_dims": whole_number(0), "from_end": FLAG},
+    ),
     Move("gather_nd", _gather_nd, _INDEXED),
 )
 OPS = tuple(move.definition for move in _MOVES)

@@ -49,7 +49,7 @@ def prepare_float(site: Site, x: Operand) -> Plan:
 
 def _log_softmax(x: Array) -> Array:
     gaps = x - x.max(-1, keepdims=True)
-    return np.asarray(gaps - np.log(np.exp(gaps).sum(-1, keepdims=True)))
+    return np.asarray(gaps - np.logaddexp.reduce(gaps, -1, keepdims=True))
 
 
 def prepare_float_log(site: Site, x: Operand) -> Plan:

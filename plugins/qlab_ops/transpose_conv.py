@@ -6,11 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
+from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
 from qlab_ops.dynamic_range import prepare_dynamic_range
 from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
-from qlab_ops.signatures import check_rank, type_of_input
-from qlab_ops.windows import WINDOW_ATTRS, Sweep
+from qlab_ops.signatures import ACTIVATION, check_rank, type_of_input
+from qlab_ops.windows import PAIR, Sweep
 
 
 def _shape(node: Node, shape: Operand, weights: Operand, x: Operand, bias: Operand | None) -> Shape:
@@ -83,7 +83,11 @@ OPS = (
         "transpose_conv2d",
         "Transposed convolution, with weights (output channels, height, width, input channels).",
         (Input("output_shape", "setting"), _WEIGHTS, _X, _BIAS),
-        attrs=WINDOW_ATTRS,
+        attrs={
+            "stride": PAIR,
+            "padding": Attr("valid", ("valid", "same")),
+            "activation": ACTIVATION,
+        },
         types=type_of_input(2),
         shapes=_shape,
     ),

@@ -8,12 +8,24 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from qlab import Array, Attr, Error, Operand
-from qlab_ops.signatures import ACTIVATION, LAYOUT, check_rank, positive_pair
+from qlab_ops.signatures import ACTIVATION, LAYOUT, check_rank, integers, positive_pair
+
+_NAMED_PADDINGS = ("valid", "same", "same_lower")
+
+
+def _padding(value: Any) -> str | tuple[int, ...]:
+    if isinstance(value, str) and value in _NAMED_PADDINGS:
+        return value
+    if isinstance(value, str) or len(cells := integers(value)) != 4 or min(cells) < 0:
+        raise ValueError("it must be 'valid', 'same', 'same_lower' or (top, left, bottom, right)")
+    return cells
+
 
 PAIR = Attr((1, 1), convert=positive_pair)
 WINDOW_ATTRS = {
     "stride": PAIR,
-    "padding": Attr("valid", choices=("valid", "same")),
+    "dilation": PAIR,
+    "padding": Attr("valid", convert=_padding),
     "activation": ACTIVATION,
     "layout": LAYOUT,
 }
@@ -28,17 +40,29 @@ class Sweep:
     reach: int  # from the window's first cell to its last, gaps included
     positions: int
     padding: tuple[int, int]
+    overhang: int  # cells at the end of the padding that only `ceil` added
 
     @classmethod
-    def over(cls, size: int, window: int, stride: int, dilation: int, padding: str) -> "Sweep":
-        """Work out the path. "same" pads so that ceil(size / stride) windows fit."""
+    def over(
+        cls, size: int, window: int, stride: int, dilation: int, padding: Any, ceil: bool = False
+    ) -> "Sweep":
+        """Work out the path. "same" pads so that ceil(size / stride) windows fit.
+
+        `padding` may also be the cells (before, after). `ceil` keeps a last window that hangs over.
+        """
         reach = (window - 1) * dilation + 1
-        positions = -(-size // stride) if padding == "same" else (size - reach) // stride + 1
+        before, after = (0, 0) if isinstance(padding, str) else padding
+        if padding in ("same", "same_lower"):
+            total = max((-(-size // stride) - 1) * stride + reach - size, 0)
+            before = (total + (padding == "same_lower")) // 2  # an odd cell usually goes at the end
+            after = total - before
+        spare = before + size + after - reach
+        positions = spare // stride + 1
+        positions += ceil and spare % stride > 0 and positions * stride < before + size
         if window < 1 or positions < 1:
             raise Error(f"A window of {reach} cells does not fit an image side of {size}.")
-        total = max((positions - 1) * stride + reach - size, 0)
-        # An odd cell goes at the end.
-        return cls(stride, dilation, reach, positions, (total // 2, total - total // 2))
+        overhang = max((positions - 1) * stride - spare, 0)
+        return cls(stride, dilation, reach, positions, (before, after + overhang), overhang)
 
 
 @dataclass(frozen=True)
@@ -52,10 +76,12 @@ class Windows:
     def over(cls, image: Operand, size: tuple[int, ...], attrs: Mapping[str, Any]) -> "Windows":
         """Work out the positions from a node's stride, dilation and padding."""
         check_rank(image, "input", "batch", "height", "width", "channels")
+        padding = attrs["padding"]
+        paddings = (padding, padding) if isinstance(padding, str) else (padding[::2], padding[1::2])
         axes = zip(
-            image.shape[1:3], size, attrs["stride"], attrs.get("dilation", (1, 1)), strict=True
+            image.shape[1:3], size, attrs["stride"], attrs["dilation"], paddings, strict=True
         )
-        rows, columns = (Sweep.over(n, k, s, d, attrs["padding"]) for n, k, s, d in axes)
+        rows, columns = (Sweep.over(*axis, ceil=attrs.get("ceil", False)) for axis in axes)
         return cls(rows, columns)
 
     @property

@@ -7,11 +7,22 @@ from qlab_passes.expand_dequantize import expand_dequantize
 from qlab_passes.fill_ranges import fill_ranges
 from qlab_passes.fold_batch_norm import fold_batch_norm
 from qlab_passes.fold_constants import fold_constants
+from qlab_passes.fold_quantized_nodes import fold_quantized_nodes
 from qlab_passes.fuse_activations import fuse_activations
 from qlab_passes.make_edges_integer import make_edges_integer
+from qlab_passes.move_conversions_past_reshapes import move_conversions_past_reshapes
+from qlab_passes.move_dequantization_after_layer import move_dequantization_after_layer
 from qlab_passes.move_dequantization_after_relu import move_dequantization_after_relu
+from qlab_passes.move_dequantization_down import (
+    move_dequantization_after_add,
+    move_dequantization_after_clamp,
+    move_dequantization_after_concat,
+    move_dequantization_after_pool,
+    move_dequantization_after_reshape,
+)
 from qlab_passes.observe_ranges import observe_ranges
 from qlab_passes.propagate_data_types import propagate_data_types
+from qlab_passes.quantize_constants import quantize_constants
 from qlab_passes.quantize_nodes import quantize_nodes
 from qlab_passes.quantize_weights import quantize_weights
 from qlab_passes.remove_trivial_activation import remove_trivial_activation
@@ -30,15 +41,39 @@ _TO_INTEGER = {
     "remove conversions": (cancel_round_trips, remove_unused_nodes),
     "finish": (make_edges_integer, remove_trivial_activation, remove_trivial_clamp),
 }
+_FOLD_QDQ = {
+    "prepare": (quantize_constants, move_conversions_past_reshapes),
+    "fold": (fold_quantized_nodes,),
+    "clean up": (remove_unused_nodes,),
+}
+_LOW_PRECISION = {
+    "write the chains out": (quantize_constants, expand_dequantize),
+    "push them down": (
+        move_dequantization_after_relu,
+        move_dequantization_after_pool,
+        move_dequantization_after_reshape,
+        move_dequantization_after_concat,
+        move_dequantization_after_clamp,
+        move_dequantization_after_add,
+        move_dequantization_after_layer,
+    ),
+}
+_PIPELINES = {
+    "to-integer": ("Turn a float graph into an int8 one, as TOCO does.", _TO_INTEGER),
+    "fold-qdq": (
+        "Turn dequantize, op, quantize into one integer op, as a runtime does.",
+        _FOLD_QDQ,
+    ),
+    "low-precision": ("Push each dequantization down the graph, as OpenVINO does.", _LOW_PRECISION),
+}
 
 
 @hookimpl
 def qlab_passes() -> list[Pass | Pipeline]:
-    """Give the passes and the pipelines."""
-    stages = {stage: tuple(each.name for each in passes) for stage, passes in _TO_INTEGER.items()}
-    return [
-        Pipeline("to-integer", "Turn a float graph into an int8 one, as TOCO does.", stages),
-        *(each for passes in _TO_INTEGER.values() for each in passes),
-        expand_dequantize,
-        move_dequantization_after_relu,
-    ]
+    """Give the pipelines, and the passes that they are made of."""
+    pipelines, passes = [], dict[str, Pass]()
+    for name, (summary, stages) in _PIPELINES.items():
+        names = {stage: tuple(each.name for each in members) for stage, members in stages.items()}
+        pipelines.append(Pipeline(name, summary, names))
+        passes |= {each.name: each for members in stages.values() for each in members}
+    return [*pipelines, *passes.values()]

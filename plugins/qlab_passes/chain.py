@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass
 
-from qlab import GraphView, Node, Tensor
+import numpy as np
+
+from qlab import Array, Check, GraphView, Node, PatchBuilder, Tensor
 from qlab.quant import is_integer
 
 
@@ -46,3 +48,57 @@ def _link(graph: GraphView, tensor: str, op: str) -> Node | None:
     if node is None or node.op != op or node.attrs.get("activation", "none") != "none":
         return None
     return None if is_integer(graph.tensors[tensor].dtype) else node
+
+
+@dataclass(frozen=True, eq=False)
+class Affine:
+    """A chain with constant operands, as its numbers: scale * (source - zero_point)."""
+
+    source: Tensor
+    zero_point: Array
+    scale: Array
+
+    def uniform(self) -> list[Check]:
+        """Check that one scale and one zero point hold for all values."""
+        pairs = (("scales", self.scale), ("zero points", self.zero_point))
+        return [Check(f"the number of {name}", np.unique(x).size, "==", 1) for name, x in pairs]
+
+    def per_channel(self, axis: int, rank: int) -> Check:
+        """Check that the numbers vary along one axis at most."""
+        shape = np.broadcast_shapes(self.scale.shape, self.zero_point.shape, (1,) * rank)
+        others = (
+            sum(size > 1 for at, size in enumerate(shape) if at != axis % rank) + len(shape) - rank
+        )
+        return Check(f"the number of axes but {axis} along which the scales vary", others, "==", 0)
+
+    def flat(self) -> "Affine":
+        """Give a uniform chain with scalars."""
+        return Affine(self.source, *(np.asarray(x.flat[0]) for x in (self.zero_point, self.scale)))
+
+    def as_floats(self, b: PatchBuilder) -> str:
+        """Add the cast of the source."""
+        return (
+            str(b.op("cast", self.source.name, to="float32"))
+            if is_integer(self.source.dtype)
+            else self.source.name
+        )
+
+    def applied(self, b: PatchBuilder, x: str, *, is_float: bool = False) -> str:
+        """Add the chain behind `x`, which has the source's type unless it `is_float`."""
+        if is_integer(self.source.dtype) and not is_float:
+            x = b.op("cast", x, to="float32")
+        if self.zero_point.any():
+            x = b.op("sub", x, b.constant(self.zero_point, dtype="float32"))
+        return str(b.op("mul", x, b.constant(self.scale, dtype="float32")))
+
+
+def affine_of(graph: GraphView, tensor: str) -> Affine | None:
+    """Give the float32 chain that ends in `tensor`, if it is constant and adds no axis."""
+    chain = find_chain(graph, tensor)
+    if chain is None or graph.tensors[tensor].type_name != "float32":
+        return None
+    scale = graph.tensors[chain.mul.inputs[1]].data
+    zero_point = graph.tensors[chain.sub.inputs[1]].data if chain.sub else np.zeros((), np.float32)
+    if scale is None or zero_point is None or chain.source.shape != graph.tensors[tensor].shape:
+        return None
+    return Affine(chain.source, zero_point, scale) if scale.size and zero_point.size else None

@@ -1,10 +1,11 @@
 """Checks and patches that several passes share."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
-from qlab import Check, GraphView, Node, Patch, Tensor
+from qlab import Check, Error, Graph, GraphView, Node, Patch, Tensor, plan
 
 
 def only_reader(graph: GraphView, tensor: str) -> Check:
@@ -58,3 +59,25 @@ def bypass(graph: GraphView, node: Node, source: Tensor) -> Patch:
     if source.shape is not None and None not in source.shape:
         nodes, sizes = (copy,), replace(sizes, data=np.array(source.shape, np.int32))
     return Patch(nodes, (source, sizes, replace(renamed, data=None)), (node.name,))
+
+
+def writer_of(graph: GraphView, tensor: str, op: str) -> Node | None:
+    """Give the node that writes a tensor, if it has this op."""
+    producer = graph.producer(tensor)
+    return producer if producer and producer.op == op else None
+
+
+def integer_kernel(graph: GraphView, node: Node, added: Iterable[Tensor]) -> Check:
+    """Check that the graph's runtime can run a new node, some of whose tensors are `added`."""
+    new = {tensor.name: tensor for tensor in added}
+    tensors = {n: new.get(n) or graph.tensors[n] for n in (*node.present_inputs, *node.outputs)}
+    fed = tuple(dict.fromkeys(name for name in node.present_inputs if tensors[name].data is None))
+    try:
+        obstacle = plan(
+            Graph((node,), tensors, fed, node.outputs), 0, arithmetic=graph.arithmetic
+        ).caveat
+    except Error as problem:
+        obstacle = str(problem)
+    return Check(
+        "its integer kernel", f"missing ({obstacle})" if obstacle else "there", "==", "there"
+    )

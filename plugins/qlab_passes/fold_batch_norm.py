@@ -35,9 +35,12 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     known = all(each.data is not None and is_float(each) for each in parameters)
     factor, offset = _factor_and_offset(graph, node, varying[0])
     rank = len(graph.tensors[varying[0]].shape or (0,))
-    per_channel = all(
-        np.size(x) == np.shape(x)[-1] and np.ndim(x) <= rank for x in (factor, offset) if np.ndim(x)
-    )
+    behind = 2 if layer.attrs.get("layout") == "NCHW" else 0  # axes after the channels
+    if node.op == "batch_norm":
+        per_channel = node.attrs.get("axis", -1) % rank == rank - 1 - behind
+    else:
+        shape = np.broadcast_shapes(np.shape(factor), np.shape(offset), (1,) * (behind + 1))
+        per_channel = len(shape) <= rank and np.prod(shape) == shape[-1 - behind]
     checks = (
         only_reader(graph, varying[0]),
         Check("the layer's activation", definition.activation_of(layer), "==", "none"),
@@ -56,7 +59,7 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
         return Decision(node, action, checks)
 
     position = definition.positions(layer, "weights")[0]
-    axis, old = definition.input_at(position).channel_axis or 0, np.asarray(weights[0].data)
+    axis, old = definition.channel_axis(layer), np.asarray(weights[0].data)
     factor, offset = (np.broadcast_to(np.ravel(x), old.shape[axis]) for x in (factor, offset))
     bias = np.ravel(np.asarray(parameters[1].data)) if len(parameters) > 1 else 0
     values = {

@@ -11,18 +11,16 @@ from qlab import (
     Check,
     Decision,
     Error,
-    Graph,
     GraphView,
     Node,
     Patch,
     QuantParams,
     Tensor,
-    plan,
     rule,
 )
 from qlab.quant import quantize
 from qlab_passes.choose_parameters import CODES, parameters_for
-from qlab_passes.edits import is_float, tensors_with_role
+from qlab_passes.edits import integer_kernel, is_float, tensors_with_role
 
 
 @rule("quantize-nodes", guarantee="lossy")
@@ -49,13 +47,11 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     conversion = _Conversion(graph)
     try:
         integer = conversion.of(node)
-        obstacle = conversion.obstacle(integer)
     except Error as problem:
-        obstacle = str(problem)
-    checks.append(
-        Check("its integer kernel", f"missing ({obstacle})" if obstacle else "there", "==", "there")
-    )
-    return Decision(node, action, tuple(checks), None if obstacle else conversion.patch())
+        return Decision(node, action, (Check("an obstacle", str(problem), "==", "absent"),))
+    patch = conversion.patch()
+    checks.append(integer_kernel(graph, integer, patch.tensors))
+    return Decision(node, action, tuple(checks), patch)
 
 
 class _Conversion:
@@ -86,7 +82,9 @@ class _Conversion:
             position: self._codes_of(inputs[position], shared) for position in data + weights
         }
         for position in biases:
-            inputs[position] = self._bias(inputs[position], inputs[data[0]], inputs[definition.positions(node, "weights")[0]])
+            inputs[position] = self._bias(
+                inputs[position], inputs[data[0]], inputs[definition.positions(node, "weights")[0]]
+            )
 
         codes = [
             self._new(tensor, tensor.quant) if is_float(tensor) else tensor for tensor in outputs
@@ -98,14 +96,6 @@ class _Conversion:
             if source is not target:
                 self._convert("dequantize", source, target)
         return integer
-
-    def obstacle(self, integer: Node) -> str | None:
-        """Say why the model's runtime could not run the integer node, if it could not."""
-        names = (*integer.present_inputs, *integer.outputs)
-        tensors = {name: self._tensors.get(name) or self._graph.tensors[name] for name in names}
-        fed = tuple(dict.fromkeys(n for n in integer.present_inputs if tensors[n].data is None))
-        alone = Graph((integer,), tensors, fed, integer.outputs, arithmetic=self._graph.arithmetic)
-        return plan(alone, 0).caveat
 
     def patch(self) -> Patch:
         """Give the patch."""

@@ -21,7 +21,7 @@ def quantize_weights(graph: GraphView, node: Node) -> Decision | None:
     if len(weights) != 1 or weights[0].data is None or not is_float(weights[0]):
         return None
     definition, values = graph.ops[node.op], weights[0].data
-    axis = definition.input_at(definition.positions(node, "weights")[0]).channel_axis or 0
+    axis = definition.channel_axis(node) % values.ndim
     largest = np.abs(values).max(tuple(a for a in range(values.ndim) if a != axis), initial=0)
     checks = (
         Check("its input's range", "known" if data[0].quant else "unknown", "==", "known"),

@@ -16,21 +16,26 @@ from qlab_passes.remove_trivial_activation import activation_checks
 _RELUS = [name for name in ACTIVATION_BOUNDS if name != "none"]
 
 
-@rule("remove-trivial-clamp", guarantee="bit-exact", ops=[*_RELUS, "minimum", "maximum"])
+@rule("remove-trivial-clamp", guarantee="bit-exact", ops=[*_RELUS, "clip", "minimum", "maximum"])
 def remove_trivial_clamp(
     graph: GraphView, node: Node, *, test: Literal["integer", "real"] = "integer"
 ) -> Decision | None:
     """Remove a ReLU, or a clip, minimum or maximum with constant bounds, that cuts off no code."""
-    x, *others = sorted(
-        (graph.tensors[name] for name in node.inputs), key=lambda t: t.data is not None
-    )
-    if others and others[0].data is None:
+    inputs = [graph.tensors.get(name) for name in graph.ops[node.op].complete(node).inputs]
+    if node.op in ("minimum", "maximum"):  # the constant may come first
+        inputs.sort(key=lambda tensor: tensor is not None and tensor.data is not None)
+    x, *others = inputs
+    if x is None or any(bound.data is None for bound in others if bound):
         return None
-    checks = (
-        _bound_checks(node.op, x, others[0])
-        if others
-        else activation_checks(node.op, x, test, "input")
-    )
+    kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,) * len(others)
+    checks = [
+        c
+        for kind, bound in zip(kinds, others, strict=True)
+        if bound
+        for c in _bound_checks(kind, x, bound)
+    ]
+    if node.op in _RELUS:
+        checks = activation_checks(node.op, x, test, "input")
     if all(check.passed for check in checks):
         checks.append(same_codes(x, graph.tensors[node.outputs[0]]))
     return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def is_tflite(content: bytes) -> bool:
     return content[4:8] == b"TFL3"
 
 
-def read_model(content: bytes, ops: Mapping[str, OpDef]) -> Graph:
+def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     """Give the model's first subgraph, which is the one that a runtime calls."""
     model = unpack_model(content)
     if not model.items("Subgraphs"):

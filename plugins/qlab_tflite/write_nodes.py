@@ -24,10 +24,12 @@ def write_node(node: Node, graph: Graph, ops: Mapping[str, OpDef]) -> tuple[Tabl
         code = code_name(opcode)
     elif spelling or builtin:
         code = spelling.name if spelling else BY_OP[node.op].code
-    elif definition is None and set(node.attrs) <= {"output_types"}:
+    elif definition is None and not node.origin and set(node.attrs) <= {"output_types"}:
         code = node.op
     else:
         raise Error("The format has no such op. A plugin's op needs a Spelling for 'tflite'.")
+    if definition and builtin:
+        _check_nothing_is_lost(definition, builtin, node)
     if not (opcode and operator and code_name(opcode) == code):
         opcode, operator = _opcode(code), Table("Operator", {})
 
@@ -52,6 +54,17 @@ def write_node(node: Node, graph: Graph, ops: Mapping[str, OpDef]) -> tuple[Tabl
             raise Error("Its Spelling gives builtin options, but it was not read with any.")
         return opcode, operator.changed(BuiltinOptions=options.changed(**encoded))
     return opcode, operator
+
+
+def _check_nothing_is_lost(definition: OpDef, builtin: Builtin, node: Node) -> None:
+    """An attribute that the format has no option for must have its default."""
+    stated_elsewhere = ("to", "graph", "hidden_scale", "hidden_zero_point")
+    for name, value in definition.complete_attrs(node.attrs).items():
+        if (
+            name not in (*builtin.fields, *stated_elsewhere)
+            and value != definition.attrs[name].default
+        ):
+            raise Error(f"The format cannot say {name}={value!r}.")
 
 
 def _opcode(code: str) -> Table:

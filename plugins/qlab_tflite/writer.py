@@ -20,6 +20,8 @@ _POSITIONAL_METADATA = (b"OfflineMemoryAllocation", b"model_control_dependencies
 
 def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     """Give the bytes of the file."""
+    if graph.arithmetic == "onnxruntime" and any(t.is_quantized for t in graph.tensors.values()):
+        raise Error("LiteRT rounds in other ways than ONNX Runtime, so the integers would change.")
     writer = _Writer(graph, ops)
     return _with_archive(pack_model(writer.model(lowered(graph, ops))), writer.content)
 

@@ -25,7 +25,7 @@ def channel_ranges(graph: Graph, node: Node) -> ChannelRanges | None:
     if definition is None or not (positions := definition.positions(node, "weights")):
         return None
     weights = graph.tensors[node.inputs[positions[0]]]
-    axis = definition.input_at(positions[0]).channel_axis or 0
+    axis = definition.channel_axis(node)
     data = weights.data
     if data is None or data.ndim <= axis or not data.size or weights.quant_fault:
         return None

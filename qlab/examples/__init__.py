@@ -17,6 +17,7 @@ from qlab.graph import Graph
 __all__ = ["Samples", "load", "names", "path", "samples"]
 
 _FOLDER = Path(__file__).parent
+_FILES = {file.stem: file for file in _FOLDER.iterdir() if file.suffix in (".tflite", ".onnx")}
 
 
 class Samples(NamedTuple):
@@ -28,13 +29,13 @@ class Samples(NamedTuple):
 
 def names() -> list[str]:
     """Give the names of the bundled models."""
-    return sorted(file.stem for file in _FOLDER.glob("*.tflite"))
+    return sorted(_FILES)
 
 
 def path(name: str) -> Path:
     """Give the file of a bundled model."""
     check_choice("example", name, names())
-    return _FOLDER / f"{name}.tflite"
+    return _FILES[name]
 
 
 def load(name: str) -> Graph:

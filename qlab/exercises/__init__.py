@@ -2,14 +2,20 @@
 
 from typing import Any
 
-from qlab.exercises import on_codes, on_passes, on_rounding
+from qlab.exercises import on_codes, on_passes, on_pipelines, on_rounding
 from qlab.exercises.checker import Feedback, judge
 from qlab.frozen import FrozenMap
 
 __all__ = ["Feedback", "check", "names"]
 
 _EXERCISES = FrozenMap(
-    {**on_codes.EXERCISES, **on_passes.EXERCISES, **on_rounding.EXERCISES}, kind="exercise"
+    {
+        **on_codes.EXERCISES,
+        **on_passes.EXERCISES,
+        **on_rounding.EXERCISES,
+        **on_pipelines.EXERCISES,
+    },
+    kind="exercise",
 )
 
 

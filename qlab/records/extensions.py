@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from qlab.graph import Graph
@@ -13,12 +14,13 @@ class Format:
     """A file format. `recognizes` judges a file by its bytes, since suffixes often lie.
 
     `read` and `write` get the op definitions, in which a plugin's op says how it is spelt.
+    `read` also gets the file's folder, for data that lies beside it.
     """
 
     name: str
     suffixes: tuple[str, ...]
     recognizes: Callable[[bytes], bool] = field(repr=False)
-    read: Callable[[bytes, Mapping[str, OpDef]], Graph] = field(repr=False)
+    read: Callable[[bytes, Mapping[str, OpDef], Path], Graph] = field(repr=False)
     write: Callable[[Graph, Mapping[str, OpDef]], bytes] | None = field(default=None, repr=False)
 
 

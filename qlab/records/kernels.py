@@ -128,7 +128,9 @@ class Kernel:
     @property
     def name(self) -> str:
         """The op, the back end and the preparing function: "add/numpy/prepare_float"."""
-        function = getattr(self.prepare, "func", self.prepare)  # look through functools.partial
+        function = self.prepare
+        if not hasattr(function, "__name__"):
+            function = getattr(function, "func", function)  # look through functools.partial
         return f"{self.op}/{self.backend}/{getattr(function, '__name__', 'kernel')}"
 
     def __repr__(self) -> str:

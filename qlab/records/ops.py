@@ -54,14 +54,15 @@ class Input:
     A "setting" steers the op, as a reshape's new shape does. Shape rules and kernels can always
     read its values: if the graph computes it, they are called once it is known. An "index" picks
     among the data without changing any shape, as a gather's indices do.
-    `channel_axis` is the axis of weights or a bias that runs along the output's channels.
+    `channel_axis` is the axis of weights or a bias that runs along the output's channels, or a
+    function of the attributes that gives it.
     """
 
     name: str
     role: Literal["data", "weights", "bias", "setting", "index"] = "data"
     optional: bool = False
     repeats: bool = False  # only the last input may
-    channel_axis: int | None = None
+    channel_axis: int | Callable[[Mapping[str, Any]], int] | None = None
 
 
 @dataclass(frozen=True)
@@ -158,6 +159,11 @@ class OpDef:
             for position, name in enumerate(node.inputs)
             if name != ABSENT and self.input_at(position).role == role
         ]
+
+    def channel_axis(self, node: Node) -> int:
+        """Give the axis of a node's weights that runs along its output's channels."""
+        axis = self.input_at(self.positions(node, "weights")[0]).channel_axis
+        return axis(self.complete_attrs(node.attrs)) if callable(axis) else axis or 0
 
     def activation_of(self, node: Node) -> str:
         """Give the activation that a node applies last, fused or as the op itself, or "none"."""

@@ -38,7 +38,12 @@ class Trace:
         tally = [f"{counts[word]} {word}" for word in ("applied", "declined")]
         if counts["waiting"]:
             tally.append(f"{counts['waiting']} waiting")
-        return f"{', '.join(self.passes) or 'no pass'}: {', '.join(tally)}"
+        names = (
+            f"{len(self.passes)} passes"
+            if len(self.passes) > 3
+            else ", ".join(self.passes) or "no pass"
+        )
+        return f"{names}: {', '.join(tally)}"
 
     def before(self, step: int) -> Graph:
         """Give the graph as the decision at index `step` found it."""

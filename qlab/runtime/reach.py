@@ -27,7 +27,7 @@ def computable_tensors(graph: Graph) -> list[str]:
 def samples_of(
     graph: Graph, data: Any, *, arithmetic: str | Arithmetic | None = None
 ) -> Iterator[dict[str, Array]]:
-    """Give the inputs of each sample. `data` is what `run` takes, or an iterable of such batches."""
+    """Give each sample's inputs. `data` is what `run` takes, or an iterable of such batches."""
     rounding, count = Planner(graph, arithmetic).arithmetic.input_rounding, 0
     for batch in data if _is_batches(data) else [data]:
         stacks = read_inputs(graph, batch, graph.inputs, rounding)

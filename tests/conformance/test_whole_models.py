@@ -11,7 +11,7 @@ from support import corpus, oracle
 from support.agreement import ARITHMETICS, assert_identical, assert_same
 from support.tflite_files import pack, unpack
 
-RUNNABLE = [*qlab.examples.names(), *corpus.RUNNABLE_MODELS]
+RUNNABLE = [*corpus.TFLITE_EXAMPLES, *corpus.RUNNABLE_MODELS]
 
 
 def litert_tensors(name, calls, nodes, model=None):
@@ -145,7 +145,7 @@ def test_person_detect_gives_its_published_scores(picture, scores):
     assert qlab.run(corpus.load("person_detect_int8"), x).outputs[0].tolist() == [scores]
 
 
-@pytest.mark.parametrize("name", qlab.examples.names())
+@pytest.mark.parametrize("name", corpus.TFLITE_EXAMPLES)
 def test_bundled_models_classify_as_in_litert(name):
     graph, (x, y) = qlab.examples.load(name), qlab.examples.samples()
     run = qlab.run(graph, x, keep=graph.inputs)

@@ -8,7 +8,7 @@ from qlab.files import write_file
     ("content", "message"),
     [
         (b"", "is empty"),
-        (b"just some words", "no model that qlab can read. It reads .tflite"),
+        (b"just some words", "no model that qlab can read. It reads .onnx and .tflite"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer.*git lfs pull"),
         (b"\n<!DOCTYPE html>", "web page"),
         (b"PK\x03\x04....", "ZIP archive"),

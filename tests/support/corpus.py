@@ -21,7 +21,7 @@ def path(name):
     """Give the file of a bundled example or of a model in the corpus."""
     if name in qlab.examples.names():
         return qlab.examples.path(name)
-    return folder() / "models" / f"{name}.tflite"
+    return folder() / "models" / (name if name.endswith(".onnx") else f"{name}.tflite")
 
 
 @cache
@@ -69,6 +69,7 @@ def varied_inputs(graph, count, seed=0):
     return [[make(graph.tensors[name]) for name in graph.inputs] for _ in range(count)]
 
 
+TFLITE_EXAMPLES = [n for n in qlab.examples.names() if qlab.examples.path(n).suffix == ".tflite"]
 # The .tflite files of the corpus, but for one with blockwise weights, which qlab refuses.
 TINY_MODELS = ["mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_vww_int8", "mlperf_ad_int8"]
 INTEGER_MODELS = [

@@ -19,10 +19,13 @@ class RefusedError(Exception):
 def require(kernels="reference"):
     """Skip the test if this machine lacks the runtime."""
     package = "tflite_micro" if kernels == "micro" else "ai_edge_litert"
-    for needed in {package, "ai_edge_litert"}:
+    for needed in ["onnxruntime"] if kernels.startswith("onnx") else {package, "ai_edge_litert"}:
         if find_spec(needed) is None:
             pytest.skip(f"{needed} has no wheel for this machine")
-    if kernels in ("xnnpack", "optimized") and platform.machine() not in ("x86_64", "AMD64"):
+    if kernels in ("xnnpack", "optimized", "onnx") and platform.machine() not in (
+        "x86_64",
+        "AMD64",
+    ):
         pytest.skip(f"the {kernels} kernels round differently on processors other than x86-64")
 
 

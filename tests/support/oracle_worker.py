@@ -53,6 +53,28 @@ def run_micro(model, calls, every_tensor):
             yield [np.array(interpreter.get_output(position)) for position in range(count)]
 
 
+def run_onnx(model, calls, fused, precise=True):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    import onnxruntime
+
+    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
+    options.graph_optimization_level = (
+        levels.ORT_ENABLE_EXTENDED if fused else levels.ORT_DISABLE_ALL
+    )
+    options.intra_op_num_threads = 1
+    # Without this, uint8 times int8 saturates in pairs on AVX2. It needs the extended level.
+    options.add_session_config_entry("session.x64quantprecision", str(int(precise)))
+    try:
+        session = onnxruntime.InferenceSession(model, options)
+        names = [each.name for each in session.get_inputs()]
+        return [session.run(None, dict(zip(names, call, strict=True))) for call in calls]
+    except Exception as refusal:  # its errors share no base class
+        if precise and "Failed to find kernel for QLinear" in str(refusal):
+            # The entry makes int8 weights uint8 even beside int8 data, which does not need it.
+            return run_onnx(model, calls, fused, precise=False)
+        raise RuntimeError(refusal) from None
+
+
 def serve():
     # The runtimes print to standard output, which would garble the answers.
     answers = os.fdopen(os.dup(1), "wb")
@@ -60,7 +82,9 @@ def serve():
     while sys.stdin.buffer.peek(1):
         model, calls, kernels, every_tensor = pickle.load(sys.stdin.buffer)
         try:
-            if kernels == "micro":
+            if kernels.startswith("onnx"):
+                answer = run_onnx(model, calls, fused=kernels == "onnx")
+            elif kernels == "micro":
                 answer = list(run_micro(model, calls, every_tensor))
             else:
                 answer = list(run_litert(model, calls, kernels, every_tensor))

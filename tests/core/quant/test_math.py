@@ -3,6 +3,7 @@
 import math
 import pickle
 from fractions import Fraction
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,3 +157,11 @@ def test_parameters_stay_frozen():
     for each in (params, pickle.loads(pickle.dumps(params))):
         assert each.scale.tolist() == [1, 2]
         assert not each.scale.flags.writeable
+
+
+def test_fake_quant_equals_tensorflow():
+    """The table has min, max, and what TensorFlow 2.22.0 makes of a value near a tie."""
+    rows = np.loadtxt(
+        Path(__file__).parents[2] / "data" / "fake_quant.csv", np.float32, delimiter=",", skiprows=1
+    )
+    assert [quant.fake_quant(x, low, high) for low, high, x, _ in rows] == rows[:, 3].tolist()

@@ -43,7 +43,7 @@ def test_a_batch_equals_single_runs(name, threads):
     batch = runner(IMAGES[:200])
     for index in (0, 84, 85, 199):
         single = runner(IMAGES[index])  # a missing batch axis is fine
-        for tensor in (runner.graph.nodes[-3].outputs[0], runner.graph.outputs[0]):
+        for tensor in (runner.graph.nodes[-2].outputs[0], runner.graph.outputs[0]):
             np.testing.assert_array_equal(batch[tensor][index : index + 1], single[tensor])
 
 

@@ -11,7 +11,7 @@ def adding():
     return OneOp("ADD", inputs, [result("int8", 1.0)], options("Add", fusedActivationFunction=3))
 
 
-@pytest.mark.parametrize("name", [*qlab.examples.names(), *corpus.ALL_MODELS])
+@pytest.mark.parametrize("name", [*corpus.TFLITE_EXAMPLES, *corpus.ALL_MODELS])
 def test_the_graph_is_what_the_file_holds(name):
     graph, subgraph = corpus.load(name), unpack(corpus.path(name).read_bytes()).subgraphs[0]
     names = list(graph.tensors)

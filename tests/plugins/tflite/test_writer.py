@@ -47,7 +47,7 @@ def beside_the_graph(content):
     }
 
 
-@pytest.mark.parametrize("name", [*qlab.examples.names(), *corpus.ALL_MODELS])
+@pytest.mark.parametrize("name", [*corpus.TFLITE_EXAMPLES, *corpus.ALL_MODELS])
 def test_a_model_reloads_whole(name, saved, tmp_path):
     graph, original = corpus.load(name), corpus.path(name).read_bytes()
     content = saved(graph)
@@ -65,7 +65,7 @@ def test_a_model_reloads_whole(name, saved, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "name", [*qlab.examples.names(), *corpus.RUNNABLE_MODELS, *corpus.CUSTOM_OP_MODELS[1:]]
+    "name", [*corpus.TFLITE_EXAMPLES, *corpus.RUNNABLE_MODELS, *corpus.CUSTOM_OP_MODELS[1:]]
 )
 def test_litert_gives_the_same_outputs_once_saved(name, saved):
     graph, kernels = corpus.load(name), "xnnpack" if "selfie" in name else "reference"
@@ -141,7 +141,7 @@ def one_node(op, dtype="int8", params=QuantParams(1.0), inputs=1, **attrs):  # n
 @pytest.mark.parametrize(
     ("graph", "name", "message"),
     [
-        (one_node("relu"), "model.bin", "End it in .tflite"),
+        (one_node("relu"), "model.bin", "End it in .onnx or .tflite"),
         (one_node("relu", "int3"), "m.tflite", "no type for 'x', which is int3"),
         (one_node("add", params=None, inputs=2), "m.tflite", "'x', which has no scale"),
         (one_node("add", "float32", None, 2, activation="relu_0_to_1"), "m.tflite", "cannot be"),

@@ -1,0 +1,52 @@
+"""The .onnx format. The `onnx` package is imported only when a file is read or written."""
+
+from collections.abc import Mapping
+from importlib.util import find_spec
+from pathlib import Path
+
+from qlab import Error, Format, Graph, Kernel, OpDef, hookimpl
+from qlab_onnx import late
+
+_LAST_IR_VERSION = 30  # far beyond today's
+
+
+def _is_onnx(content: bytes) -> bool:
+    """The format has no identifier, but its writers begin with field 1, the IR version."""
+    return len(content) > 2 and content[0] == 0x08 and 0 < content[1] <= _LAST_IR_VERSION
+
+
+def _require_onnx() -> None:
+    if find_spec("onnx") is None:
+        raise Error("ONNX files need the onnx package. Run: pip install 'qlab-toolkit[onnx]'")
+
+
+def _read(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
+    _require_onnx()
+    from qlab_onnx.reader import read_model
+
+    return read_model(content, ops, folder)
+
+
+def _write(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
+    _require_onnx()
+    from qlab_onnx.writer import write_model
+
+    return write_model(graph, ops)
+
+
+@hookimpl
+def qlab_formats() -> list[Format]:
+    """Give the format."""
+    return [Format("onnx", (".onnx",), _is_onnx, _read, _write)]
+
+
+@hookimpl
+def qlab_ops() -> list[OpDef]:
+    """Give the ops of nodes whose settings arrive at run time."""
+    return late.OPS
+
+
+@hookimpl
+def qlab_kernels() -> list[Kernel]:
+    """Give their kernels."""
+    return late.KERNELS

@@ -1,0 +1,147 @@
+"""Translating ONNX's layers, pools and quantized ops."""
+
+from typing import Any
+
+import numpy as np
+
+from qlab import ABSENT
+from qlab_onnx.translation import Translation, Translator, UnsupportedError, integers
+
+_AUTO_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
+
+
+def _window(t: Translation) -> dict[str, Any]:
+    if len(t.shape()) != 4:
+        raise UnsupportedError
+    pads = tuple(t.attrs.get("pads", (0, 0, 0, 0)))
+    return {
+        "stride": t.attrs.get("strides", 1),
+        "dilation": t.attrs.get("dilations", 1),
+        "padding": _AUTO_PADDINGS.get(t.attrs.get("auto_pad", ""), pads if any(pads) else "valid"),
+        "layout": "NCHW",
+    }
+
+
+def _conv_op(t: Translation, weights: int) -> str:
+    """A convolution in which each group is one channel is a depthwise one."""
+    return (
+        "depthwise_conv2d" if t.attrs.get("group", 1) > 1 and t.shape(weights)[1] == 1 else "conv2d"
+    )
+
+
+def _conv(t: Translation) -> None:
+    t.result(_conv_op(t, 1), *t.inputs, **_window(t))
+
+
+def _pool(t: Translation) -> None:
+    if len(t.outputs) > 1:
+        raise UnsupportedError
+    attrs = {"window": t.attrs["kernel_shape"], "ceil": t.attrs.get("ceil_mode", 0), **_window(t)}
+    if t.kind == "AveragePool":
+        attrs["counts_padding"] = t.attrs.get("count_include_pad", 0)
+    t.result("max_pool2d" if t.kind == "MaxPool" else "average_pool2d", t.inputs[0], **attrs)
+
+
+def _global_pool(t: Translation) -> None:
+    axes = t.constant(range(2, len(t.shape())))
+    t.result("mean" if "Average" in t.kind else "reduce_max", t.inputs[0], axes, keep_dims=True)
+
+
+def _gemm(t: Translation) -> None:
+    x, weights, bias = t.name(0), t.name(1), t.name(2)
+    alpha, beta, dtype = t.attrs.get("alpha", 1), t.attrs.get("beta", 1), t.tensors[x].dtype
+    if len(t.shape(0)) != 2:
+        raise UnsupportedError
+    transposed = not t.attrs.get("transB", 0)
+    if t.attrs.get("transA", 0):
+        x = t.step("transpose", x, t.constant([1, 0]))
+    units = t.shape(1)[transposed]
+    if alpha == 1 and (bias == ABSENT or (beta == 1 and t.shape(2) in ((units,), (1, units)))):
+        return t.result("fully_connected", x, weights, bias, transposed=transposed)
+    product = t.step("fully_connected", x, weights, transposed=transposed)
+    if bias == ABSENT:
+        return t.result("mul", product, t.constant(alpha, dtype))
+    terms = (
+        t.step("mul", name, t.constant(factor, dtype))
+        for name, factor in ((product, alpha), (bias, beta))
+    )
+    return t.result("add", *terms)
+
+
+def _matmul(t: Translation) -> None:
+    shapes = (t.tensors[name].shape for name in t.inputs[:2])
+    if any(shape is not None and len(shape) < 2 for shape in shapes):
+        raise UnsupportedError
+    t.result("matmul" if t.kind == "MatMul" else "matmul_integer", *t.inputs)
+
+
+def _batch_norm(t: Translation) -> None:
+    if len(t.outputs) > 1 or t.attrs.get("training_mode") or not t.attrs.get("spatial", 1):
+        raise UnsupportedError
+    t.result("batch_norm", *t.inputs, axis=1, epsilon=t.attrs.get("epsilon", 1e-5))
+
+
+def _quantize(t: Translation) -> None:
+    output = t.tensors[t.outputs[0]]
+    if (
+        output.dtype is None
+        or output.dtype.kind not in "iu"
+        or t.tensors[t.inputs[0]].type_name != "float32"
+    ):
+        raise UnsupportedError
+    t.output_codes(t.params(1, t.attrs.get("axis", 1)))
+    t.result("quantize", t.inputs[0], to=output.type_name)
+
+
+def _dequantize(t: Translation) -> None:
+    if t.tensors[t.outputs[0]].type_name not in ("float32", "unknown"):
+        raise UnsupportedError
+    t.result("dequantize", t.codes(0, t.params(1, t.attrs.get("axis", 1))))
+
+
+def _qlinear(t: Translation) -> None:
+    """These have (codes, scale, zero point) twice, and then the output's scale and zero point."""
+    is_conv = t.kind == "QLinearConv"
+    first, second, output = t.params(1, -2), t.params(4, 0 if is_conv else -1), t.params(6, -1)
+    if first.per_channel or output.per_channel:
+        raise UnsupportedError
+    attrs = _window(t) if is_conv else {}
+    op = _conv_op(t, 3) if is_conv else "matmul" if t.kind == "QLinearMatMul" else "add"
+    t.output_codes(output)
+    t.result(op, t.codes(0, first), t.codes(3, second), *t.inputs[8:], **attrs)
+
+
+def _qonnx_quant(t: Translation) -> None:
+    modes = {
+        "ROUND": "half-even",
+        "HALF_EVEN": "half-even",
+        "FLOOR": "floor",
+        "HALF_UP": "half-away",
+    }
+    (bits,) = integers(np.unique(t.value(3))[:1])
+    if t.attrs.get("rounding_mode", "ROUND") not in modes or bits < 2 or np.any(t.value(3) != bits):
+        raise UnsupportedError
+    t.result(
+        "fake_quant_linear",
+        *t.inputs[:3],
+        bits=bits,
+        signed=t.attrs.get("signed", 1),
+        narrow=t.attrs.get("narrow", 0),
+        rounding=modes[t.attrs.get("rounding_mode", "ROUND")],
+    )
+
+
+TRANSLATORS: dict[str, Translator] = {
+    "Conv": _conv,
+    "ConvInteger": lambda t: t.result("conv_integer", *t.inputs, **_window(t)),
+    "Gemm": _gemm,
+    "BatchNormalization": _batch_norm,
+    "QuantizeLinear": _quantize,
+    "DequantizeLinear": _dequantize,
+    "DynamicQuantizeLinear": lambda t: t.result("dynamic_quantize", *t.inputs),
+    "Quant": _qonnx_quant,
+    **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
+    **dict.fromkeys(("MatMul", "MatMulInteger"), _matmul),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd"), _qlinear),
+}

@@ -1,0 +1,195 @@
+"""Translating ONNX's element-wise ops, and those that move values."""
+
+import math
+
+import numpy as np
+
+from qlab import ABSENT
+from qlab_onnx.names import REDUCTIONS, SAME_OPS, SELECTIONS
+from qlab_onnx.translation import Translation, Translator, UnsupportedError, integers
+
+
+def _selection(t: Translation) -> None:
+    best = t.inputs[0]
+    for name in t.inputs[1:-1]:
+        best = t.step(SELECTIONS[t.kind], best, name)
+    t.result(SELECTIONS[t.kind], best, t.inputs[-1])
+
+
+def _clip(t: Translation) -> None:
+    old = [
+        t.constant(t.attrs[end], np.float32) if end in t.attrs else ABSENT for end in ("min", "max")
+    ]
+    t.result("clip", t.inputs[0], *(old if t.opset < 11 else t.inputs[1:]))
+
+
+def _dropout(t: Translation) -> None:
+    if len(t.outputs) > 1 or t.name(2) != ABSENT:
+        raise UnsupportedError
+    t.result("identity", t.inputs[0])
+
+
+def _softmax(t: Translation) -> None:
+    op, axis = (
+        "softmax" if t.kind == "Softmax" else "log_softmax",
+        t.attrs.get("axis", -1 if t.opset >= 13 else 1),
+    )
+    if axis == -1 or axis == (last := len(t.tensors[t.outputs[0]].shape or t.shape()) - 1):
+        return t.result(op, t.inputs[0])
+    if t.opset < 13:  # it then ran over all axes from `axis` on
+        shape = t.shape(whole=True)
+        rows = t.step("reshape", t.inputs[0], t.constant([-1, math.prod(shape[axis:])]))
+        return t.result("reshape", t.step(op, rows), t.constant(shape))
+    order = list(range(last + 1))
+    order[axis], order[last] = order[last], order[axis]
+    return t.result(
+        "transpose",
+        t.step(op, t.step("transpose", t.inputs[0], t.constant(order))),
+        t.constant(order),
+    )
+
+
+def _reduction(t: Translation) -> None:
+    axes = integers(t.value(1, "axes", []))
+    if not axes and not t.attrs.get("noop_with_empty_axes"):
+        axes = list(range(len(t.shape())))
+    t.result(
+        REDUCTIONS[t.kind], t.inputs[0], t.constant(axes), keep_dims=t.attrs.get("keepdims", 1)
+    )
+
+
+def _flatten(t: Translation) -> None:
+    axis = t.attrs.get("axis", 1)
+    sizes = [0, -1] if axis == 1 else [-1, math.prod(t.shape(whole=True)[axis:])]
+    t.result("reshape", t.inputs[0], t.constant(sizes), zero_copies=True)
+
+
+def _transpose(t: Translation) -> None:
+    order = t.attrs["perm"] if "perm" in t.attrs else range(len(t.shape()))[::-1]
+    t.result("transpose", t.inputs[0], t.constant(order))
+
+
+def _split(t: Translation) -> None:
+    axis, parts, sizes = t.attrs.get("axis", 0), len(t.outputs), t.value(1, "split")
+    if sizes is None:  # equal parts, of which the last may be smaller
+        length = t.shape()[axis] or t.shape(whole=True)[axis]
+        sizes = np.diff(np.minimum(np.arange(parts + 1) * -(-length // parts), length))
+    t.result("split_v", t.inputs[0], t.constant(sizes), t.constant(axis), parts=parts)
+
+
+def _slice(t: Translation) -> None:
+    starts, ends = integers(t.value(1, "starts")), integers(t.value(2, "ends"))
+    axes = integers(t.value(3, "axes", range(len(starts))))
+    rank = len(t.shape()) if min(axes, default=0) < 0 else max(axes, default=0) + 1
+    table = np.tile([[0], [np.iinfo(np.int64).max], [1]], rank)
+    table[:, axes] = [starts, ends, integers(t.value(4, default=[1] * len(starts)))]
+    t.result("strided_slice", t.inputs[0], *map(t.constant, table))
+
+
+def _shape(t: Translation) -> None:
+    if "start" not in t.attrs and "end" not in t.attrs:
+        return t.result("shape", t.inputs[0], to="int64")
+    bounds = ([t.attrs.get("start", 0)], [t.attrs.get("end", np.iinfo(np.int64).max)], [1])
+    return t.result(
+        "strided_slice", t.step("shape", t.inputs[0], to="int64"), *map(t.constant, bounds)
+    )
+
+
+def _cast(t: Translation) -> None:
+    source, target = t.tensors[t.inputs[0]], t.tensors[t.outputs[0]]
+    if target.dtype is None or target.bits or source.bits:
+        raise UnsupportedError
+    t.result("cast", t.inputs[0], to=target.type_name)
+
+
+def _pad(t: Translation) -> None:
+    given, mode, axes = (
+        t.value(1, "pads").reshape(2, -1).T,
+        t.attrs.get("mode", "constant"),
+        t.value(3),
+    )
+    paddings = given
+    if axes is not None:
+        paddings = np.zeros((len(t.shape()), 2), np.int64)
+        paddings[axes] = given
+    if paddings.min(initial=0) < 0:
+        raise UnsupportedError
+    if mode != "constant":
+        return t.result("mirror_pad", t.inputs[0], t.constant(paddings), mode=mode)
+    value = t.name(2) or t.constant(t.attrs.get("value", 0), t.tensors[t.inputs[0]].dtype)
+    return t.result("padv2", t.inputs[0], t.constant(paddings), value)
+
+
+def _resize(t: Translation) -> None:
+    old_style = t.opset < 11
+    places = (
+        "asymmetric" if old_style else t.attrs.get("coordinate_transformation_mode", "half_pixel")
+    )
+    linear = t.attrs.get("mode", "nearest") == "linear"
+    rounding = "floor" if old_style else t.attrs.get("nearest_mode", "round_prefer_floor")
+    nearest = {
+        ("asymmetric", "floor"),
+        ("half_pixel", "round_prefer_ceil"),
+        ("align_corners", "round_prefer_ceil"),
+    }
+    fits = (
+        places in ("asymmetric", "half_pixel", "align_corners")
+        if linear
+        else (places, rounding) in nearest
+    )
+    if (
+        not fits
+        or t.attrs.get("mode") == "cubic"
+        or {"antialias", "axes"} & {k for k, v in t.attrs.items() if v}
+    ):
+        raise UnsupportedError
+    if t.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch" or len(t.shape()) != 4:
+        raise UnsupportedError
+    sizes = t.value(3)
+    if sizes is None:
+        sizes = t.value(1 if old_style else 2) * np.array(t.shape(whole=True))
+    if np.any(sizes % 1) or any(
+        old not in (None, new) for old, new in zip(t.shape()[:2], sizes, strict=False)
+    ):
+        raise UnsupportedError
+    t.result(
+        "resize_bilinear" if linear else "resize_nearest",
+        t.inputs[0],
+        t.constant(sizes[2:]),
+        align_corners=places == "align_corners",
+        half_pixel_centers=places == "half_pixel",
+        layout="NCHW",
+    )
+
+
+def _depth_to_space(t: Translation) -> None:
+    t.result(
+        "depth_to_space", t.inputs[0], block=t.attrs["blocksize"], order=t.attrs.get("mode", "DCR")
+    )
+
+
+TRANSLATORS: dict[str, Translator] = {
+    **dict.fromkeys(SAME_OPS, lambda t: t.result(SAME_OPS[t.kind], *t.inputs)),
+    **dict.fromkeys(SELECTIONS, _selection),
+    **dict.fromkeys(REDUCTIONS, _reduction),
+    **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
+    "Cast": _cast,
+    "Clip": _clip,
+    "Concat": lambda t: t.result("concat", *t.inputs, axis=t.attrs["axis"]),
+    "DepthToSpace": _depth_to_space,
+    "Dropout": _dropout,
+    "Flatten": _flatten,
+    "Gather": lambda t: t.result("gather", *t.inputs, axis=t.attrs.get("axis", 0), from_end=True),
+    "LeakyRelu": lambda t: t.result("leaky_relu", *t.inputs, alpha=t.attrs.get("alpha", 0.01)),
+    "Pad": _pad,
+    "Reshape": lambda t: t.result("reshape", *t.inputs, zero_copies=not t.attrs.get("allowzero")),
+    "Resize": _resize,
+    "Shape": _shape,
+    "Slice": _slice,
+    "Split": _split,
+    "Squeeze": lambda t: t.result("squeeze", t.inputs[0], axes=integers(t.value(1, "axes", []))),
+    "Transpose": _transpose,
+    "Unsqueeze": lambda t: t.result(
+        "expand_dims", t.inputs[0], t.name(1) or t.constant(t.attrs["axes"])
+    ),
+}

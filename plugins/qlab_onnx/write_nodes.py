@@ -1,0 +1,280 @@
+"""Writing qlab's nodes as ONNX's, in the forms of opset 19 and later."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from onnx import NodeProto, TensorProto, helper
+
+from qlab import Error, Graph, Node
+from qlab_onnx.names import REDUCTIONS, SAME_OPS, SELECTIONS
+from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
+
+_AUTO_PADDINGS = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
+_KINDS = {op: kind for table in (SAME_OPS, SELECTIONS, REDUCTIONS) for kind, op in table.items()}
+_QONNX_MODES = {"half-even": "ROUND", "floor": "FLOOR", "half-away": "HALF_UP"}
+
+
+class Emitter:
+    """Collects the nodes and the constants of the new file."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes: list[NodeProto] = []
+        self.constants: list[TensorProto] = []
+        self._count = 0
+
+    def fresh(self) -> str:
+        """Give an unused tensor name."""
+        while (name := f"t{self._count}") in self.graph.tensors:
+            self._count += 1
+        self._count += 1
+        return name
+
+    def constant(self, values: Any, type_name: str = "int64") -> str:
+        """Add a constant."""
+        self.constants.append(constant_proto(self.fresh(), values, type_name))
+        return self.constants[-1].name
+
+    def add(
+        self, kind: str, inputs: list[str], outputs: list[str] | None = None, **attrs: Any
+    ) -> str:
+        """Add a node, and give its first output."""
+        while inputs and not inputs[-1]:
+            inputs = inputs[:-1]
+        outputs = outputs or [self.fresh()]
+        self.nodes.append(
+            helper.make_node(kind, inputs, outputs, f"{kind}_{len(self.nodes)}", **attrs)
+        )
+        return outputs[0]
+
+    def setting(self, name: str) -> Any:
+        """Give a constant's values."""
+        if (data := self.graph.tensors[name].data) is None:
+            raise Error(f"Its setting {name!r} must be a constant.")
+        return data
+
+    def int64s(self, name: str) -> str:
+        """Give a setting in the one type that ONNX takes."""
+        tensor = self.graph.tensors[name]
+        if tensor.data is not None:
+            return self.constant(tensor.data.ravel())
+        return (
+            name if tensor.type_name == "int64" else self.add("Cast", [name], to=TensorProto.INT64)
+        )
+
+
+Emit = Callable[[Emitter, Node, list[str], list[str]], Any]
+"""(emitter, node, the names to read, the names to write)."""
+
+
+def window_attrs(e: Emitter, node: Node) -> dict[str, Any]:
+    """Give the attributes of a convolution or a pool."""
+    _require_channels_first(node)
+    padding, attrs = node.attrs["padding"], {"strides": node.attrs["stride"]}
+    if node.attrs["dilation"] != (1, 1):  # ONNX Runtime fails to fuse a pool that states it at all
+        attrs["dilations"] = node.attrs["dilation"]
+    attrs |= (
+        {"auto_pad": _AUTO_PADDINGS[padding]} if isinstance(padding, str) else {"pads": padding}
+    )
+    if "window" in node.attrs:
+        return attrs | {"kernel_shape": node.attrs["window"], "ceil_mode": int(node.attrs["ceil"])}
+    x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
+    if not (x and weights and x[1] and weights[1]):
+        raise Error("The number of its channels is not known.")
+    return attrs | {"group": x[1] // weights[1]}
+
+
+def _require_channels_first(node: Node) -> None:
+    if node.attrs["layout"] != "NCHW":
+        raise Error("ONNX needs images as NCHW, and qlab does not change a model's layout.")
+
+
+def oriented(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
+    """Give the inputs of a matrix product, transposed as its attributes say."""
+    turned = list(inputs)
+    for position, attr in enumerate(("transpose_a", "transpose_b")):
+        if node.attrs[attr]:
+            axes = list(range(len(e.graph.tensors[node.inputs[position]].shape or ())))
+            turned[position] = e.add(
+                "Transpose", [inputs[position]], perm=[*axes[:-2], *axes[:-3:-1]]
+            )
+    return turned
+
+
+def _dense(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
+    if not weights or (node.attrs["keep_dims"] and len(x or ()) != 2):
+        raise Error("Gemm gives only a matrix, from weights of a known shape.")
+    depth = weights[not node.attrs["transposed"]]
+    rows = (
+        inputs[0]
+        if x and x[1:] == (depth,)
+        else e.add("Reshape", [inputs[0], e.constant([-1, depth])])
+    )
+    e.add("Gemm", [rows, *inputs[1:]], outputs, transB=int(not node.attrs["transposed"]))
+
+
+def _reshape(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    sizes = e.int64s(inputs[1]) if inputs[1] else e.constant(node.attrs["new_shape"])
+    e.add("Reshape", [inputs[0], sizes], outputs, allowzero=int(not node.attrs["zero_copies"]))
+
+
+def _strided_slice(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    if any(node.attrs.values()):
+        raise Error("Slice has no masks.")
+    begin, end, strides = map(e.int64s, inputs[1:])
+    e.add(
+        "Slice",
+        [inputs[0], begin, end, e.constant(range(e.setting(inputs[1]).size)), strides],
+        outputs,
+    )
+
+
+def _pad(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    if (mode := node.attrs.get("mode", "constant")) == "symmetric":
+        raise Error("Pad has no symmetric mode.")
+    e.add(
+        "Pad",
+        [inputs[0], e.constant(e.setting(inputs[1]).T.ravel()), *inputs[2:]],
+        outputs,
+        mode=mode,
+    )
+
+
+def _resize(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    _require_channels_first(node)
+    corners, centres = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    sizes = e.add("Concat", [e.add("Shape", inputs[:1], end=2), e.int64s(inputs[1])], axis=0)
+    e.add(
+        "Resize",
+        [inputs[0], "", "", sizes],
+        outputs,
+        mode="linear" if node.op == "resize_bilinear" else "nearest",
+        coordinate_transformation_mode="align_corners"
+        if corners
+        else "half_pixel"
+        if centres
+        else "asymmetric",
+        nearest_mode="round_prefer_ceil" if corners or centres else "floor",
+    )
+
+
+def _late(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    attrs, kind = dict(node.attrs["attrs"]), node.attrs["kind"]
+    in_order = [inputs[place] if place >= 0 else "" for place in node.attrs["places"]]
+    if kind.endswith("Softmax") and node.attrs["opset"] < 13:  # it ran over all axes from `axis` on
+        shares = e.add(kind, [e.add("Flatten", in_order, axis=attrs.get("axis", 1))])
+        e.add("Reshape", [shares, e.add("Shape", in_order)], outputs)
+        return
+    if kind == "Resize" and node.attrs["opset"] >= 11:
+        # An unused input once had to be empty, and now has to be absent.
+        in_order = [n if n and e.graph.tensors[n].shape != (0,) else "" for n in in_order]
+    elif node.attrs["opset"] < 13 and not kind.startswith(
+        ("Q", "Deq", "Conv", "Gemm", "Global", "Slice")
+    ):
+        raise Error(f"Its {kind} is in an old opset's form, which qlab cannot upgrade here.")
+    e.add(kind, in_order, outputs, domain=node.origin["onnx"].domain or None, **attrs)
+
+
+def _qonnx_quant(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    attrs = {name: int(node.attrs[name]) for name in ("signed", "narrow")}
+    domain = node.origin["onnx"].domain if "onnx" in node.origin else "qonnx.custom_op.general"
+    mode = _QONNX_MODES.get(node.attrs["rounding"]) or _refuse("Quant lacks its rounding.")
+    e.add(
+        "Quant",
+        [*inputs, e.constant(node.attrs["bits"], "float32")],
+        outputs,
+        domain=domain,
+        rounding_mode=mode,
+        **attrs,
+    )
+
+
+def _refuse(reason: str) -> Any:
+    raise Error(reason)
+
+
+def _simply(
+    kind: str, attrs: Callable[[Emitter, Node], Mapping[str, Any]] = lambda e, node: {}
+) -> Emit:
+    return lambda e, node, inputs, outputs: e.add(kind, inputs, outputs, **attrs(e, node))
+
+
+def _with_axes(kind: str, attrs: Callable[[Node], Mapping[str, Any]] = lambda node: {}) -> Emit:
+    return lambda e, node, inputs, outputs: e.add(
+        kind, [inputs[0], e.int64s(inputs[1])], outputs, **attrs(node)
+    )
+
+
+def _only_if(
+    holds: Callable[[Mapping[str, Any]], bool], reason: str, **attrs: str
+) -> Callable[..., dict[str, Any]]:
+    return lambda e, node: (
+        {k: node.attrs[v] for k, v in attrs.items()} if holds(node.attrs) else _refuse(reason)
+    )
+
+
+EMITTERS: dict[str, Emit] = {
+    **{op: _simply(kind) for op, kind in _KINDS.items()},
+    **{
+        op: _with_axes(
+            kind, lambda node: {"keepdims": int(node.attrs["keep_dims"]), "noop_with_empty_axes": 1}
+        )
+        for kind, op in REDUCTIONS.items()
+    },
+    **dict.fromkeys(("conv2d", "depthwise_conv2d"), _simply("Conv", window_attrs)),
+    **dict.fromkeys(("pad", "padv2", "mirror_pad"), _pad),
+    **dict.fromkeys(("resize_bilinear", "resize_nearest"), _resize),
+    "average_pool2d": _simply(
+        "AveragePool",
+        lambda e, n: window_attrs(e, n) | {"count_include_pad": int(n.attrs["counts_padding"])},
+    ),
+    "batch_norm": _simply(
+        "BatchNormalization",
+        _only_if(lambda a: a["axis"] == 1, "Its channels must be axis 1.", epsilon="epsilon"),
+    ),
+    "cast": _simply("Cast", lambda e, node: {"to": TYPE_NUMBERS[node.attrs["to"]]}),
+    "clip": _simply("Clip"),
+    "concat": _simply("Concat", lambda e, node: {"axis": node.attrs["axis"]}),
+    "conv_integer": _simply("ConvInteger", window_attrs),
+    "depth_to_space": _simply(
+        "DepthToSpace",
+        _only_if(
+            lambda a: a["order"] != "NHWC",
+            "ONNX needs images as NCHW.",
+            blocksize="block",
+            mode="order",
+        ),
+    ),
+    "dynamic_quantize": _simply("DynamicQuantizeLinear"),
+    "expand_dims": _with_axes("Unsqueeze"),
+    "fake_quant_linear": _qonnx_quant,
+    "fully_connected": _dense,
+    "gather": _simply(
+        "Gather", _only_if(lambda a: not a["batch_dims"], "Gather has no batch axes.", axis="axis")
+    ),
+    "late_onnx": _late,
+    "leaky_relu": _simply("LeakyRelu", lambda e, node: node.attrs),
+    "log_softmax": _simply("LogSoftmax"),
+    "matmul": lambda e, node, inputs, outputs: e.add("MatMul", oriented(e, node, inputs), outputs),
+    "matmul_integer": lambda e, node, inputs, outputs: e.add(
+        "MatMulInteger", oriented(e, node, inputs), outputs
+    ),
+    "max_pool2d": _simply("MaxPool", window_attrs),
+    "reshape": _reshape,
+    "shape": lambda e, node, inputs, outputs: e.add(
+        "Cast", [e.add("Shape", inputs)], outputs, to=TYPE_NUMBERS[node.attrs["to"]]
+    ),
+    "softmax": _simply("Softmax", _only_if(lambda a: a["beta"] == 1, "Softmax has no beta.")),
+    "split_v": lambda e, node, inputs, outputs: e.add(
+        "Split", [inputs[0], e.int64s(inputs[1])], outputs, axis=e.setting(inputs[2]).item()
+    ),
+    "squeeze": lambda e, node, inputs, outputs: e.add(
+        "Squeeze", inputs + [e.constant(axes) for axes in [node.attrs["axes"]] if axes], outputs
+    ),
+    "strided_slice": _strided_slice,
+    "transpose": lambda e, node, inputs, outputs: e.add(
+        "Transpose", inputs[:1], outputs, perm=np.ravel(e.setting(inputs[1])).tolist()
+    ),
+}

@@ -1,0 +1,166 @@
+"""Move a dequantization past an op that does not care about the scale.
+
+The mechanisms come from OpenVINO's low-precision transformations.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab.quant import ACTIVATION_BOUNDS
+from qlab_passes.chain import Affine, affine_of
+
+_MOVERS = ("reshape", "transpose", "squeeze", "expand_dims")
+_CLAMPS = ("clip", *(name for name in ACTIVATION_BOUNDS if name not in ("none", "relu")))
+
+
+def _decide(
+    graph: GraphView, node: Node, checks: Sequence[Check], build: Callable[[PatchBuilder], str]
+) -> Decision:
+    patch = None
+    if all(check.passed for check in checks):
+        b = PatchBuilder(graph)
+        result = build(b)
+        if (activation := node.attrs.get("activation", "none")) != "none":
+            result = b.op(activation, result)
+        patch = b.replace(node, result)
+    return Decision(node, f"move the dequantization behind the {node.op}", tuple(checks), patch)
+
+
+def _again(b: PatchBuilder, node: Node, *inputs: str) -> str:
+    """Add the node once more, on raw values, and without its fused activation."""
+    attrs = {name: value for name, value in node.attrs.items() if name != "activation"}
+    return str(b.op(node.op, *inputs, *node.inputs[len(inputs) :], quant=None, **attrs))
+
+
+@rule("move-dequantization-after-reshape", guarantee="bit-exact", ops=_MOVERS)
+def move_dequantization_after_reshape(graph: GraphView, node: Node) -> Decision | None:
+    """Let a reshape or a transpose move the codes, if one scale and zero point hold for all."""
+    if (chain := affine_of(graph, node.inputs[0])) is None:
+        return None
+    return _decide(
+        graph,
+        node,
+        chain.uniform(),
+        lambda b: chain.flat().applied(b, _again(b, node, chain.source.name)),
+    )
+
+
+@rule(
+    "move-dequantization-after-pool",
+    guarantee="equal-over-reals",
+    ops=["max_pool2d", "average_pool2d"],
+)
+def move_dequantization_after_pool(graph: GraphView, node: Node) -> Decision | None:
+    """Pool first. A max pool then runs on the codes, and an average pool on them as floats."""
+    if (chain := affine_of(graph, node.inputs[0])) is None:
+        return None
+    checks = [chain.per_channel(1 if node.attrs.get("layout") == "NCHW" else 3, rank=4)]
+    if node.op == "max_pool2d":
+        checks.append(Check("the smallest scale", float(chain.scale.min()), ">=", 0))
+    elif node.attrs.get("counts_padding"):  # padding is 0, and would have to be the zero point
+        checks.append(
+            Check("the largest zero point", float(np.abs(chain.zero_point).max()), "==", 0)
+        )
+
+    def build(b: PatchBuilder) -> str:
+        if node.op == "max_pool2d":
+            return chain.applied(b, _again(b, node, chain.source.name))
+        return chain.applied(b, _again(b, node, chain.as_floats(b)), is_float=True)
+
+    return _decide(graph, node, checks, build)
+
+
+@rule("move-dequantization-after-clamp", guarantee="equal-over-reals", ops=_CLAMPS)
+def move_dequantization_after_clamp(graph: GraphView, node: Node) -> Decision | None:
+    """Clamp the raw codes to bound / s + z.
+
+    OpenVINO cuts those bounds to whole codes, which changes the result. Here they stay floats.
+    """
+    if (chain := affine_of(graph, node.inputs[0])) is None:
+        return None
+    bounds: Any = ACTIVATION_BOUNDS.get(node.op)
+    if node.op == "clip":
+        names = graph.ops[node.op].complete(node).inputs[1:]
+        bounds = [
+            graph.tensors[n].data if n else end
+            for n, end in zip(names, (-np.inf, np.inf), strict=True)
+        ]
+    known = all(bound is not None and np.size(bound) == 1 for bound in bounds)
+    checks = [
+        *chain.uniform(),
+        Check("each bound", "one constant" if known else "more", "==", "one constant"),
+    ]
+    checks.append(Check("the smallest scale", float(chain.scale.min()), ">", 0))
+
+    def build(b: PatchBuilder) -> str:
+        flat = chain.flat()
+        ends = (
+            b.constant(np.float32(np.ravel(end)[0] / flat.scale + flat.zero_point))
+            for end in bounds
+        )
+        return flat.applied(b, b.op("clip", flat.as_floats(b), *ends), is_float=True)
+
+    return _decide(graph, node, checks, build)
+
+
+@rule("move-dequantization-after-concat", guarantee="bit-exact", ops=["concat"])
+def move_dequantization_after_concat(graph: GraphView, node: Node) -> Decision | None:
+    """Join the codes, and join their scales and zero points along the same axis."""
+    chains = [chain for name in node.inputs if (chain := affine_of(graph, name))]
+    if not chains:
+        return None
+    shapes = [graph.tensors[name].shape or (None,) for name in node.inputs]
+    rank = len(shapes[0])
+    axis = node.attrs.get("axis", 0) % rank
+    checks = [
+        Check(
+            "the number of inputs that are not dequantized", len(node.inputs) - len(chains), "==", 0
+        ),
+        Check(
+            "the number of types of codes",
+            len({chain.source.type_name for chain in chains}),
+            "==",
+            1,
+        ),
+        Check(
+            "the number of unknown lengths",
+            sum(len(s) != rank or s[axis] is None for s in shapes),
+            "==",
+            0,
+        ),
+        *dict.fromkeys(chain.per_channel(axis, rank) for chain in chains),
+    ]
+
+    def build(b: PatchBuilder) -> str:
+        def joined(field: str) -> Any:
+            parts = [
+                np.broadcast_to(getattr(c, field).ravel(), s[axis] or 0)
+                for c, s in zip(chains, shapes, strict=True)
+            ]
+            return np.concatenate(parts).reshape(-1, *[1] * (rank - 1 - axis))
+
+        whole = Affine(chains[0].source, joined("zero_point"), joined("scale"))
+        return whole.applied(b, _again(b, node, *(chain.source.name for chain in chains)))
+
+    return _decide(graph, node, checks, build)
+
+
+@rule("move-dequantization-after-add", guarantee="equal-over-reals", ops=["add"])
+def move_dequantization_after_add(graph: GraphView, node: Node) -> Decision | None:
+    """Take one scale out: s1 (q1 - z1) + s2 (q2 - z2) = s1 (q1 + s2/s1 (q2 - z2 - z1 s1/s2))."""
+    first, second = (affine_of(graph, name) for name in node.inputs)
+    if first is None or second is None:
+        return None
+    smallest = float(min(np.abs(chain.scale).min() for chain in (first, second)))
+    checks = [Check("the smallest scale, without its sign", smallest, ">", 0)]
+
+    def build(b: PatchBuilder) -> str:
+        ratio = second.scale.astype(np.float64) / first.scale
+        rest = Affine(second.source, second.zero_point + first.zero_point / ratio, ratio)
+        total = b.op("add", first.as_floats(b), rest.applied(b, second.source.name))
+        return str(b.op("mul", total, b.constant(first.scale)))
+
+    return _decide(graph, node, checks, build)
