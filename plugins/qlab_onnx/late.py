@@ -24,10 +24,10 @@ from qlab import (
     infer,
     prepare,
 )
-from qlab_onnx import read_layers, read_others
+from qlab_onnx import read_contrib, read_layers, read_others
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
 
-TRANSLATORS = read_layers.TRANSLATORS | read_others.TRANSLATORS
+TRANSLATORS = read_layers.TRANSLATORS | read_others.TRANSLATORS | read_contrib.TRANSLATORS
 LATE_OP = "late_onnx"
 
 

@@ -106,7 +106,7 @@ def _qlinear(t: Translation) -> None:
     if first.per_channel or output.per_channel:
         raise UnsupportedError
     attrs = _window(t) if is_conv else {}
-    op = _conv_op(t, 3) if is_conv else "matmul" if t.kind == "QLinearMatMul" else "add"
+    op = _conv_op(t, 3) if is_conv else "matmul"
     t.output_codes(output)
     t.result(op, t.codes(0, first), t.codes(3, second), *t.inputs[8:], **attrs)
 
@@ -143,5 +143,5 @@ TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool"), _global_pool),
     **dict.fromkeys(("MatMul", "MatMulInteger"), _matmul),
-    **dict.fromkeys(("QLinearConv", "QLinearMatMul", "QLinearAdd"), _qlinear),
+    **dict.fromkeys(("QLinearConv", "QLinearMatMul"), _qlinear),
 }

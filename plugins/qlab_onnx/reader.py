@@ -10,14 +10,15 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from qlab import Error, Graph, Node, OpDef, Tensor
+from qlab import Error, Graph, Node, OpDef, Tensor, infer
+from qlab_onnx import read_contrib
 from qlab_onnx.late import TRANSLATORS, late_node
 from qlab_onnx.protos import attributes, constant_tensor, declared_tensor
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
 
 _OLDEST_OPSET = 7  # before it, broadcasting had rules of its own
 _OTHER_DOMAINS = {
-    "QLinearAdd": ("com.microsoft",),
+    **dict.fromkeys(read_contrib.TRANSLATORS, ("com.microsoft",)),
     "Quant": ("onnx.brevitas", "qonnx.custom_op.general", "finn.custom_op.general"),
 }
 _CONSTANT_TYPES = {
@@ -99,7 +100,9 @@ def _read_node(
         return []
     for name in outputs:
         tensors.setdefault(name, Tensor(name))
-    origin = {"onnx": proto}
+    origin: dict[str, object] = {"onnx": proto}
+    if kind in read_contrib.APPROXIMATED:
+        origin["caveat"] = f"ONNX Runtime's own rule for {kind} is not known"
 
     usable = all(tensors[name].type_name != "object" for name in (*inputs, *outputs) if name)
     if usable and kind in TRANSLATORS and proto.domain in _OTHER_DOMAINS.get(kind, ("", "ai.onnx")):
@@ -113,7 +116,9 @@ def _read_node(
             nodes = [
                 replace(n, attrs=ops[n.op].complete_attrs(n.attrs), origin=origin) for n in t.nodes
             ]
-            _pass_on(nodes[-1], tensors, ops)
+            if kind not in read_contrib.TRANSLATORS:
+                _pass_on(nodes[-1], tensors, ops)
+            _infer_from(nodes, tensors)
             return nodes
     # A subgraph may read tensors from around it, which then must not be taken for unused.
     captured = dict.fromkeys(name for name in _names_inside(proto) if name in tensors)
@@ -127,13 +132,25 @@ def _type_what_onnx_cannot(
     kind: str, inputs: tuple[str, ...], outputs: tuple[str, ...], tensors: dict[str, Tensor]
 ) -> None:
     """ONNX's own inference stops at an op from another domain, and at all that follows one."""
-    output, first = tensors[outputs[0]], tensors[inputs[0]]
+    output, first = tensors[outputs[0]], tensors[inputs[2 if kind == "QLinearConcat" else 0]]
     if kind in _OTHER_DOMAINS:
         tensors[output.name] = replace(output, dtype=output.dtype or first.dtype)
     elif output.dtype is None and kind in ("QuantizeLinear", "QLinearConv", "QLinearMatMul"):
         zero_point = inputs[2 if kind == "QuantizeLinear" else 7 :][:1]
         like = tensors[zero_point[0]] if any(zero_point) else Tensor("", np.dtype(np.uint8))
         tensors[output.name] = replace(output, dtype=like.dtype, bits=like.bits)
+
+
+def _infer_from(nodes: list[Node], tensors: dict[str, Tensor]) -> None:
+    """Fill in what ONNX's inference left unknown, since later translations need ranks."""
+    written = [name for node in nodes for name in node.outputs]
+    if any(tensors[name].shape is None or tensors[name].dtype is None for name in written):
+        near = {
+            name: tensors[name] for node in nodes for name in (*node.present_inputs, *node.outputs)
+        }
+        fed = tuple(name for name in near if name not in written and near[name].data is None)
+        named = tuple(replace(node, name=str(index)) for index, node in enumerate(nodes))
+        tensors.update(infer(Graph(named, near, fed, ())).tensors)
 
 
 def _pass_on(node: Node, tensors: dict[str, Tensor], ops: Mapping[str, OpDef]) -> None:

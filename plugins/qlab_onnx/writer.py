@@ -5,6 +5,7 @@ is written in float, between a DequantizeLinear and a QuantizeLinear.
 """
 
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 import onnx
@@ -183,7 +184,16 @@ def _write_qlinear(
     e: Emitter, node: Node, activation: str, inputs: list[Tensor], output: Tensor
 ) -> bool:
     """Write the node as a QLinear op, if it has such a form."""
-    was_qlinear = getattr(node.origin.get("onnx"), "op_type", "") == "QLinearAdd"
+    origin = getattr(node.origin.get("onnx"), "op_type", "")
+    if origin == "QGemm" and activation == "none":
+        operands = [name for tensor in inputs[:2] for name in (tensor.name, *_params(e, tensor))]
+        attrs: dict[str, Any] = {
+            "domain": "com.microsoft",
+            "transB": int(not node.attrs["transposed"]),
+        }
+        e.add("QGemm", [*operands, node.inputs[2], *_params(e, output)], [output.name], **attrs)
+        return True
+    was_qlinear = origin == "QLinearAdd"
     kind = {
         "conv2d": "QLinearConv",
         "depthwise_conv2d": "QLinearConv",

@@ -44,7 +44,7 @@ _TO_INTEGER = {
 _FOLD_QDQ = {
     "prepare": (quantize_constants, move_conversions_past_reshapes),
     "fold": (fold_quantized_nodes,),
-    "clean up": (remove_unused_nodes,),
+    "clean up": (cancel_round_trips, remove_unused_nodes),
 }
 _LOW_PRECISION = {
     "write the chains out": (quantize_constants, expand_dequantize),

@@ -17,7 +17,8 @@ ABSENT = ""
 class Node:
     """An op with its attributes, and the names of the tensors that it reads and writes.
 
-    `origin` holds what only the node's file format understands.
+    `origin` holds what only the node's file format understands. A format that could not translate
+    the node exactly says so there, under "caveat", and results pass that on.
     """
 
     name: str

@@ -108,7 +108,7 @@ class Planner:
                 each[0].type_name if each and each[0] else "" for each in (data, outputs, weights)
             ]
             rounding = self.arithmetic.rounding(node.op, *types)
-        caveat = None
+        caveat = node.origin.get("caveat")
         if rounding is None and definition.rounds and scaled:
             caveat = (
                 f"the rounding of {self.arithmetic.name} is not known for {node.op} on {types[0]}"

@@ -11,7 +11,7 @@ import qlab
 onnx = pytest.importorskip("onnx")
 
 
-def one_node(kind, fed, stored, output_types, *, opset=19, domain=None, **attrs):
+def one_node(kind, fed, stored, output_types, *, version=19, domain=None, **attrs):
     """Give a model whose first inputs are `fed`, and whose others are `stored` constants."""
     helper, arrays = onnx.helper, [*fed, *stored]
     names = [f"in{i}" for i in range(len(arrays))]
@@ -29,7 +29,7 @@ def one_node(kind, fed, stored, output_types, *, opset=19, domain=None, **attrs)
         for n, a in zip(names[len(fed) :], stored, strict=True)
     ]
     node = helper.make_node(kind, names, [each.name for each in outputs], domain=domain, **attrs)
-    opsets = [helper.make_opsetid("", opset), helper.make_opsetid("com.microsoft", 1)]
+    opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
     graph = helper.make_graph([node], "one", inputs, outputs, constants)
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 

@@ -69,7 +69,7 @@ def run_onnx(model, calls, fused, precise=True):
         names = [each.name for each in session.get_inputs()]
         return [session.run(None, dict(zip(names, call, strict=True))) for call in calls]
     except Exception as refusal:  # its errors share no base class
-        if precise and "Failed to find kernel for QLinear" in str(refusal):
+        if precise and "Failed to find kernel" in str(refusal):
             # The entry makes int8 weights uint8 even beside int8 data, which does not need it.
             return run_onnx(model, calls, fused, precise=False)
         raise RuntimeError(refusal) from None

@@ -42,7 +42,7 @@ def test_external_data_is_read_from_the_models_folder_only(tmp_path):
 
 
 def test_an_opaque_node_survives_saving():
-    model = one_node("Selu", [X], [], ["float32"], opset=13, alpha=2.0)
+    model = one_node("Selu", [X], [], ["float32"], version=13, alpha=2.0)
     graph = load_model(model)
     with pytest.raises(qlab.Error, match="no kernel for the op 'Selu'"):
         qlab.run(graph, X)

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import qlab
+from qlab_onnx import read_contrib
 from qlab_onnx.late import TRANSLATORS
 from support.onnx_files import load_model, onnx
 
@@ -38,7 +39,7 @@ def as_array(value):
     )
 
 
-@pytest.mark.parametrize("kind", sorted(TRANSLATORS.keys() - {"QLinearAdd", "Quant"}))
+@pytest.mark.parametrize("kind", sorted(TRANSLATORS.keys() - {*read_contrib.TRANSLATORS, "Quant"}))
 def test_node_cases(kind):
     cases = [case for case in node_cases() if case.model.graph.node[0].op_type == kind]
     kept = [case for case in cases if not LEFT_OUT.search(case.name)]

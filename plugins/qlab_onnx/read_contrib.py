@@ -1,0 +1,59 @@
+"""Translating the ops of com.microsoft that ONNX Runtime's quantizer writes.
+
+Each has its codes followed by their scale and zero point, and means a standard op on real values.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from qlab import ABSENT, QuantParams
+from qlab_onnx import read_layers, read_others
+from qlab_onnx.translation import Translation, Translator, UnsupportedError
+
+_STANDARD = read_layers.TRANSLATORS | read_others.TRANSLATORS
+
+
+def _as_standard(t: Translation, kind: str, inputs: list[str], output: QuantParams) -> None:
+    # The op's own attribute says which opset's Softmax is meant.
+    inner = replace(
+        t, kind=kind, inputs=tuple(inputs), opset=t.attrs.get("opset", t.opset), nodes=[]
+    )
+    if t.attrs.get("channels_last"):
+        raise UnsupportedError
+    _STANDARD[kind](inner)
+    if len(inner.nodes) != 1:  # what lies between two nodes would have no parameters
+        raise UnsupportedError
+    t.nodes += inner.nodes
+    t.output_codes(output)
+
+
+def _with_inputs(count: int) -> Callable[[Translation], None]:
+    def translate(t: Translation) -> None:
+        inputs = [t.codes(3 * i, t.params(3 * i + 1)) for i in range(count)]
+        _as_standard(t, t.kind.removeprefix("QLinear"), inputs, t.params(3 * count))
+
+    return translate
+
+
+def _concat(t: Translation) -> None:
+    inputs = [t.codes(i, t.params(i + 1)) for i in range(2, len(t.inputs), 3)]
+    _as_standard(t, "Concat", inputs, t.params(0))
+
+
+def _gemm(t: Translation) -> None:
+    if t.name(7) == ABSENT:  # it then gives floats
+        raise UnsupportedError
+    weights = t.codes(3, t.params(4, 0 if t.attrs.get("transB") else 1))
+    _as_standard(t, "Gemm", [t.codes(0, t.params(1)), weights, t.name(6)], t.params(7))
+
+
+_UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")
+
+TRANSLATORS: dict[str, Translator] = {
+    **{f"QLinear{kind}": _with_inputs(1) for kind in _UNARY},
+    **dict.fromkeys(("QLinearAdd", "QLinearMul"), _with_inputs(2)),
+    "QLinearConcat": _concat,
+    "QGemm": _gemm,
+}
+# qlab computes these in float, as they are defined. ONNX Runtime's kernels may be a code off.
+APPROXIMATED = TRANSLATORS.keys() - {"QLinearAdd", "QGemm"}
