@@ -1,14 +1,13 @@
 """Remove a `quantize` that only undoes a `dequantize`."""
 
 from qlab import Check, Decision, GraphView, Node, rule
-from qlab_passes.edits import bypass, same_codes
+from qlab_passes.edits import bypass, same_codes, writer_of
 
 
 @rule("cancel-round-trips", guarantee="bit-exact", ops=["quantize"])
 def cancel_round_trips(graph: GraphView, node: Node) -> Decision | None:
     """Read the codes themselves, where they are dequantized and then quantized in the same way."""
-    producer = graph.producer(node.inputs[0])
-    if producer is None or producer.op != "dequantize":
+    if (producer := writer_of(graph, node.inputs[0], "dequantize")) is None:
         return None
     source, output = graph.tensors[producer.inputs[0]], graph.tensors[node.outputs[0]]
     # float32 holds the real value of a wider code too coarsely to find the code again.

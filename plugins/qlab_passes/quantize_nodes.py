@@ -20,7 +20,7 @@ from qlab import (
 )
 from qlab.quant import quantize
 from qlab_passes.choose_parameters import CODES, parameters_for
-from qlab_passes.edits import integer_kernel, is_float, tensors_with_role
+from qlab_passes.edits import integer_kernel, is_float, tensors_with_role, writer_of
 
 
 @rule("quantize-nodes", guarantee="lossy")
@@ -109,7 +109,7 @@ class _Conversion:
             )
             return self._new(tensor, params, quantize(tensor.data, params, CODES))
         graph, source = self._graph, tensor
-        if (producer := graph.producer(tensor.name)) and producer.op == "dequantize":
+        if producer := writer_of(graph, tensor.name, "dequantize"):
             source = graph.tensors[producer.inputs[0]]
         if source.type_name != CODES:
             source = tensor

@@ -37,7 +37,7 @@ def test_exact_unless_it_says_otherwise(name, kernels):
             assert kernels == "micro"  # which lacks many types and options
             refusals += 1
             if refusals == seed + 1 == 5:
-                return
+                pytest.skip("TFLite Micro does not run this case")
             continue
         if not run.caveats:
             assert_same(run.outputs[0], expected[0], f"seed {seed}")
