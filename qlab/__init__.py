@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qlab import examples, quant
-from qlab.analysis import Diff, Explanation, Verification, diff, explain, verify
+from qlab.analysis import Audit, Diff, Explanation, Verification, audit, diff, explain, verify
 from qlab.builder import Builder, PatchBuilder
 from qlab.errors import Error
 from qlab.files import load, save
@@ -26,6 +26,7 @@ from qlab.records import (
     Check,
     Decision,
     Declined,
+    Finding,
     Format,
     GraphView,
     Input,
@@ -39,6 +40,7 @@ from qlab.records import (
     Site,
     Spelling,
     Watch,
+    audit_rule,
     broadcast_shape,
     rule,
     shared_type,
@@ -59,6 +61,7 @@ __all__ = [
     "Arithmetic",
     "Array",
     "Attr",
+    "Audit",
     "AuditRule",
     "Builder",
     "Calibrator",
@@ -68,6 +71,7 @@ __all__ = [
     "Diff",
     "Error",
     "Explanation",
+    "Finding",
     "Format",
     "Graph",
     "GraphView",
@@ -93,6 +97,8 @@ __all__ = [
     "Trace",
     "Verification",
     "Watch",
+    "audit",
+    "audit_rule",
     "broadcast_shape",
     "computable_tensors",
     "current_registry",

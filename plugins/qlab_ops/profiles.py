@@ -95,6 +95,7 @@ ONNX_RUNTIME = Arithmetic(
         **_rule(replace(_FLOAT32, method="via float"), OPS_VIA_FLOAT),
     },
     input_rounding="half-even",
+    on_load="fold-qdq",
 )
 
 ARITHMETICS = (LITERT_REFERENCE, TFLITE_MICRO, XNNPACK, ONNX_RUNTIME)

@@ -1,5 +1,6 @@
 """Finding things out about a graph. Nothing here draws."""
 
+from qlab.analysis.auditing import Audit, audit
 from qlab.analysis.difference import Diff
 from qlab.analysis.diffing import diff
 from qlab.analysis.explaining import explain
@@ -9,11 +10,13 @@ from qlab.analysis.verifying import Verification, verify
 from qlab.analysis.weights import ChannelRanges, channel_ranges
 
 __all__ = [
+    "Audit",
     "ChannelRanges",
     "Diff",
     "Explanation",
     "NodeRange",
     "Verification",
+    "audit",
     "channel_ranges",
     "diff",
     "explain",

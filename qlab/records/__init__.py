@@ -1,14 +1,16 @@
 """The records that plugins hand to the core."""
 
 from qlab.records.arithmetic import Arithmetic, Rounding
-from qlab.records.blame import at_node
+from qlab.records.audits import SEVERITIES, AuditRule, Finding, audit_rule
+from qlab.records.blame import at_node, blaming
 from qlab.records.decisions import Check, Decision
-from qlab.records.extensions import AuditRule, Calibrator, Format
+from qlab.records.extensions import Calibrator, Format
 from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape, shared_type
 from qlab.records.passes import GraphView, Pass, Pipeline, rule
 
 __all__ = [
+    "SEVERITIES",
     "UNWATCHED",
     "Arithmetic",
     "Attr",
@@ -17,6 +19,7 @@ __all__ = [
     "Check",
     "Decision",
     "Declined",
+    "Finding",
     "Format",
     "GraphView",
     "Input",
@@ -31,6 +34,8 @@ __all__ = [
     "Spelling",
     "Watch",
     "at_node",
+    "audit_rule",
+    "blaming",
     "broadcast_shape",
     "rule",
     "shared_type",

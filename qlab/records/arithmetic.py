@@ -35,13 +35,15 @@ class Arithmetic:
     for its input and output, or "conv2d/int8*int4" for its input and weights. The last of these
     that fits wins. An op that is missing, or set to None, is one whose rule is not known: it still
     runs, and the result says so.
-    `input_rounding` quantizes the floats that a user gives to an integer input.
+    `input_rounding` quantizes the floats that a user gives to an integer input. `on_load` names the
+    pipeline that does what the runtime does to a graph before it runs it.
     """
 
     name: str
     summary: str
     table: Mapping[str, Rounding | None]
     input_rounding: str = "half-away"
+    on_load: str | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "table", FrozenMap(self.table, kind="op"))

@@ -19,3 +19,14 @@ def at_node(node: Node, culprit: str = "The op's definition") -> Iterator[None]:
         raise Error(
             f"Node {node} ({printable(node.op)}): {culprit} raised {type(crash).__name__}: {crash}"
         ) from crash
+
+
+@contextmanager
+def blaming(culprit: str) -> Iterator[None]:
+    """Name the plugin code that is at work on any error, where there is no one node to name."""
+    try:
+        yield
+    except Error as problem:
+        raise Error(f"{culprit}: {problem}") from problem.__cause__
+    except Exception as crash:
+        raise Error(f"{culprit} raised {type(crash).__name__}: {crash}") from crash

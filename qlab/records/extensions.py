@@ -1,9 +1,8 @@
 """The smaller things that a plugin can bring: file formats, audit rules and calibrators."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from qlab.graph import Graph
 from qlab.records.ops import OpDef
@@ -22,14 +21,6 @@ class Format:
     recognizes: Callable[[bytes], bool] = field(repr=False)
     read: Callable[[bytes, Mapping[str, OpDef], Path], Graph] = field(repr=False)
     write: Callable[[Graph, Mapping[str, OpDef]], bytes] | None = field(default=None, repr=False)
-
-
-@dataclass(frozen=True)
-class AuditRule:
-    """A search for one kind of fault in a graph."""
-
-    name: str
-    find: Callable[..., Iterable[Any]] = field(repr=False)
 
 
 @dataclass(frozen=True)

@@ -80,6 +80,10 @@ Run: TypeAlias = Callable[..., Any]
 Unclamped: TypeAlias = Callable[..., Array]
 """(watch, *input arrays) -> the integer output before its clamp, in a type that holds it."""
 
+Tallied: TypeAlias = Callable[..., Array]
+"""(counts, first, *input arrays) -> the output, as from `run`. For each value before the clamp it
+also adds 1 to the int64 `counts[value - first]`, or to the nearer end of `counts`."""
+
 
 @dataclass(frozen=True, repr=False)
 class Plan:
@@ -91,6 +95,10 @@ class Plan:
 
     An integer plan also shows its `multipliers` and its `clamp`, and gives its values before the
     clamp. `caveat` says why the result may differ from the runtime's, if it may.
+
+    The rest only serves speed. `footprint` is about how many bytes the plan works on for each
+    output value, by which the runner cuts batches to fit the cache. `tallied` spares
+    `qlab.profile` the detour through `unclamped`.
     """
 
     run: Run
@@ -99,6 +107,8 @@ class Plan:
     clamp: Clamp | None = None
     unclamped: Unclamped | None = None
     caveat: str | None = None
+    footprint: int = 32
+    tallied: Tallied | None = None
 
     @classmethod
     def clamped(cls, unclamped: Unclamped, clamp: Clamp, output: Operand, **fields: Any) -> "Plan":
@@ -119,11 +129,16 @@ class Plan:
 
 @dataclass(frozen=True, repr=False)
 class Kernel:
-    """One way to compute an op. `prepare(site, *operands)` gives a `Plan` or raises `Declined`."""
+    """One way to compute an op. `prepare(site, *operands)` gives a `Plan` or raises `Declined`.
+
+    A kernel that has to be loaded or compiled has `startup`, which quickly guesses how many seconds
+    that would still take. `backend="auto"` passes it over until a job is long enough to repay them.
+    """
 
     op: str
     prepare: Callable[..., Plan]
     backend: str = "numpy"
+    startup: Callable[[], float] | None = None
 
     @property
     def name(self) -> str:

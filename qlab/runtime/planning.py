@@ -1,6 +1,7 @@
 """Choosing a kernel for a node, and having it prepare a plan."""
 
-from collections.abc import Mapping, MutableMapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -53,6 +54,7 @@ class Planner:
         self._arithmetics = registry.arithmetics
         self._arithmetic = graph.arithmetic if arithmetic is None else arithmetic
         self._backend = backend
+        self.patience = 0.0  # the seconds that backend="auto" may wait for a kernel to start
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -84,10 +86,16 @@ class Planner:
                 "To run only the nodes before it, ask for outputs=[tensor names].",
             )
 
+    def wait_for_faster_kernels(self, nodes: Iterable[Node]) -> float:
+        """Give the least patience at which these nodes would be offered another kernel."""
+        ops = {node.op for node in nodes} if self._backend == "auto" else set()
+        waits = [k.startup() for op in ops for k in self._kernels.get(op, ()) if k.startup]
+        return min((wait for wait in waits if wait > self.patience), default=math.inf)
+
     def _candidates(self, op: str) -> list[Kernel]:
         kernels = self._kernels.get(op, ())
         if self._backend == "auto":
-            return list(kernels)
+            return [k for k in kernels if k.startup is None or k.startup() <= self.patience]
         backends = dict.fromkeys((self._backend, _PLAIN_BACKEND))
         return [kernel for backend in backends for kernel in kernels if kernel.backend == backend]
 

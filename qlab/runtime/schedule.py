@@ -11,8 +11,7 @@ from qlab.runtime.inputs import takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.step import Step
 
-# A chunk's largest tensor holds about this many values, so that int64 copies fit the cache.
-_CHUNK_VALUES = 1 << 16
+_CHUNK_BYTES = 1 << 21  # what the hungriest step may work on, so that it stays in the cache
 
 
 @dataclass(frozen=True)
@@ -61,7 +60,7 @@ def make_schedule(planner: Planner, wanted: Collection[str], *, every_node: bool
         frozenset(sources),
         frozenset(per_sample),
         stateful,
-        chunk_size=1 if stateful else max(1, _CHUNK_VALUES // largest),
+        chunk_size=1 if stateful else max(1, _CHUNK_BYTES // largest),
     )
 
 
@@ -77,17 +76,20 @@ def _needed_nodes(planner: Planner, wanted: Iterable[str]) -> list[Node]:
 def _plan_ahead(
     planner: Planner, steps: Iterable[Step], sources: Iterable[str], per_sample: Collection[str]
 ) -> int:
-    """Plan each step whose shapes need no data, and give the size of the largest tensor."""
+    """Plan each step whose shapes need no data, and give the largest footprint per sample."""
     known: dict[str, Operand | None] = {}
     for name in sources:
         tensor = planner.graph.tensors[name]
         if tensor.dtype is not None and tensor.shape is not None and None not in tensor.shape:
             known[name] = operand_of(tensor)
+    largest = 1
     for step in steps:
         if not step.computed_settings and all(name in known for name in step.node.present_inputs):
             choice = step.plan_ahead([known.get(name) for name in step.node.inputs])
             known |= {operand.name: operand for operand in choice.outputs}
-    return max([1, *(math.prod(t.shape) for t in known.values() if t and t.name in per_sample)])
+            sizes = [math.prod(t.shape) for t in choice.outputs if t.name in per_sample]
+            largest = max(largest, sum(sizes) * choice.plan.footprint)
+    return largest
 
 
 def _with_last_reads(
