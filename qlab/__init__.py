@@ -9,7 +9,21 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qlab import examples, quant
-from qlab.analysis import Audit, Diff, Explanation, Verification, audit, diff, explain, verify
+from qlab.analysis import (
+    Audit,
+    Comparison,
+    Diff,
+    Explanation,
+    Profile,
+    Verification,
+    audit,
+    compare,
+    diff,
+    explain,
+    profile,
+    verify,
+)
+from qlab.bars import progress
 from qlab.builder import Builder, PatchBuilder
 from qlab.errors import Error
 from qlab.files import load, save
@@ -18,6 +32,7 @@ from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
 from qlab.inference import infer
 from qlab.quant import QuantParams
+from qlab.quantizing import quantize
 from qlab.records import (
     Arithmetic,
     Attr,
@@ -66,6 +81,7 @@ __all__ = [
     "Builder",
     "Calibrator",
     "Check",
+    "Comparison",
     "Decision",
     "Declined",
     "Diff",
@@ -85,6 +101,7 @@ __all__ = [
     "PatchBuilder",
     "Pipeline",
     "Plan",
+    "Profile",
     "QuantParams",
     "Registry",
     "Result",
@@ -100,6 +117,7 @@ __all__ = [
     "audit",
     "audit_rule",
     "broadcast_shape",
+    "compare",
     "computable_tensors",
     "current_registry",
     "diff",
@@ -110,7 +128,10 @@ __all__ = [
     "load",
     "plan",
     "prepare",
+    "profile",
+    "progress",
     "quant",
+    "quantize",
     "register",
     "rule",
     "run",

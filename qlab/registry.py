@@ -26,7 +26,8 @@ class Registry:
     calibrators: Mapping[str, Calibrator]
 
     def __init__(self, blocked: Iterable[str] = ()) -> None:
-        self._installed = installed_plugins({blocked} if isinstance(blocked, str) else set(blocked))
+        self._blocked = {blocked} if isinstance(blocked, str) else set(blocked)
+        self._installed = installed_plugins(self._blocked)
         self._registered: list[Plugin] = []
         self._index()
 
@@ -80,6 +81,14 @@ class Registry:
             if isinstance(record, Kernel):
                 kernels[record.op] += (record,)
         self.kernels = FrozenMap(kernels, "kernel for the op")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Another process finds the installed plugins itself, and needs only the registered ones.
+        return Registry, (sorted(self._blocked),), (self._registered,)
+
+    def __setstate__(self, state: tuple[list[Plugin]]) -> None:
+        (self._registered,) = state
+        self._index()
 
     def __repr__(self) -> str:
         return f"<Registry: {', '.join(plugin.name for plugin in self.plugins) or 'no plugins'}>"

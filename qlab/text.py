@@ -39,6 +39,11 @@ def number(value: float, unlike: float | None = None) -> str:
     return f"{value:.{digits}g}"
 
 
+def percent(share: float) -> str:
+    """Give a share in about two digits, and never round a small one down to nothing."""
+    return "<0.01%" if 0 < share < 1e-4 else f"{100 * share:.{2 if share < 0.1 else 3}g}%"
+
+
 def text_table(rows: Iterable[Sequence[object]]) -> str:
     """Lay rows out in left-aligned columns."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]

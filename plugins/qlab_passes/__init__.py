@@ -2,7 +2,10 @@
 
 from qlab import Pass, Pipeline, hookimpl
 from qlab_passes.cancel_round_trips import cancel_round_trips
+from qlab_passes.change_range import change_range
+from qlab_passes.change_weight_bits import change_weight_bits
 from qlab_passes.choose_parameters import choose_parameters
+from qlab_passes.choose_weight_parameters import choose_weight_parameters
 from qlab_passes.expand_dequantize import expand_dequantize
 from qlab_passes.fill_ranges import fill_ranges
 from qlab_passes.fold_batch_norm import fold_batch_norm
@@ -28,25 +31,31 @@ from qlab_passes.quantize_weights import quantize_weights
 from qlab_passes.remove_trivial_activation import remove_trivial_activation
 from qlab_passes.remove_trivial_clamp import remove_trivial_clamp
 from qlab_passes.remove_unused_nodes import remove_unused_nodes
+from qlab_passes.set_ranges import set_ranges
 from qlab_passes.take_fake_quant_ranges import take_fake_quant_ranges
 
-_TO_INTEGER = {
+_Stages = dict[str, tuple[Pass | str, ...]]
+
+_TO_INTEGER: _Stages = {
     "find the types": (propagate_data_types,),
     "simplify": (fold_constants, fold_batch_norm, take_fake_quant_ranges, fuse_activations),
     "observe": (observe_ranges,),
     "complete the ranges": (fill_ranges,),
+    "apply the user's ranges": (set_ranges,),
     "choose parameters": (choose_parameters,),
+    "choose the weights' scales": (choose_weight_parameters,),
+    "fit to the data": ("fit-layers",),  # from qlab_ptq
     "quantize the weights": (quantize_weights,),
     "quantize the nodes": (quantize_nodes,),
     "remove conversions": (cancel_round_trips, remove_unused_nodes),
     "finish": (make_edges_integer, remove_trivial_activation, remove_trivial_clamp),
 }
-_FOLD_QDQ = {
+_FOLD_QDQ: _Stages = {
     "prepare": (quantize_constants, move_conversions_past_reshapes),
     "fold": (fold_quantized_nodes,),
     "clean up": (cancel_round_trips, remove_unused_nodes),
 }
-_LOW_PRECISION = {
+_LOW_PRECISION: _Stages = {
     "write the chains out": (quantize_constants, expand_dequantize),
     "push them down": (
         move_dequantization_after_relu,
@@ -59,7 +68,7 @@ _LOW_PRECISION = {
     ),
 }
 _PIPELINES = {
-    "to-integer": ("Turn a float graph into an int8 one, as TOCO does.", _TO_INTEGER),
+    "to-integer": ("Turn a float graph into an integer one, as TOCO does.", _TO_INTEGER),
     "fold-qdq": (
         "Turn dequantize, op, quantize into one integer op, as a runtime does.",
         _FOLD_QDQ,
@@ -70,10 +79,13 @@ _PIPELINES = {
 
 @hookimpl
 def qlab_passes() -> list[Pass | Pipeline]:
-    """Give the pipelines, and the passes that they are made of."""
+    """Give the pipelines, the passes that they are made of, and two that change a single layer."""
     pipelines, passes = [], dict[str, Pass]()
     for name, (summary, stages) in _PIPELINES.items():
-        names = {stage: tuple(each.name for each in members) for stage, members in stages.items()}
+        names = {
+            stage: tuple(each if isinstance(each, str) else each.name for each in members)
+            for stage, members in stages.items()
+        }
         pipelines.append(Pipeline(name, summary, names))
-        passes |= {each.name: each for members in stages.values() for each in members}
-    return [*pipelines, *passes.values()]
+        passes |= {p.name: p for members in stages.values() for p in members if isinstance(p, Pass)}
+    return [*pipelines, *passes.values(), change_range, change_weight_bits]

@@ -4,36 +4,34 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, rule
-from qlab.quant import choose_params
+from qlab import Check, Decision, GraphView, Node, Patch, rule
+from qlab_passes.code_types import Activations, fixed_parameters, parameters_for
 from qlab_passes.edits import is_float
 
-CODES = "int8"
-_NARROWEST = 1e-30  # a range of all zeros has no width, but a scale must be a positive float32
-
-
-def parameters_for(low: float, high: float) -> QuantParams:
-    """Give int8 parameters for a range, widened to hold 0, with the float32 scale of a file."""
-    low, high = min(low, 0.0), max(high, 0.0)
-    chosen = choose_params(low, high if high - low > _NARROWEST else low + 1, CODES)
-    return QuantParams(np.float32(chosen.scale), chosen.zero_point)
+_WIDEST = float(np.finfo(np.float32).max)
 
 
 @rule("choose-parameters", guarantee="bit-exact")
-def choose_parameters(graph: GraphView, node: Node) -> Decision | None:
-    """Give each float tensor that has a range the parameters that its codes will have."""
-    tensors = [graph.tensors[name] for name in dict.fromkeys((*node.present_inputs, *node.outputs))]
+def choose_parameters(
+    graph: GraphView, node: Node, *, activations: Activations = "int8"
+) -> Decision | None:
+    """Give a node's float outputs, and the model's inputs, the parameters for their ranges."""
+    fed = [name for name in node.present_inputs if graph.producer(name) is None]
+    tensors = [graph.tensors[name] for name in dict.fromkeys((*fed, *node.outputs))]
     spans = {t: t.real_range for t in tensors if t.real_range and is_float(t) and t.quant is None}
     if not spans:
         return None
     checks = tuple(
-        Check(
-            f"the width of the range of {t.name}", high - low, "<", float(np.finfo(np.float32).max)
-        )
-        for t, (low, high) in spans.items()
+        Check(f"the width of the range of {tensor.name}", high - low, "<", _WIDEST)
+        for tensor, (low, high) in spans.items()
     )
     if not all(check.passed for check in checks):
         return Decision(node, "choose parameters", checks)
-    chosen = tuple(replace(tensor, quant=parameters_for(*span)) for tensor, span in spans.items())
+
+    is_fixed = node.op in graph.ops and graph.ops[node.op].fixed_range
+    chosen = []
+    for tensor, span in spans.items():
+        choose = fixed_parameters if is_fixed and tensor.name in node.outputs else parameters_for
+        chosen.append(replace(tensor, quant=choose(*span, activations), code_type=activations))
     action = "choose " + " and ".join(str(tensor.quant) for tensor in chosen)
-    return Decision(node, action, checks, Patch(tensors=chosen))
+    return Decision(node, action, checks, Patch(tensors=tuple(chosen)))

@@ -7,6 +7,8 @@ import numpy as np
 
 from qlab import Check, Error, Graph, GraphView, Node, Patch, Tensor, plan
 
+Span = tuple[float, float]
+
 
 def only_reader(graph: GraphView, tensor: str) -> Check:
     """Check that nothing else needs a tensor which a rewrite would change or remove."""
@@ -31,6 +33,23 @@ def tensors_with_role(graph: GraphView, node: Node, role: str) -> list[Tensor]:
 def is_float(tensor: Tensor) -> bool:
     """Tell whether a tensor is float32."""
     return tensor.type_name == "float32"
+
+
+def float_weights(graph: GraphView, node: Node) -> Tensor | None:
+    """Give a layer's one tensor of weights, if it is float32."""
+    weights = tensors_with_role(graph, node, "weights")
+    return weights[0] if len(weights) == 1 and is_float(weights[0]) else None
+
+
+def checked_span(span: Span) -> Span:
+    """Give a user's range as two floats."""
+    try:
+        low, high = map(float, span)
+    except (TypeError, ValueError):
+        raise Error(f"A range is a pair (low, high), not {span!r}.") from None
+    if not 0 < high - low < float(np.finfo(np.float32).max):
+        raise Error(f"The range [{low}, {high}] must be finite, and run from low to high.")
+    return low, high
 
 
 def reading(node: Node, renamed: dict[str, str]) -> Node:
@@ -81,3 +100,18 @@ def integer_kernel(graph: GraphView, node: Node, added: Iterable[Tensor]) -> Che
     return Check(
         "its integer kernel", f"missing ({obstacle})" if obstacle else "there", "==", "there"
     )
+
+
+def runnable(
+    graph: GraphView, node: Node, added: Iterable[Tensor]
+) -> tuple[Check, tuple[Tensor, ...]]:
+    """Do as `integer_kernel`, but store packed constants as int8 if only that has a kernel."""
+    packed = tuple(added)
+    if (check := integer_kernel(graph, node, packed)).passed:
+        return check, packed
+    inputs = {name: graph.tensors[name] for name in node.inputs if name in graph.tensors}
+    constants = [tensor for tensor in inputs.values() if tensor.data is not None and tensor.bits]
+    unpacked = tuple(
+        replace(t, bits=None) if t.data is not None else t for t in (*constants, *packed)
+    )
+    return integer_kernel(graph, node, unpacked), unpacked

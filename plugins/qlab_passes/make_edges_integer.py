@@ -7,11 +7,16 @@ from qlab_passes.edits import bypass, is_float, only_reader, reading
 
 
 @rule("make-edges-integer", guarantee="equal-over-reals", ops=["quantize", "dequantize"])
-def make_edges_integer(graph: GraphView, node: Node) -> Decision | None:
+def make_edges_integer(
+    graph: GraphView, node: Node, *, float_edges: bool = False
+) -> Decision | None:
     """Remove a `quantize` behind an input, and a `dequantize` in front of an output.
 
     The input and the output keep their names and become codes. `qlab.run` still takes real values.
+    With `float_edges` they stay as they are.
     """
+    if float_edges:
+        return None
     source, target = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
     if node.op == "dequantize":
         if not (graph.is_output(target.name) and source.is_quantized) or graph.readers(target.name):

@@ -1,12 +1,13 @@
 """Find each tensor's range by running the float model on data. This is called calibration."""
 
+import math
 from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from qlab import (
+    Calibrator,
     Check,
     Decision,
     Error,
@@ -14,50 +15,73 @@ from qlab import (
     GraphView,
     Node,
     Patch,
-    computable_tensors,
-    prepare,
+    current_registry,
+    profile,
     rule,
-    samples_of,
 )
-from qlab_passes.edits import is_float
+from qlab.quant import Distribution, code_range
+from qlab_passes.code_types import Activations
+from qlab_passes.edits import Span, is_float
 
-Span = tuple[float, float]
 
-
-def _measure(graph: Graph, *, data: Any = None) -> dict[str, Any]:
-    """Give the lowest and the highest value of each float tensor. `data` is samples or batches."""
+def _calibrate(
+    graph: Graph,
+    *,
+    data: Any = None,
+    calibrator: str | Calibrator = "minmax",
+    activations: Activations = "int8",
+    executor: Executor | None = None,
+    overrides: Mapping[str, Mapping[str, Any]],
+) -> dict[str, Any]:
+    """Let a calibrator choose each float tensor's range. `data` is samples or batches."""
+    for each in (calibrator, *(own.get("calibrator", calibrator) for own in overrides.values())):
+        _calibrator(each)  # a misspelt name shows before the long run
     if data is None:
         return {"seen": {}}
-    names = [name for name in computable_tensors(graph) if is_float(graph.tensors[name])]
-    runner, seen = prepare(graph, outputs=names), dict[str, Span]()
-    for position, sample in enumerate(samples_of(graph, data)):
-        result = runner(sample)
-        for name in names:
-            low, high = seen.get(name, (0.0, 0.0))  # every range holds 0
-            ends = float(result[name].min(initial=low)), float(result[name].max(initial=high))
-            if not np.isfinite(ends).all():
-                raise Error(
-                    f"Sample {position} gives NaN or infinity in {name!r}. Remove or repair it."
-                )
-            seen[name] = ends
+    floats = {
+        n: each for n, each in profile(graph, data, executor).items() if is_float(each.tensor)
+    }
+    invalid = {
+        n: each.first_invalid for n, each in floats.items() if each.first_invalid is not None
+    }
+    if invalid:
+        name = min(invalid, key=invalid.__getitem__)
+        raise Error(
+            f"Sample {invalid[name]} gives NaN or infinity in {name!r}. Remove or repair it."
+        )
+    seen = {}
+    for name, each in floats.items():
+        own = overrides.get(writer.name, {}) if (writer := graph.producer(name)) else {}
+        low, high = code_range(own.get("activations", activations))
+        chosen = _calibrator(own.get("calibrator", calibrator))
+        seen[name] = _choose(chosen, each.distribution, high - low + 1)
     return {"seen": seen}
 
 
-@rule("observe-ranges", guarantee="bit-exact", setup=_measure)
+def _calibrator(choice: str | Calibrator) -> Calibrator:
+    return choice if isinstance(choice, Calibrator) else current_registry().calibrators[str(choice)]
+
+
+def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
+    if not values.counts.any():
+        return 0.0, 0.0
+    try:
+        low, high = map(float, calibrator.choose(values, codes))
+    except Exception as crash:
+        raise Error(f"The calibrator {calibrator.name} gave no (low, high): {crash!r}") from crash
+    if not (math.isfinite(high - low) and low <= high):
+        raise Error(f"The calibrator {calibrator.name} gave the impossible range [{low}, {high}].")
+    return min(low, 0.0), max(high, 0.0)  # every range holds 0
+
+
+@rule("observe-ranges", guarantee="bit-exact", setup=_calibrate)
 def observe_ranges(graph: GraphView, node: Node, *, seen: Mapping[str, Span]) -> Decision | None:
-    """Give each float tensor with no range the lowest and highest value that it takes on `data`."""
+    """Give each float tensor with no range the one that `calibrator` chooses from `data`."""
     names: Iterable[str] = dict.fromkeys((*node.present_inputs, *node.outputs))
     bare = [name for name in names if name in seen and graph.tensors[name].real_range is None]
     if not bare:
         return None
-    checks = tuple(
-        Check(
-            f"what {name} holds",
-            f"from {seen[name][0]:.6g} to {seen[name][1]:.6g}",
-            "!=",
-            "unknown",
-        )
-        for name in bare
-    )
+    spans = {name: "from {:.6g} to {:.6g}".format(*seen[name]) for name in bare}
+    checks = tuple(Check(f"what {name} holds", spans[name], "!=", "unknown") for name in bare)
     tensors = tuple(replace(graph.tensors[name], real_range=seen[name]) for name in bare)
     return Decision(node, "note the ranges that were seen", checks, Patch(tensors=tensors))

@@ -8,6 +8,7 @@ from typing import Any
 
 from qlab.errors import Error, check_choice
 from qlab.graph import Graph, check_graph
+from qlab.inference import infer
 from qlab.records import SEVERITIES, AuditRule, Finding, blaming
 from qlab.registry import current_registry
 from qlab.rewrite import transform
@@ -59,7 +60,10 @@ def audit(graph: Graph, rules: Iterable[str | AuditRule] | None = None) -> Audit
     check_graph(graph)
     known = current_registry().audits
     wanted = known if rules is None else [rules] if isinstance(rules, str | AuditRule) else rules
-    running, own_nodes = as_its_runtime_runs_it(graph), {node.name: node for node in graph.nodes}
+    running, own_nodes = (
+        as_its_runtime_runs_it(infer(graph)),
+        {node.name: node for node in graph.nodes},
+    )
     findings: list[Finding] = []
     for rule in (each if isinstance(each, AuditRule) else known[each] for each in wanted):
         found = [

@@ -22,8 +22,8 @@ class Tensor:
     with `bits` set. A tensor that `is_state` keeps its value from one run to the next, and starts
     at real zero. `origin` holds what only the tensor's file format understands.
 
-    On its way to integers, a float tensor first gets a `real_range`, and then the `quant` that its
-    codes will have. Neither changes what it holds.
+    On its way to integers, a float tensor first gets a `real_range`, and then the `quant` and the
+    `code_type` that its codes will have. None of these changes what it holds.
     """
 
     name: str
@@ -35,6 +35,7 @@ class Tensor:
     is_state: bool = False
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
     real_range: tuple[float, float] | None = None
+    code_type: str | None = None
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}

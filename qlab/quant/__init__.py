@@ -2,6 +2,7 @@
 
 from qlab.quant.clamp import ACTIVATION_BOUNDS, Clamp, activation_clamp
 from qlab.quant.convert import dequantize, quantize, representable_range, unclamped_codes
+from qlab.quant.distribution import Distribution
 from qlab.quant.fake import fake_quant, fake_quant_range
 from qlab.quant.fixed_point import (
     Multiplier,
@@ -22,6 +23,7 @@ __all__ = [
     "ROUNDING_MODES",
     "Clamp",
     "DType",
+    "Distribution",
     "Multiplier",
     "QuantParams",
     "Rescale",

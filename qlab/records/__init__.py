@@ -5,7 +5,7 @@ from qlab.records.audits import SEVERITIES, AuditRule, Finding, audit_rule
 from qlab.records.blame import at_node, blaming
 from qlab.records.decisions import Check, Decision
 from qlab.records.extensions import Calibrator, Format
-from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Site, Watch
+from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape, shared_type
 from qlab.records.passes import GraphView, Pass, Pipeline, rule
 
@@ -30,6 +30,7 @@ __all__ = [
     "Pipeline",
     "Plan",
     "Rounding",
+    "Run",
     "Site",
     "Spelling",
     "Watch",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from qlab.graph import Graph
+from qlab.quant import Distribution
 from qlab.records.ops import OpDef
 
 
@@ -25,7 +26,11 @@ class Format:
 
 @dataclass(frozen=True)
 class Calibrator:
-    """A way to choose a tensor's real range from the values that were seen in it."""
+    """A way to choose a tensor's real range from the values that were seen in it.
+
+    `choose(values, codes)` gives (low, high) for a type with that many codes. It is then widened to
+    hold 0.
+    """
 
     name: str
-    choose: Callable[..., tuple[float, float]] = field(repr=False)
+    choose: Callable[[Distribution, int], tuple[float, float]] = field(repr=False)

@@ -52,7 +52,8 @@ class Pass:
     The rule's keyword-only parameters are the pass's options. A `Literal` type lists the choices.
 
     A pass that needs to know something of the whole graph has a `setup(graph, **options)`. It is
-    called once before the rule, has the options in its place, and gives the rule's keywords.
+    called once before the rule, has the options in its place, and gives the rule's keywords. If
+    it has the parameters `overrides` and `skip`, it gets those of `transform`, by node name.
     """
 
     name: str
@@ -76,7 +77,7 @@ class Pass:
         return {
             p.name: get_args(p.annotation) if get_origin(p.annotation) is Literal else ()
             for p in parameters
-            if p.kind is p.KEYWORD_ONLY
+            if p.kind is p.KEYWORD_ONLY and p.name not in ("overrides", "skip")
         }
 
     def __repr__(self) -> str:

@@ -1,16 +1,17 @@
 """The pass driver: it offers nodes to rules until no rule changes anything."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from qlab.errors import Error, check_choice, unknown
+from qlab.errors import Error, check_choice
 from qlab.frozen import FrozenMap
-from qlab.graph import Graph, Node, check_graph
+from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.records import Decision, Pass, Pipeline, at_node
 from qlab.registry import current_registry
 from qlab.rewrite.editor import Editor
+from qlab.rewrite.options import Options
 from qlab.rewrite.trace import Trace
 from qlab.text import join_words
 
@@ -18,23 +19,30 @@ from qlab.text import join_words
 _SPARE_REWRITES, _REWRITES_PER_NODE = 1000, 20
 
 
-def transform(graph: Graph, *passes: str | Pass | Pipeline, **options: Any) -> Trace:
+def transform(
+    graph: Graph,
+    *passes: str | Pass | Pipeline,
+    overrides: Mapping[NodeRef, Mapping[str, Any]] | None = None,
+    skip: Iterable[NodeRef] = (),
+    **options: Any,
+) -> Trace:
     """Run passes to a fixed point, and give the trace of their decisions.
 
     Passes that are named side by side run together, so each sees what the others make possible.
     A pipeline runs its stages one after another. Each option goes to the passes that have it.
+    `overrides` gives some nodes other options, and no pass is run at the nodes in `skip`.
     The given graph stays as it is: the new one is `trace.graph`.
     """
     check_graph(graph)
     stages = _stages(passes)
     by_name = {each.name: each for stage in stages for each in stage}
-    settings = _share_out(options, by_name)
+    settings = Options(graph, by_name.values(), options, overrides, skip)
     decisions: list[Decision] = []
     current = graph
     for stage in stages:
         editor = Editor(current, current_registry().ops)
-        keywords = {p.name: p.setup(current, **settings[p.name]) for p in stage if p.setup}
-        made = _settle(editor, current.nodes, stage, {**settings, **keywords})
+        prepared = {p.name: p.setup(current, **settings.for_setup(p)) for p in stage if p.setup}
+        made = _settle(editor, current.nodes, stage, settings, prepared)
         decisions += made
         if any(decision.applied for decision in made):
             try:
@@ -61,27 +69,12 @@ def _stages(wanted: Sequence[str | Pass | Pipeline]) -> list[list[Pass]]:
     return [stage for stage in stages if stage]
 
 
-def _share_out(options: Mapping[str, Any], passes: Mapping[str, Pass]) -> dict[str, dict[str, Any]]:
-    """Give each pass the options that it has."""
-    accepted = {name: each.options for name, each in passes.items()}
-    known = dict.fromkeys(option for choices in accepted.values() for option in choices)
-    settings: dict[str, dict[str, Any]] = {name: {} for name in passes}
-    for option, value in options.items():
-        if option not in known:
-            raise unknown("option", option, known, "" if known else "These passes take none.")
-        for name, choices in accepted.items():
-            if option in choices:
-                if choices[option] and value not in choices[option]:
-                    raise unknown(f"{option} setting", value, map(str, choices[option]))
-                settings[name][option] = value
-    return settings
-
-
 def _settle(
     editor: Editor,
     nodes: Sequence[Node],
     passes: Sequence[Pass],
-    settings: Mapping[str, Mapping[str, Any]],
+    settings: Options,
+    prepared: Mapping[str, Mapping[str, Any]],
 ) -> list[Decision]:
     """Run to a fixed point. A refusal is recorded once, and again only if its reasons change."""
     decisions: list[Decision] = []
@@ -89,9 +82,11 @@ def _settle(
     rewrites: list[str] = []
     worklist = _Worklist([node.name for node in nodes])
     for name in worklist:
-        node = editor.node(name)
+        if (node := editor.node(name)) is None or name in settings.skip:
+            continue
         for each in passes:
-            if node is None or (decision := _ask(each, editor, node, settings[each.name])) is None:
+            keywords = prepared[each.name] if each.setup else settings.of(each, node)
+            if (decision := _ask(each, editor, node, keywords)) is None:
                 continue
             if decision.patch is None:
                 if refusals.get((each.name, name)) != (words := str(decision)):

@@ -18,23 +18,47 @@ def takes_batches(tensor: Tensor) -> bool:
 
 
 def read_inputs(graph: Graph, x: Any, needed: Collection[str], rounding: str) -> dict[str, Array]:
-    """Give a stack for each input in `x`. All have the same number of samples, or just one."""
+    """Give a stack for each input in `x`, in the input's type."""
+    return in_input_types(graph, stacks_of(graph, arrays_by_input(graph, x, needed)), rounding)
+
+
+def arrays_by_input(graph: Graph, x: Any, needed: Collection[str]) -> dict[str, Array]:
+    """Take `x` as a dict of arrays that has the `needed` inputs."""
     given = _by_name(graph, x, needed)
     if missing := [repr(name) for name in needed if name not in given]:
         raise Error(
             f"No value was given for the input {join_words(missing)}. "
             f"Pass a dict with the keys {join_words(map(repr, graph.inputs))}."
         )
-    stacks = {}
-    for name, value in given.items():
-        tensor = graph.tensors[name]
-        stack = _as_stack(tensor, _as_array(name, value))
-        stacks[name] = read_only_view(_in_type_of(tensor, stack, rounding))
+    return {name: _as_array(name, value) for name, value in given.items()}
+
+
+def stacks_of(
+    graph: Graph, arrays: Mapping[str, Array], ready: Collection[str] = ()
+) -> dict[str, Array]:
+    """Make stacks of those arrays that are not `ready`. All hold equally many samples, or one."""
+    stacks = {
+        name: array if name in ready else _as_stack(graph.tensors[name], array)
+        for name, array in arrays.items()
+    }
     counts = {name: len(stack) for name, stack in stacks.items() if len(stack) > 1}
     if len(set(counts.values())) > 1:
         found = join_words(f"{count} for {name!r}" for name, count in counts.items())
         raise Error(f"The inputs must hold equally many samples, but there are {found}.")
     return stacks
+
+
+def in_input_types(
+    graph: Graph, stacks: Mapping[str, Array], rounding: str, first: int = 0
+) -> dict[str, Array]:
+    """Convert or quantize each stack. An error counts the samples from `first`."""
+    return {
+        # In another memory order NumPy would sum floats in another order too.
+        name: read_only_view(
+            np.ascontiguousarray(_in_type_of(graph.tensors[name], stack, rounding, first))
+        )
+        for name, stack in stacks.items()
+    }
 
 
 def _by_name(graph: Graph, x: Any, needed: Collection[str]) -> Mapping[str, Any]:
@@ -59,8 +83,7 @@ def _as_array(name: str, value: Any) -> Array:
         raise Error(f"The value for the input {name!r} is no array: {problem}") from None
     if array.dtype.kind not in "biufc":
         raise Error(f"The input {name!r} takes an array of numbers, not of {array.dtype}.")
-    # In another memory order NumPy would sum floats in another order too.
-    return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def fits_input(tensor: Tensor, shape: Shape) -> bool:
@@ -104,7 +127,7 @@ def _fits(actual: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
     )
 
 
-def _in_type_of(tensor: Tensor, stack: Array, rounding: str) -> Array:
+def _in_type_of(tensor: Tensor, stack: Array, rounding: str, first: int) -> Array:
     dtype, found = tensor.dtype, stack.dtype
     if dtype is None or (found == dtype and tensor.bits is None):
         return stack
@@ -122,7 +145,8 @@ def _in_type_of(tensor: Tensor, stack: Array, rounding: str) -> Array:
             try:
                 codes[index] = quantize(stack[index], tensor.quant, tensor.type_name, rounding)
             except Error as problem:
-                raise Error(f"Sample {index} of the input {tensor.name!r}: {problem}") from None
+                place = f"Sample {first + index} of the input {tensor.name!r}"
+                raise Error(f"{place}: {problem}") from None
         return codes
 
     if is_integer(dtype) and is_integer(found):

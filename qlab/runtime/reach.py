@@ -1,15 +1,6 @@
-"""What a graph can be run on, and how far."""
+"""How far a graph can be run."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
-
-import numpy as np
-
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph
-from qlab.records import Arithmetic
-from qlab.runtime.inputs import read_inputs
 from qlab.runtime.planning import Planner
 
 
@@ -22,28 +13,3 @@ def computable_tensors(graph: Graph) -> list[str]:
         else:
             blocked.update(node.outputs)
     return names
-
-
-def samples_of(
-    graph: Graph, data: Any, *, arithmetic: str | Arithmetic | None = None
-) -> Iterator[dict[str, Array]]:
-    """Give each sample's inputs. `data` is what `run` takes, or an iterable of such batches."""
-    rounding, count = Planner(graph, arithmetic).arithmetic.input_rounding, 0
-    for batch in data if _is_batches(data) else [data]:
-        stacks = read_inputs(graph, batch, graph.inputs, rounding)
-        for index in range(max([1, *map(len, stacks.values())])):
-            count += 1
-            yield {name: stack[index % len(stack), ...] for name, stack in stacks.items()}
-    if not count:
-        raise Error("The data holds no sample. An iterator may have been used up already.")
-
-
-def _is_batches(data: Any) -> bool:
-    if isinstance(data, list | tuple):  # nested lists of numbers are one array
-        return all(
-            isinstance(item, Mapping) or (hasattr(item, "__array__") and np.ndim(item))
-            for item in data
-        )
-    return isinstance(data, Iterable) and not (
-        isinstance(data, Mapping | str) or hasattr(data, "__array__")
-    )

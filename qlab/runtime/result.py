@@ -19,8 +19,9 @@ _MOST_VALUES_SHOWN = 12
 class Result:
     """The outputs of a run, and any other tensors that were kept. All are read-only.
 
-    `kernels` names the kernel that ran each node. `caveats` says, by node, where the result may
-    differ from that of the runtime which `arithmetic` names.
+    `kernels` names the kernel that ran each node, and `declined` gives the reason of each one that
+    was asked before it. `caveats` says, by node, where the result may differ from that of the
+    runtime which `arithmetic` names.
     """
 
     graph: Graph
@@ -28,6 +29,7 @@ class Result:
     tensors: Mapping[str, Array]
     arithmetic: str
     kernels: Mapping[str, str]
+    declined: Mapping[str, Mapping[str, str]]
     caveats: Mapping[str, str]
 
     @property

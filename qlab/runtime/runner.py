@@ -1,26 +1,22 @@
 """Preparing a graph and running it."""
 
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from qlab.errors import Error, check_choice, unknown
-from qlab.frozen import Array, FrozenMap, frozen_array, read_only_view
+from qlab.frozen import FrozenMap, frozen_array, read_only_view
 from qlab.graph import Graph
 from qlab.records import Arithmetic
-from qlab.runtime.inputs import read_inputs
+from qlab.runtime.inputs import read_inputs, takes_batches
 from qlab.runtime.planning import Planner
+from qlab.runtime.program import Program
 from qlab.runtime.result import Result
-from qlab.runtime.schedule import make_schedule
-from qlab.runtime.step import Step, join_stacks, merge_samples
+from qlab.runtime.step import merge_samples
 from qlab.text import counted, shorten
 
 _OPTIONS = ("arithmetic", "backend", "threads", "keep", "outputs")
-_thread_pools = cache(ThreadpoolController)  # finding the BLAS library takes milliseconds
 
 
 class Runner:
@@ -47,37 +43,35 @@ class Runner:
             check_choice("keep setting", keep, ("outputs", "all"))
         kept = [*self._outputs, *(() if isinstance(keep, str) else _tensor_names(graph, keep))]
 
-        every_node = keep_all and outputs is None
-        self._schedule = make_schedule(self._planner, kept, every_node=every_node)
-        if keep_all:
-            computed = {name for step in self._steps() for name in step.node.outputs}
-            kept = [n for n in graph.tensors if n in computed or n in self._schedule.sources]
-        self._kept = tuple(dict.fromkeys(kept))
-        self._keep_all = keep_all
+        batched = [name for name in graph.inputs if takes_batches(graph.tensors[name])]
+        self._program = Program(
+            self._planner,
+            kept,
+            batched,
+            keep="all" if keep_all else "wanted",
+            every_node=keep_all and outputs is None,
+        )
         self._arithmetic = self._planner.arithmetic
 
     def __call__(self, x: Any = None) -> Result:
         """Run on an array, or on a dict of arrays by input name."""
-        needed = [name for name in self.graph.inputs if name in self._schedule.sources]
+        needed = [name for name in self.graph.inputs if name in self._program.schedule.sources]
         inputs = read_inputs(self.graph, x, needed, self._arithmetic.input_rounding)
-        state = self._planner.state
-        state_before = dict(state)
-        try:
-            # qlab's own threads share the samples out. More threads inside BLAS would compete.
-            with _thread_pools().limit(limits=1, user_api="blas"):
-                tensors = self._run_samples(inputs)
-        except BaseException:  # after Ctrl-C too, the runner is as it was
-            state.clear()
-            state.update(state_before)
-            raise
+        tensors = {}
+        for name, stack in self._program(inputs, threads=self._threads).items():
+            array = merge_samples(stack)
+            # A view of the user's own array would change when they next write to that.
+            aliased = any(np.may_share_memory(array, given) for given in inputs.values())
+            tensors[name] = frozen_array(array.copy()) if aliased else read_only_view(array)
 
-        choices = {step.node.name: step.choice for step in self._steps() if step.choice}
+        choices = {step.node.name: step.choice for step in self._program.steps if step.choice}
         return Result(
             self.graph,
             self._outputs,
             FrozenMap(tensors, "kept tensor"),
             self._arithmetic.name,
             kernels=FrozenMap({name: c.kernel.name for name, c in choices.items()}, "node"),
+            declined=FrozenMap({name: c.declined for name, c in choices.items()}, "node"),
             caveats=FrozenMap({name: c.caveat for name, c in choices.items() if c.caveat}, "node"),
         )
 
@@ -89,81 +83,15 @@ class Runner:
     @property
     def per_sample(self) -> frozenset[str]:
         """The tensors that have a value for each sample. The others have one for all."""
-        return self._schedule.per_sample
+        return self._program.schedule.per_sample
 
     def reset(self) -> None:
         """Forget the state of a stateful model."""
         self._planner.state.clear()
 
-    def _steps(self) -> list[Step]:
-        return [*self._schedule.constant_steps, *(step for step, _ in self._schedule.steps)]
-
-    @cached_property
-    def _constants(self) -> dict[str, Array]:
-        """The graph's constants and all that follows from them alone, computed on first use."""
-        tensors = [self.graph.tensors[name] for name in self._schedule.sources]
-        stacks = {
-            tensor.name: tensor.data[np.newaxis]
-            for tensor in tensors
-            if tensor.data is not None
-            and not tensor.is_state
-            and tensor.name not in self.graph.inputs
-        }
-        for step in self._schedule.constant_steps:
-            _run_step(step, stacks)
-        return {name: stack[0, ...] for name, stack in stacks.items()}
-
-    def _run_samples(self, inputs: Mapping[str, Array]) -> dict[str, Array]:
-        constants, size = self._constants, self._schedule.chunk_size
-        count = max([1, *map(len, inputs.values())])
-        shared = {name: array[np.newaxis] for name, array in constants.items()}
-
-        def run_chunk(start: int) -> dict[str, Array]:
-            own = {n: s if len(s) == 1 else s[start : start + size] for n, s in inputs.items()}
-            return self._run_chunk(shared | own, min(size, count - start))
-
-        starts = range(0, count, size)
-        if self._threads == 1 or self._schedule.stateful:
-            chunks = [run_chunk(start) for start in starts]
-        else:
-            with ThreadPoolExecutor(self._threads) as pool:
-                chunks = list(pool.map(run_chunk, starts))
-
-        tensors = {}
-        for name in self._kept:
-            if name in constants:
-                tensors[name] = constants[name]
-                continue
-            parts = chunks if name in self._schedule.per_sample else chunks[:1]
-            array = merge_samples(join_stacks([chunk[name] for chunk in parts]))
-            # A view of the user's own array would change when they next write to that.
-            aliased = any(np.may_share_memory(array, stack) for stack in inputs.values())
-            tensors[name] = frozen_array(array.copy()) if aliased else read_only_view(array)
-        return tensors
-
-    def _run_chunk(self, stacks: dict[str, Array], count: int) -> dict[str, Array]:
-        state = self._planner.state
-        lasting = [t for n in self._schedule.sources if (t := self.graph.tensors[n]).is_state]
-        for tensor in lasting:
-            stacks[tensor.name] = state.setdefault(tensor.name, tensor.real_zeros())[np.newaxis]
-        for step, read_last in self._schedule.steps:
-            _run_step(step, stacks)
-            for name in () if self._keep_all else read_last:
-                del stacks[name]
-        for tensor in lasting:
-            stacks[tensor.name] = state[tensor.name][np.newaxis]
-        for name in self._schedule.per_sample.intersection(self._kept):
-            stacks[name] = np.broadcast_to(stacks[name], (count, *stacks[name].shape[1:]))
-        return {name: stacks[name] for name in self._kept}
-
     def __repr__(self) -> str:
-        size = counted(len(self._steps()), "node")
+        size = counted(len(self._program.steps), "node")
         return f"<Runner {shorten(self.graph.name)}: {size}, {self._arithmetic.name}>"
-
-
-def _run_step(step: Step, stacks: dict[str, Array]) -> None:
-    outputs = step([stacks.get(name) for name in step.node.inputs])
-    stacks.update(zip(step.node.outputs, outputs, strict=True))
 
 
 def _tensor_names(graph: Graph, names: Iterable[str]) -> tuple[str, ...]:

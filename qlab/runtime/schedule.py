@@ -4,10 +4,9 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
-from qlab.graph import Node
+from qlab.graph import Node, Tensor
 from qlab.inference import operand_of
 from qlab.records import Operand
-from qlab.runtime.inputs import takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.step import Step
 
@@ -22,11 +21,14 @@ class Schedule:
     steps: tuple[tuple[Step, tuple[str, ...]], ...]  # each with the tensors that it reads last
     sources: frozenset[str]  # the inputs, constants and state that are read
     per_sample: frozenset[str]  # the tensors that differ from sample to sample
+    state: tuple[Tensor, ...]  # the sources that last from one run to the next
     stateful: bool
     chunk_size: int  # how many samples go through the steps together
 
 
-def make_schedule(planner: Planner, wanted: Collection[str], *, every_node: bool) -> Schedule:
+def make_schedule(
+    planner: Planner, wanted: Collection[str], batched: Collection[str], *, every_node: bool
+) -> Schedule:
     """Schedule the nodes that `wanted` needs, and plan those whose shapes are already known."""
     graph = planner.graph
     nodes = graph.order if every_node else _needed_nodes(planner, wanted)
@@ -36,9 +38,9 @@ def make_schedule(planner: Planner, wanted: Collection[str], *, every_node: bool
     stateful = any(map(planner.is_stateful, nodes))
 
     constant = {name for name in sources if graph.tensors[name].data is not None}
-    constant -= {*graph.inputs, *(name for name in sources if graph.tensors[name].is_state)}
-    per_sample = {name for name in graph.inputs if takes_batches(graph.tensors[name])}
-    per_sample |= {name for name in sources if graph.tensors[name].is_state}
+    state = tuple(graph.tensors[name] for name in sources if graph.tensors[name].is_state)
+    constant -= {*graph.inputs, *(tensor.name for tensor in state)}
+    per_sample = {*batched, *(tensor.name for tensor in state)}
     constant_steps, other_steps = [], []
     for step in steps:
         node = step.node
@@ -56,9 +58,10 @@ def make_schedule(planner: Planner, wanted: Collection[str], *, every_node: bool
     largest = _plan_ahead(planner, steps, sources, per_sample)
     return Schedule(
         tuple(constant_steps),
-        _with_last_reads(other_steps, {*wanted, *constant}),
+        _with_last_reads(other_steps, constant),
         frozenset(sources),
         frozenset(per_sample),
+        state,
         stateful,
         chunk_size=1 if stateful else max(1, _CHUNK_BYTES // largest),
     )
@@ -93,9 +96,9 @@ def _plan_ahead(
 
 
 def _with_last_reads(
-    steps: list[Step], kept: Collection[str]
+    steps: list[Step], lasting: Collection[str]
 ) -> tuple[tuple[Step, tuple[str, ...]], ...]:
-    seen, paired = set(kept), []
+    seen, paired = set(lasting), []
     for step in reversed(steps):
         last = {*step.node.present_inputs, *step.node.outputs} - seen
         seen |= last

@@ -4,7 +4,7 @@ Inside the runner every value is a *stack*: an array with one more axis in front
 samples. A value that all samples share is a stack of one. Kernels never see that axis.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,11 @@ import numpy as np
 from qlab.errors import Error
 from qlab.frozen import Array, read_only_view
 from qlab.graph import Node
-from qlab.records import Operand, at_node
+from qlab.records import Operand, Plan, Run, at_node
 from qlab.runtime.planning import Choice, Planner
+
+Instrument = Callable[[Node, Plan], Run] | None
+"""Gives what to call in place of a plan's `run`."""
 
 
 class Step:
@@ -60,32 +63,38 @@ class Step:
         settings = [inputs[position].tobytes() for position in self.computed_settings]
         return (*(None if x is None else (x.dtype, x.shape) for x in inputs), *settings)
 
-    def __call__(self, stacks: Sequence[Array | None]) -> list[Array]:
+    def __call__(
+        self, stacks: Sequence[Array | None], instrument: Instrument = None
+    ) -> list[Array]:
         """Give the stacks of the outputs."""
-        outputs: list[Any] = self._compute(stacks)
+        outputs: list[Any] = self._compute(stacks, instrument)
         for position, source in self.passes_on.items():
             outputs[position] = stacks[source]
         return outputs
 
-    def _compute(self, stacks: Sequence[Array | None]) -> list[Array]:
+    def _compute(self, stacks: Sequence[Array | None], instrument: Instrument) -> list[Array]:
         sizes = [0 if stack is None else len(stack) for stack in stacks]
         count = max([1, *sizes])
         varying = {position for position, size in enumerate(sizes) if size > 1}
         if not varying & self.computed_settings:
             choice = self.choose_for(_sample(stacks, 0))
             if varying.issubset(choice.plan.batch_inputs):
-                return self._run(choice, _joined(stacks, choice.plan.batch_inputs, count), count)
+                arrays = _joined(stacks, choice.plan.batch_inputs, count)
+                return self._run(choice, arrays, count, instrument)
 
         samples = [_sample(stacks, index) for index in range(count)]
-        results = [self._run(self.choose_for(arrays), arrays, 1) for arrays in samples]
+        results = [self._run(self.choose_for(arrays), arrays, 1, instrument) for arrays in samples]
         with at_node(self.node):
             return [join_stacks(outputs) for outputs in zip(*results, strict=True)]
 
-    def _run(self, choice: Choice, arrays: Sequence[Array | None], count: int) -> list[Array]:
+    def _run(
+        self, choice: Choice, arrays: Sequence[Array | None], count: int, instrument: Instrument
+    ) -> list[Array]:
         culprit = f"The kernel {choice.kernel.name}"
         # Floats overflow to infinity or NaN without a word, as they do in a runtime.
         with at_node(self.node, culprit), np.errstate(all="ignore"):
-            answer = choice.plan.run(*arrays)
+            run = instrument(self.node, choice.plan) if instrument else choice.plan.run
+            answer = run(*arrays)
             results = answer if isinstance(answer, tuple | list) else (answer,)
             if len(results) != len(choice.outputs):
                 raise Error(f"{culprit} gave {len(results)} outputs, not {len(choice.outputs)}.")

@@ -1,0 +1,72 @@
+"""Give one layer of a quantized model another range."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, rule
+from qlab.quant import dequantize, quantize
+from qlab_passes.biases import rescaled_bias
+from qlab_passes.code_types import parameters_for
+from qlab_passes.edits import Span, checked_span, tensors_with_role
+
+
+@rule("change-range", guarantee="lossy")
+def change_range(
+    graph: GraphView, node: Node, *, output_range: Span | None = None
+) -> Decision | None:
+    """Give a node's quantized output the range `output_range`, and keep the model consistent.
+
+    Tensors that must have the same parameters, as a pool's input and output do, change with it.
+    So do the biases of the layers that read them, which are counted in steps of this scale.
+    """
+    if output_range is None or not node.outputs:
+        return None
+    output, (low, high) = graph.tensors[node.outputs[0]], checked_span(output_range)
+    action = f"give its output the range [{low:.6g}, {high:.6g}]"
+    if output.quant is None or output.type_name not in ("int8", "uint8", "int16"):
+        return Decision(node, action, (Check("its output", output.type_name, "==", "quantized"),))
+    if (params := parameters_for(low, high, output.type_name)) == output.quant:
+        return None
+
+    tied = _tied_to(graph, output)
+    writers = [writer for tensor in tied if (writer := graph.producer(tensor.name))]
+    fixed = [each for each in writers if each.op in graph.ops and graph.ops[each.op].fixed_range]
+    tensors, nodes = [_requantized(tensor, params) for tensor in tied], []
+    misfits = 0
+    for tensor in tied:
+        for reader in graph.readers(tensor.name):
+            if tensor in tensors_with_role(graph, reader, "data"):
+                layer, biases = rescaled_bias(graph, reader, x=params)
+                misfits += biases is None
+                nodes += [layer] * bool(biases)
+                tensors += biases or []
+    checks = (
+        Check("the op's range", "fixed" if fixed else "free", "==", "free"),
+        Check("the number of biases that would overflow", misfits, "==", 0),
+    )
+    return Decision(node, action, checks, Patch(tuple(nodes), tuple(tensors)))
+
+
+def _tied_to(graph: GraphView, start: Tensor) -> list[Tensor]:
+    """Follow the ops that cannot rescale, up and down, to all tensors with the same parameters."""
+    tied, pending = {start.name: start}, [start.name]
+    while pending:
+        name = pending.pop()
+        for node in filter(None, (graph.producer(name), *graph.readers(name))):
+            op = graph.ops.get(node.op)
+            if op is None or not op.keeps_quantization or op.rescales:
+                continue
+            outputs = [graph.tensors[output] for output in node.outputs]
+            for tensor in (*tensors_with_role(graph, node, "data"), *outputs):
+                if tensor.quant == start.quant and tensor.name not in tied:
+                    tied[tensor.name] = tensor
+                    pending.append(tensor.name)
+    return list(tied.values())
+
+
+def _requantized(tensor: Tensor, params: QuantParams) -> Tensor:
+    if tensor.data is None or tensor.quant is None:
+        return replace(tensor, quant=params)
+    reals = dequantize(tensor.data, tensor.quant, np.float64)
+    return replace(tensor, quant=params, data=quantize(reals, params, tensor.type_name), origin={})

@@ -1,0 +1,72 @@
+"""Four ways to choose a range. A narrower one rounds more finely, and clips more."""
+
+import numpy as np
+
+from qlab import Array, Calibrator
+from qlab.quant import Distribution
+
+Span = tuple[float, float]
+
+_TAIL = 1e-4  # the share that `percentile` gives up at each end
+_SHARES_TRIED = np.geomspace(1, 1 / 64, 150)  # of the extreme value, as a range's end
+_ENTROPY_BINS = 2048
+
+
+def minmax(values: Distribution, codes: int) -> Span:
+    """Take in every value. One outlier then coarsens the steps for all."""
+    return values.lowest, values.highest
+
+
+def percentile(values: Distribution, codes: int) -> Span:
+    """Give up the outermost 0.01% of the values at each end."""
+    spare = _TAIL * (values.counts.sum() + values.zeros)
+    from_below, from_above = (
+        int(np.searchsorted(np.cumsum(counts), spare, side="right"))
+        for counts in (values.counts, values.counts[::-1])
+    )
+    if max(from_below, from_above) == len(values.counts):  # so few are not 0 that all would go
+        return minmax(values, codes)
+    low, high = values.edges[from_below], values.edges[-1 - from_above]
+    return max(low, values.lowest), min(high, values.highest)
+
+
+def mse(values: Distribution, codes: int) -> Span:
+    """Find the range with the least squared error, from rounding and clipping together."""
+    lows, highs = (end * _SHARES_TRIED for end in (min(values.lowest, 0), max(values.highest, 0)))
+    low, high = lows[0], highs[0]
+    for _ in range(2):  # each end's best place depends a little on the other's
+        high = highs[np.argmin(np.add(*values.errors(low, highs, codes)))]
+        low = lows[np.argmin(np.add(*values.errors(lows, high, codes)))]
+    return low, high
+
+
+def entropy(values: Distribution, codes: int) -> Span:
+    """Find the bound on |value| at which quantizing changes the histogram's shape least.
+
+    The measure is the Kullback-Leibler divergence. It cares how many values are moved, not how far.
+    """
+    largest = max(-values.lowest, values.highest)
+    sizes, _ = np.histogram(
+        np.abs(values.centres), _ENTROPY_BINS, (0, largest), weights=values.counts
+    )
+    levels = codes // 2 if values.lowest < 0 < values.highest else codes
+    bounds = range(_ENTROPY_BINS, levels - 1, -8)
+    best = min(bounds, key=lambda bound: _divergence(sizes, bound, levels), default=_ENTROPY_BINS)
+    limit = largest * best / _ENTROPY_BINS
+    return max(values.lowest, -limit), min(values.highest, limit)
+
+
+def _divergence(sizes: Array, bound: int, levels: int) -> float:
+    """Compare the clipped histogram with what `levels` codes can show of its bins up to `bound`."""
+    inside = sizes[:bound].astype(np.float64)
+    clipped = np.append(inside[:-1], sizes[bound - 1 :].sum())
+    code, is_filled = np.arange(bound) * levels // bound, clipped > 0
+    # A code cannot tell its bins apart, so it spreads its count evenly over those in use.
+    shown = (np.bincount(code, inside) / np.maximum(np.bincount(code, is_filled), 1))[code]
+    if not shown[is_filled].all():
+        return np.inf
+    p, q = clipped[is_filled] / clipped.sum(), shown[is_filled] / sizes.sum()
+    return float(np.sum(p * np.log(p / q)))
+
+
+CALIBRATORS = [Calibrator(each.__name__, each) for each in (minmax, percentile, mse, entropy)]

@@ -1,0 +1,171 @@
+"""Setting a quantized model beside its float twin, to see which layer does the harm."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from qlab.analysis.comparison import CAUSES, Comparison, LayerError, decibels
+from qlab.analysis.layer_pairs import LayerPair, Stacks, real_stack
+from qlab.analysis.layers import Layer, Layers
+from qlab.analysis.twins import match_layers
+from qlab.errors import Error
+from qlab.frozen import Array
+from qlab.graph import Graph, Node, check_graph
+from qlab.records import blaming
+from qlab.runtime import Planner
+from qlab.runtime.batches import Batch, for_one_sample
+from qlab.runtime.spreading import map_batches
+from qlab.runtime.step import merge_samples
+
+# What is summed for each layer. The three causes follow.
+_SIGNAL, _ACCUMULATED, _OWN, _EFFECT, _FIRST_CAUSE = range(5)
+
+
+def compare(
+    float_graph: Graph,
+    graph: Graph,
+    data: Any,
+    executor: Executor | None = None,
+    *,
+    metric: Callable[..., float] | None = None,
+) -> Comparison:
+    """Measure each layer's error against the float twin, and rank the layers by their effect.
+
+    A layer's effect is measured by adding its own error, and no other, to the float model.
+    `metric(*outputs)` scores the real outputs of all samples, higher being better. With one, the
+    layers are ranked by how far they lower it. `data` is real values, or the model's own codes.
+    """
+    for each in (float_graph, graph):
+        check_graph(each)
+        if any(map(Planner(each).is_stateful, each.nodes)):
+            raise Error(f"{each.name} keeps state between samples, so no layer of it runs alone.")
+    twin, model = Layers(for_one_sample(float_graph)), Layers(for_one_sample(graph))
+    names = match_layers(twin, model)
+    worker = partial(_Comparer, twin, model, names, keeps_outputs=metric is not None)
+    total = None
+    for sums in map_batches(worker, model.graph, data, executor, "Comparing"):
+        total = sums if total is None else total.merged(sums)
+    assert total is not None  # empty data has raised
+
+    *scores, float_score, score = _scores(metric, total.outputs, len(names) + 2)
+    layers = tuple(
+        LayerError(
+            node=_blamed(model.graph, layer),
+            tensor=layer.output.name,
+            twin_tensor=names[layer.output.name],
+            own_sqnr=decibels(row[_SIGNAL], row[_OWN]),
+            accumulated_sqnr=decibels(row[_SIGNAL], row[_ACCUMULATED]),
+            output_sqnr=decibels(total.signal, row[_EFFECT]),
+            errors=dict(
+                zip(CAUSES, (row[_FIRST_CAUSE:] / (row[_SIGNAL] or 1)).tolist(), strict=True)
+            ),
+            score=own_score,
+        )
+        for layer, row, own_score in zip(
+            model.by_output.values(), total.layers, scores, strict=True
+        )
+    )
+    sqnr = decibels(total.signal, total.noise)
+    return Comparison(graph, total.samples, layers, sqnr, float_score, score)
+
+
+@dataclass(frozen=True)
+class _Sums:
+    """Sums of squares over some samples."""
+
+    samples: int
+    signal: float  # of the model's outputs
+    noise: float
+    layers: Array  # a row for each
+    outputs: list[list[list[Array]]]  # by batch; by layer, then twin and model; by output
+
+    def merged(self, other: "_Sums") -> "_Sums":
+        return _Sums(*(value + vars(other)[name] for name, value in vars(self).items()))
+
+
+class _Comparer:
+    """Turns batches into sums."""
+
+    def __init__(
+        self, twin: Layers, model: Layers, names: Mapping[str, str], keeps_outputs: bool
+    ) -> None:
+        self._model, self._names, self._keeps_outputs = model, names, keeps_outputs
+        self._pairs = {
+            n: LayerPair.of(twin, model, layer, names) for n, layer in model.by_output.items()
+        }
+        self._ends = model.ends()
+
+    def __call__(self, batch: Batch) -> _Sums:
+        actual = {name: self._real_input(name, batch) for name in batch.stacks}
+        clean = {
+            pair.names[name]: actual[name]
+            for pair in self._pairs.values()
+            for name in pair.own.inputs
+            if name in actual and name in pair.names
+        }
+        given = dict(clean)
+        for name, pair in self._pairs.items():
+            actual[name], clean[self._names[name]] = pair.own(actual), pair.twin(clean)
+        expected = [clean[self._names[name]] for name in self._ends]
+        found = [actual[n].reshape(e.shape) for n, e in zip(self._ends, expected, strict=True)]
+
+        rows, outputs = [], []
+        for name, pair in self._pairs.items():
+            causes, exact = pair.errors(clean | given), clean[self._names[name]]
+            own = causes[0] + causes[1] + causes[2]
+            outputs.append(self._outputs_after(name, exact + own, clean))
+            inherited = actual[name].reshape(exact.shape) - exact
+            effect = _gap(outputs[-1], expected)
+            rows.append([*map(_power, (exact, inherited, own)), effect, *map(_power, causes)])
+        kept = [[*outputs, expected, found]] if self._keeps_outputs else []
+        signal = sum(map(_power, expected))
+        return _Sums(batch.count, signal, _gap(found, expected), np.array(rows), kept)
+
+    def _real_input(self, name: str, batch: Batch) -> Array:
+        tensor, stack = self._model.graph.tensors[name], batch.stacks[name]
+        if tensor.is_quantized and stack.dtype == tensor.dtype:
+            return real_stack(tensor, stack)
+        if not (finite := np.isfinite(stack).reshape(len(stack), -1).all(axis=1)).all():
+            sample = batch.first + int(finite.argmin())
+            raise Error(f"Sample {sample} holds NaN or infinity in {name!r}. Remove or repair it.")
+        return stack.astype(np.float32) if tensor.is_quantized else stack.astype(tensor.dtype)
+
+    def _outputs_after(self, changed: str, values: Array, clean: Stacks) -> list[Array]:
+        """Run the rest of the twin, with other values for one layer's output."""
+        new = {self._names[changed]: values}
+        for name, pair in self._pairs.items():
+            if name != changed and not new.keys().isdisjoint(pair.twin.inputs):
+                new[self._names[name]] = pair.twin({**clean, **new})
+        return [{**clean, **new}[self._names[name]] for name in self._ends]
+
+
+def _power(values: Array) -> float:
+    return float(np.square(values, dtype=np.float64).sum())
+
+
+def _gap(found: list[Array], expected: list[Array]) -> float:
+    return sum(_power(first - second) for first, second in zip(found, expected, strict=True))
+
+
+def _scores(
+    metric: Callable[..., float] | None, batches: list[list[list[Array]]], count: int
+) -> list[float | None]:
+    if metric is None:
+        return [None] * count
+    with blaming("The metric"):
+        return [
+            float(
+                metric(*(merge_samples(np.concatenate(parts)) for parts in zip(*run, strict=True)))
+            )
+            for run in zip(*batches, strict=True)
+        ]
+
+
+def _blamed(graph: Graph, layer: Layer) -> Node | None:
+    """Give a layer's main node, or the node that quantizes an input."""
+    writers = (graph.producer(tensor.name) for tensor in layer.chain if tensor.is_quantized)
+    return layer.main or next(writers, None)

@@ -1,0 +1,168 @@
+"""What `qlab.compare` found: each layer's error, its cause, and its effect on the output."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from qlab.errors import Error
+from qlab.graph import Graph, Node, NodeRef, plain
+from qlab.text import counted, html_table, percent, shorten, text_table
+
+CAUSES = ("weight rounding", "activation rounding", "clipping")
+_CURES = {
+    "weight rounding": "Give its weights more bits or a scale per channel, and check its bias.",
+    "activation rounding": "Narrow its output's range, or give it int16 activations.",
+    "clipping": "Widen its output's range, or calibrate on data that is more like this.",
+}
+_MOST_ROWS_SHOWN = 10
+
+
+def decibels(signal: float, noise: float) -> float:
+    """Give a signal-to-noise ratio from two sums of squares. Each bit is worth about 6 dB."""
+    if noise == 0:
+        return math.inf
+    return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
+
+
+@dataclass(frozen=True, repr=False)
+class LayerError:
+    """One layer against the twin's. Each SQNR is a signal-to-noise ratio in decibels.
+
+    `own_sqnr` is that of its output when it gets the twin's inputs, and `accumulated_sqnr` when it
+    gets the model's. `output_sqnr` is that of the model's output, and `score` the metric, if only
+    this layer errs. `errors` gives the power of the own error by cause, relative to the signal's.
+    `node` is None for an input that arrives as codes.
+    """
+
+    node: Node | None
+    tensor: str
+    twin_tensor: str
+    own_sqnr: float
+    accumulated_sqnr: float
+    output_sqnr: float
+    errors: Mapping[str, float]
+    score: float | None = None
+
+    @property
+    def name(self) -> str:
+        """The node's name, or words for an input."""
+        return str(self.node) if self.node else f"the input {shorten(self.tensor, 16)}"
+
+    @property
+    def cause(self) -> str:
+        """The largest part of its error, or "none"."""
+        return (
+            max(self.errors, key=self.errors.__getitem__) if any(self.errors.values()) else "none"
+        )
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Each cause's share, from 0 to 1."""
+        total = sum(self.errors.values()) or 1
+        return {cause: error / total for cause, error in self.errors.items()}
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the figures as plain Python values."""
+        names = "tensor twin_tensor own_sqnr accumulated_sqnr output_sqnr cause score"
+        return {
+            "node": self.node and self.node.name,
+            **{name: plain(getattr(self, name)) for name in names.split()},
+            "errors": {cause: plain(error) for cause, error in self.errors.items()},
+        }
+
+    def __repr__(self) -> str:
+        if self.cause == "none":
+            return f"{self.name} adds no error."
+        return (
+            f"{self.name} alone leaves {self.output_sqnr:.1f} dB at the output. "
+            f"Its error is mostly {self.cause} ({percent(self.shares[self.cause])})."
+        )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """The `layers` in the order in which they run, and the `sqnr` of the whole model's output.
+
+    With a metric, `float_score` and `score` are those of the twin and of the model.
+    """
+
+    graph: Graph
+    samples: int
+    layers: tuple[LayerError, ...]
+    sqnr: float
+    float_score: float | None = None
+    score: float | None = None
+
+    @property
+    def worst_first(self) -> tuple[LayerError, ...]:
+        """The layers by their effect on the metric, and else on the output."""
+        return tuple(sorted(self.layers, key=lambda layer: (layer.score or 0, layer.output_sqnr)))
+
+    @property
+    def ranking(self) -> tuple[Node, ...]:
+        """The main node of each layer, the most harmful first."""
+        return tuple(dict.fromkeys(layer.node for layer in self.worst_first if layer.node))
+
+    def __getitem__(self, node: NodeRef) -> LayerError:
+        wanted = self.graph.node(node)
+        for layer in self.worst_first:
+            if layer.node == wanted:
+                return layer
+        raise Error(f"{wanted} is no layer of its own. Its error counts towards a node next to it.")
+
+    @property
+    def summary(self) -> str:
+        """The whole model's figures."""
+        scores = (
+            f", score {self.score:.4g} against {self.float_score:.4g}"
+            if self.score is not None
+            else ""
+        )
+        return (
+            f"{shorten(self.graph.name)} beside its float twin, on "
+            f"{counted(self.samples, 'sample')}: {self.sqnr:.1f} dB at the output{scores}"
+        )
+
+    @property
+    def verdict(self) -> str:
+        """The most harmful layer, the cause, and what to try."""
+        worst = self.worst_first[0]
+        return (
+            f"{worst} {_CURES[worst.cause]}" if worst.cause in _CURES else "No layer adds an error."
+        )
+
+    def table(self) -> list[tuple[str, ...]]:
+        """Give a header and a row for each layer, the most harmful first."""
+        header = ("layer", "output dB", "own dB", "accumulated dB", "mostly from")
+        return [
+            header + ("score",) * (self.score is not None),
+            *(
+                (
+                    each.name,
+                    *(
+                        f"{dB:.1f}"
+                        for dB in (each.output_sqnr, each.own_sqnr, each.accumulated_sqnr)
+                    ),
+                    each.cause,
+                    *([] if each.score is None else [f"{each.score:.4g}"]),
+                )
+                for each in self.worst_first
+            ),
+        ]
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the figures as plain Python values."""
+        return {
+            **{n: plain(getattr(self, n)) for n in ("samples", "sqnr", "float_score", "score")},
+            "ranking": [node.name for node in self.ranking],
+            "layers": [layer.to_dict() for layer in self.layers],
+        }
+
+    def __repr__(self) -> str:
+        table = text_table(self.table()[: 1 + _MOST_ROWS_SHOWN])
+        return "\n".join([self.summary, self.verdict, table])
+
+    def _repr_html_(self) -> str:
+        header, *rows = self.table()
+        return html_table(f"{self.summary}. {self.verdict}", header, rows[:_MOST_ROWS_SHOWN])

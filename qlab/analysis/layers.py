@@ -1,0 +1,144 @@
+"""Cutting a graph into layers, in a way that comes out the same before and after quantizing.
+
+A converter fuses activations and batch norms, and adds conversions. So a layer is one *main* node,
+with the nodes after it that a converter may add or take away.
+"""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from qlab.graph import Graph, Node, Tensor
+from qlab.records import OpDef
+from qlab.registry import current_registry
+from qlab.runtime import computable_tensors
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A main node, or else an input of the graph, and the chain of tensors that ends the layer."""
+
+    main: Node | None
+    chain: tuple[Tensor, ...]
+    weights: Tensor | None = None
+
+    @property
+    def output(self) -> Tensor:
+        """What other layers read."""
+        return self.chain[-1]
+
+
+def holds_reals(tensor: Tensor) -> bool:
+    """Tell values from indexes, sizes and flags."""
+    return tensor.is_quantized or (tensor.dtype is not None and tensor.dtype.kind == "f")
+
+
+def size_of(tensor: Tensor) -> int:
+    """Give the number of values, with 1 for an unknown size."""
+    return math.prod(size or 1 for size in tensor.shape or ())
+
+
+class Layers:
+    """The layers of a graph by their output's name, in an order that can run."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._ops = graph, current_registry().ops
+        self.constants = {name for name, t in graph.tensors.items() if t.data is not None}
+        self._places = {node.name: place for place, node in enumerate(graph.order)}
+        self._computable = set(computable_tensors(graph))
+        for node in graph.order:
+            if self.constants.issuperset(node.present_inputs):
+                self.constants.update(node.outputs)
+
+        layers = [self._layer(None, name) for name in graph.inputs]
+        taken = {tensor.name for layer in layers for tensor in layer.chain}
+        for node in graph.order:
+            for name in self._varying(node.outputs):
+                if name in self._computable and name not in taken and not self._only_follows(node):
+                    layers.append(self._layer(node, name))
+                    taken.update(tensor.name for tensor in layers[-1].chain)
+        self.by_output: Mapping[str, Layer] = {layer.output.name: layer for layer in layers}
+
+    def sources(self, layer: Layer) -> list[str]:
+        """Give the outputs of the layers whose real values this one reads."""
+        names = self._varying(layer.main.present_inputs) if layer.main else ()
+        return [source for name in names if (source := self._origin(name))]
+
+    def ends(self) -> list[str]:
+        """Give the layers' outputs that stand for the model's: its own, or the last before them."""
+        read = {name for layer in self.by_output.values() for name in self.sources(layer)}
+        ends = []
+        for name in self.graph.outputs:
+            origin = self._origin(name) if name in self._computable else None
+            ends += [origin] if origin else [n for n in self.by_output if n not in read]
+        return list(dict.fromkeys(ends))
+
+    def cut_out(self, layer: Layer) -> Graph:
+        """Give a layer as a graph, whose inputs are other layers' outputs or the model's inputs."""
+        nodes: dict[str, Node] = {}
+        tensors, inputs, pending = {}, [], [layer.output.name]
+        while pending:
+            if (name := pending.pop()) in tensors:
+                continue
+            tensors[name], producer = self.graph.tensors[name], self.graph.producer(name)
+            if producer and (name == layer.output.name or name not in self.by_output):
+                nodes[producer.name] = producer
+                pending += producer.present_inputs
+            elif name not in self.constants:
+                inputs.append(name)
+        tensors |= {n: self.graph.tensors[n] for node in nodes.values() for n in node.outputs}
+        ordered = tuple(sorted(nodes.values(), key=lambda node: self._places[node.name]))
+        outputs = (layer.output.name,)
+        return replace(
+            self.graph, nodes=ordered, tensors=tensors, inputs=tuple(inputs), outputs=outputs
+        )
+
+    def _varying(self, names: Iterable[str]) -> list[str]:
+        return [n for n in names if n not in self.constants and holds_reals(self.graph.tensors[n])]
+
+    def _origin(self, name: str) -> str | None:
+        """Go back through conversions and the like, to a layer's output."""
+        while name not in self.by_output:
+            producer = self.graph.producer(name)
+            if not (producer and self._only_follows(producer)):
+                return None
+            (name,) = self._varying(producer.present_inputs)
+        return name
+
+    def _layer(self, main: Node | None, name: str) -> Layer:
+        graph, chain, weights = self.graph, [self.graph.tensors[name]], None
+        if main and (positions := self._ops[main.op].positions(main, "weights")):
+            stored = main.inputs[positions[0]]
+            weights = graph.tensors[stored] if stored in self.constants else None
+        while len(readers := graph.readers(chain[-1].name)) == 1:
+            (reader,) = readers
+            follows = self._only_follows(reader) or (weights and self._could_fold(reader))
+            if chain[-1].name in graph.outputs or not follows:
+                break
+            chain.append(graph.tensors[reader.outputs[0]])
+        # Others get the same values from the codes as from a conversion that ends the chain.
+        while len(chain) > 1 and not chain[-1].is_quantized and chain[-2].is_quantized:
+            if not ((writer := graph.producer(chain[-1].name)) and self._ops[writer.op].converts):
+                break
+            chain.pop()
+        return Layer(main, tuple(chain), weights)
+
+    def _one_to_one(self, node: Node) -> OpDef | None:
+        """Give the op of a node that turns each value of one tensor into one of another."""
+        inputs, outputs = self._varying(node.present_inputs), self._varying(node.outputs)
+        if len(inputs) == len(outputs) == len(node.outputs) == 1 and outputs[0] in self._computable:
+            sizes = {size_of(self.graph.tensors[name]) for name in (*inputs, *outputs)}
+            return self._ops[node.op] if len(sizes) == 1 else None
+        return None
+
+    def _only_follows(self, node: Node) -> bool:
+        """Tell whether a node converts, clamps or rearranges, and so is never a main node."""
+        op = self._one_to_one(node)
+        moves = op and op.keeps_quantization and not op.rounds
+        return bool(op and (op.converts or op.activation or moves))
+
+    def _could_fold(self, node: Node) -> bool:
+        """Tell whether a node applies constants value by value, as a bias or a batch norm does."""
+        op = self._one_to_one(node)
+        has_constants = any(name in self.constants for name in node.present_inputs)
+        return bool(op and has_constants and not op.positions(node, "weights"))

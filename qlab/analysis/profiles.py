@@ -1,0 +1,200 @@
+"""What `qlab.profile` found: how each tensor's values lie against its clamp."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qlab.analysis.tallies import CodeTally, FloatTally
+from qlab.frozen import Array, frozen_array
+from qlab.graph import Graph, Tensor, plain
+from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
+from qlab.text import counted, html_table, percent, shorten, text_table
+
+_MOST_ROWS_SHOWN = 40
+_COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorProfile:
+    """The values of one tensor before its clamp: `histogram[i]` of them lie between two `edges`.
+
+    The edges are real values. Codes have a bin each, which reaches well beyond their type, and the
+    two outermost bins take all that lies further out.
+
+    `below` and `above` count all values outside the clamp, a ReLU's own zeros included. `clipped`
+    leaves out those that the activation would cut in float too, so it counts real damage.
+    Floats have no clamp. NaN and infinity are not counted, and `first_invalid` is the first sample
+    that has any.
+    """
+
+    tensor: Tensor
+    histogram: Array
+    edges: Array
+    lowest: float
+    highest: float
+    zeros: int
+    clamp: Clamp | None = None
+    below: int = 0
+    above: int = 0
+    clipped: int = 0
+    codes_used: int | None = None
+    first_invalid: int | None = None
+
+    @classmethod
+    def of(
+        cls, tensor: Tensor, tally: CodeTally | FloatTally, clamp: Clamp | None
+    ) -> "TensorProfile":
+        """Sum up a finished tally."""
+        if isinstance(tally, CodeTally):
+            return _of_codes(tensor, tally, clamp or Clamp(*code_range(tensor.type_name) * 2))
+        ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
+        counts, edges = _trimmed(tally.counts, tally.edges)
+        return cls(tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid)
+
+    @property
+    def count(self) -> int:
+        """How many values were seen."""
+        return int(self.histogram.sum())
+
+    @property
+    def clipped_share(self) -> float:
+        """The share of the values that is `clipped`, from 0 to 1."""
+        return self.clipped / max(self.count, 1)
+
+    @property
+    def harm(self) -> float:
+        """The clipped share, or 0 if values miss by one code at most, as a softmax's 1 does."""
+        if not (self.clamp and self.tensor.quant):
+            return 0.0
+        ends = (
+            unclamped_codes([self.lowest, self.highest], self.tensor.quant)
+            if self.clipped
+            else (0, 0)
+        )
+        return self.clipped_share * bool(
+            ends[0] < self.clamp.low - 1 or ends[1] > self.clamp.high + 1
+        )
+
+    @property
+    def distribution(self) -> Distribution:
+        """The values as a calibrator takes them."""
+        counts = self.histogram.copy()
+        if self.zeros:
+            counts[np.searchsorted(self.edges, 0, side="right") - 1] -= self.zeros
+        return Distribution(frozen_array(counts), self.edges, self.zeros, self.lowest, self.highest)
+
+    @property
+    def verdict(self) -> str:
+        """How well the range fits the data, in a few words."""
+        if self.clamp is None:
+            return f"from {self.lowest:.4g} to {self.highest:.4g}"
+        return f"{percent(self.clipped_share)} clipped, {self.codes_used:,} codes in use"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the counts as plain Python values."""
+        names = "count below above clipped codes_used lowest highest first_invalid histogram edges"
+        return {name: plain(getattr(self, name)) for name in names.split()}
+
+    def __repr__(self) -> str:
+        name = shorten(self.tensor.name)
+        return f"<Profile of {name}: {counted(self.count, 'value')}, {self.verdict}>"
+
+
+def _of_codes(tensor: Tensor, tally: CodeTally, clamp: Clamp) -> TensorProfile:
+    assert tensor.quant is not None
+    scale, zero_point = float(tensor.quant.scales()), int(tensor.quant.zero_point)
+    codes = tally.first + np.arange(len(tally.counts))
+    bounds = ACTIVATION_BOUNDS.get(clamp.activation, ACTIVATION_BOUNDS["none"])
+    low, high = (
+        (codes[0], codes[-1]) if tensor.quant_fault else unclamped_codes(bounds, tensor.quant)
+    )
+    is_below, is_above = codes < clamp.low, codes > clamp.high
+    passes_in_float = (low <= codes) & (codes <= high)
+    seen = codes[tally.counts > 0] if tally.counts.any() else np.array([zero_point])
+    edges = (np.append(codes, codes[-1] + 1) - 0.5 - zero_point) * scale
+    return TensorProfile(
+        tensor,
+        *_trimmed(tally.counts, edges),
+        lowest=float(seen[0] - zero_point) * scale,
+        highest=float(seen[-1] - zero_point) * scale,
+        zeros=int(tally.counts[codes == zero_point].sum()),
+        clamp=clamp,
+        below=int(tally.counts[is_below].sum()),
+        above=int(tally.counts[is_above].sum()),
+        clipped=int(tally.counts[(is_below | is_above) & passes_in_float].sum()),
+        codes_used=len(np.unique(np.clip(codes[tally.counts > 0], clamp.low, clamp.high))),
+    )
+
+
+def _trimmed(counts: Array, edges: Array) -> tuple[Array, Array]:
+    """Drop the empty bins at both ends."""
+    filled = np.flatnonzero(counts) if counts.any() else [len(counts) // 2]
+    return (
+        frozen_array(counts[filled[0] : filled[-1] + 1]),
+        frozen_array(edges[filled[0] : filled[-1] + 2]),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Mapping[str, TensorProfile]):
+    """A `TensorProfile` for each input and each computed tensor, by the tensor's name."""
+
+    graph: Graph
+    samples: int
+    tensors: Mapping[str, TensorProfile]
+
+    def __getitem__(self, name: str) -> TensorProfile:
+        return self.tensors[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    @property
+    def summary(self) -> str:
+        """The number of samples, and the tensor that clips most."""
+        title = f"Profile of {shorten(self.graph.name)} on {counted(self.samples, 'sample')}"
+        worst = max(self.values(), key=lambda each: each.harm, default=None)
+        if worst is None or not worst.harm:
+            return f"{title}: nothing is clipped by more than a code"
+        return f"{title}: {self._writer(worst)} clips most, {percent(worst.clipped_share)}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the counts as plain Python values."""
+        tensors = {name: each.to_dict() for name, each in self.items()}
+        return {"samples": self.samples, "tensors": tensors}
+
+    def _writer(self, each: TensorProfile) -> str:
+        producer = self.graph.producer(each.tensor.name)
+        return str(producer) if producer else f"the input {shorten(each.tensor.name, 24)}"
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                self._writer(each),
+                f"{each.lowest:.3g} to {each.highest:.3g}"
+                + (
+                    ""
+                    if each.first_invalid is None
+                    else f"; not finite in sample {each.first_invalid}"
+                ),
+                percent(each.clipped_share) if each.clamp else "",
+                f"{each.codes_used:,} of {each.clamp.codes:,}" if each.clamp else "",
+            )
+            for each in self.values()
+        ]
+
+    def __repr__(self) -> str:
+        rows = self._rows()
+        rest = [f"and {len(rows) - _MOST_ROWS_SHOWN:,} more"] * (len(rows) > _MOST_ROWS_SHOWN)
+        return "\n".join([self.summary, text_table([_COLUMNS, *rows[:_MOST_ROWS_SHOWN]]), *rest])
+
+    def _repr_html_(self) -> str:
+        return html_table(self.summary, _COLUMNS, self._rows())

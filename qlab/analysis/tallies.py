@@ -1,0 +1,94 @@
+"""Counts that merge: the same values give the same counts, in whatever parts they arrive."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from qlab.frozen import Array
+
+_BINS_PER_SIDE = 4096
+_FINEST = -100  # the least exponent of a bin's width
+
+
+@dataclass(eq=False)
+class CodeTally:
+    """One count for each whole number from `first` on. The two end bins take all beyond them."""
+
+    first: int
+    counts: Array
+
+    def add(self, values: Array) -> None:
+        """Count some integers."""
+        places = np.subtract(values.ravel("K"), self.first, dtype=np.int64)
+        np.clip(places, 0, len(self.counts) - 1, out=places)
+        self.counts += np.bincount(places, minlength=len(self.counts))
+
+    def merge(self, other: "CodeTally") -> None:
+        """Take in another tally of the same tensor."""
+        self.counts += other.counts
+
+
+@dataclass(eq=False)
+class FloatTally:
+    """Bins of the width 2**exponent on both sides of 0.
+
+    The width is the least that takes in the largest value so far. When it doubles, two bins become
+    one, so no value is ever counted in the wrong bin.
+    """
+
+    exponent: int = _FINEST
+    counts: Array = field(default_factory=lambda: np.zeros(2 * _BINS_PER_SIDE, np.int64))
+    zeros: int = 0
+    lowest: float = math.inf
+    highest: float = -math.inf
+    first_invalid: int | None = None  # the first sample with NaN or infinity, which are left out
+
+    def add(self, stack: Array, first: int) -> None:
+        """Count the values of some samples, of which the first has this index."""
+        if not stack.size:
+            return
+        values = stack.astype(np.promote_types(stack.dtype, np.float32), copy=False).ravel("K")
+        lowest, highest = float(values.min()), float(values.max())
+        if not (math.isfinite(lowest) and math.isfinite(highest)):
+            is_invalid = ~np.isfinite(stack).reshape(len(stack), -1).all(axis=1)
+            self._note_invalid(first + int(is_invalid.argmax()))
+            self.add(values[np.isfinite(values)], first)
+            return
+        self._widen(lowest, highest)
+        places = np.floor(np.ldexp(values, -self.exponent)).astype(np.int64) + _BINS_PER_SIDE
+        self.counts += np.bincount(places, minlength=len(self.counts))
+        self.zeros += int(np.count_nonzero(values == 0))
+
+    def merge(self, other: "FloatTally") -> None:
+        """Take in another tally of the same tensor."""
+        if other.lowest <= other.highest:
+            self._widen(other.lowest, other.highest)
+            self.counts += _coarser(other.counts, self.exponent - other.exponent)
+        self.zeros += other.zeros
+        if other.first_invalid is not None:
+            self._note_invalid(other.first_invalid)
+
+    @property
+    def edges(self) -> Array:
+        """The bins' edges."""
+        return np.arange(-_BINS_PER_SIDE, _BINS_PER_SIDE + 1) * 2.0**self.exponent
+
+    def _note_invalid(self, sample: int) -> None:
+        if self.first_invalid is None or sample < self.first_invalid:
+            self.first_invalid = sample
+
+    def _widen(self, lowest: float, highest: float) -> None:
+        self.lowest, self.highest = min(self.lowest, lowest), max(self.highest, highest)
+        if largest := max(-self.lowest, self.highest):
+            exponent = max(math.frexp(largest / _BINS_PER_SIDE)[1], self.exponent)
+            self.counts, self.exponent = _coarser(self.counts, exponent - self.exponent), exponent
+
+
+def _coarser(counts: Array, doublings: int) -> Array:
+    if not doublings:
+        return counts
+    merged, places = np.zeros_like(counts), np.flatnonzero(counts)
+    wider = ((places - _BINS_PER_SIDE) >> min(doublings, 63)) + _BINS_PER_SIDE
+    np.add.at(merged, wider, counts[places])
+    return merged

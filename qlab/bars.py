@@ -1,0 +1,43 @@
+"""A progress bar for long work, in a notebook and in a terminal alike."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+_QUIET_SECONDS = 1.0  # shorter work shows nothing
+
+
+@contextmanager
+def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
+    """Give a function to call with each amount of work that is done. `total` may be unknown.
+
+    There is no bar where standard error is a file or a pipe, or if QLAB_PROGRESS is 0.
+    QLAB_PROGRESS=1 shows it even there.
+    """
+    due, done, bar = time.monotonic() + _QUIET_SECONDS, 0, None
+
+    def advance(amount: int) -> None:
+        nonlocal done, bar
+        done += amount
+        if bar is not None:
+            bar.update(amount)
+        elif time.monotonic() >= due and _is_watched():
+            bar = cleanup.enter_context(_bar(desc=title, total=total, initial=done, unit=unit))
+
+    with ExitStack() as cleanup:
+        yield advance
+
+
+def _is_watched() -> bool:
+    if setting := os.environ.get("QLAB_PROGRESS"):
+        return setting != "0"
+    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+
+
+def _bar(**look: Any) -> Any:
+    from tqdm.auto import tqdm  # only now, since in a notebook it loads ipywidgets
+
+    return tqdm(leave=False, **look)

@@ -1,0 +1,51 @@
+"""How a tensor's real values are spread, and what a range would do to them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qlab.frozen import Array
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distribution:
+    """A histogram of the values other than 0, the number of `zeros`, and the two extremes.
+
+    Zeros are counted apart because a ReLU makes so many, and every range holds them exactly.
+    """
+
+    counts: Array
+    edges: Array
+    zeros: int
+    lowest: float
+    highest: float
+
+    @property
+    def centres(self) -> Array:
+        """The value that stands for each bin."""
+        return np.asarray(
+            np.clip((self.edges[1:] + self.edges[:-1]) / 2, self.lowest, self.highest)
+        )
+
+    def errors(self, low: ArrayLike, high: ArrayLike, codes: int) -> tuple[Array, Array]:
+        """Give the mean squared errors from rounding and from clipping, with this many codes.
+
+        A value outside a range moves to its end. One inside is off by up to half a step, which
+        makes step^2 / 12 on average. Arrays of ends give one answer for each pair.
+
+        >>> values = Distribution(np.array([1, 1]), np.array([0, 4, 8]), 0, 0, 8)  # 2 and 6
+        >>> [float(error) for error in values.errors(0, 3, codes=2)]
+        [0.375, 4.5]
+        """
+        lows, highs = (np.asarray(end, np.float64)[..., np.newaxis] for end in (low, high))
+        values, shares = self.centres, self.counts / max(self.counts.sum() + self.zeros, 1)
+        excess = values - np.clip(values, lows, highs)
+        step = (highs - lows) / (codes - 1)
+        # A value within half a step of 0 is only off by its own size.
+        rounding = np.minimum(step**2 / 12, values**2) * (excess == 0)
+        return np.asarray(rounding @ shares), np.asarray(excess**2 @ shares)
+
+    def __repr__(self) -> str:
+        count = self.counts.sum() + self.zeros
+        return f"<Distribution of {count:,} values from {self.lowest:.4g} to {self.highest:.4g}>"

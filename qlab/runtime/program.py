@@ -1,0 +1,163 @@
+"""Running the steps of a schedule on stacks of samples, one chunk at a time."""
+
+import math
+import time
+from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Literal, Protocol
+
+import numpy as np
+
+from qlab.frozen import Array
+from qlab.graph import Node
+from qlab.records import Plan, Run
+from qlab.runtime.blas import one_blas_thread
+from qlab.runtime.planning import Planner
+from qlab.runtime.schedule import make_schedule
+from qlab.runtime.step import Step, join_stacks
+
+Stacks = Mapping[str, Array]
+
+# Faster kernels are taken to save this share of a job, which is what waiting for them may cost.
+_EXPECTED_SAVING = 0.5
+
+
+class Observer(Protocol):
+    """Sees values as they go by, so that they need not be kept."""
+
+    def instrument(self, node: Node, plan: Plan) -> Run:
+        """Give what to call in place of `plan.run`."""
+
+    def saw(self, name: str, stack: Array, first: int) -> None:
+        """Take note of a node's output. The stack starts with the sample at index `first`."""
+
+
+class Program:
+    """All that it takes to compute the `wanted` tensors. Only `batched` inputs differ by sample.
+
+    `keep` says which tensors a call gives back. With `every_node`, all nodes run.
+    """
+
+    def __init__(
+        self,
+        planner: Planner,
+        wanted: Collection[str],
+        batched: Collection[str],
+        *,
+        keep: Literal["wanted", "all", "nothing"] = "wanted",
+        every_node: bool = False,
+    ) -> None:
+        self.planner = planner
+        self._request = (wanted, batched, every_node)
+        self._constants: dict[str, Array] | None = None
+        self._seconds_spent = 0.0
+        self._plan()
+        if keep == "nothing":
+            wanted = ()
+        elif keep == "all":
+            computed = {name for step in self.steps for name in step.node.outputs}
+            computed |= self.schedule.sources
+            wanted = [name for name in planner.graph.tensors if name in computed]
+        self.kept = tuple(dict.fromkeys(wanted))
+        self._is_kept = frozenset(wanted).__contains__
+
+    def _plan(self) -> None:
+        wanted, batched, every_node = self._request
+        self.schedule = make_schedule(self.planner, wanted, batched, every_node=every_node)
+        self._next_wait = self.planner.wait_for_faster_kernels(step.node for step in self.steps)
+
+    @property
+    def steps(self) -> list[Step]:
+        """All steps, in the order in which they run."""
+        return [*self.schedule.constant_steps, *(step for step, _ in self.schedule.steps)]
+
+    def __call__(
+        self, inputs: Stacks, *, threads: int = 1, observer: Observer | None = None
+    ) -> dict[str, Array]:
+        """Give the stack of each kept tensor."""
+        state = self.planner.state
+        state_before = dict(state)
+        try:
+            with one_blas_thread():
+                chunks = self._run_chunks({**self._constant_stacks(), **inputs}, threads, observer)
+        except BaseException:  # after Ctrl-C too, the state is as it was
+            state.clear()
+            state.update(state_before)
+            raise
+        return {
+            name: join_stacks([chunk[name] for chunk in chunks])
+            if name in self.schedule.per_sample
+            else chunks[0][name]
+            for name in self.kept
+        }
+
+    def _constant_stacks(self) -> Stacks:
+        """Give the graph's constants and all that follows from them alone."""
+        if self._constants is None:
+            graph = self.planner.graph
+            stacks = {
+                tensor.name: tensor.data[np.newaxis]
+                for tensor in map(graph.tensors.__getitem__, self.schedule.sources)
+                if tensor.data is not None and not (tensor.is_state or tensor.name in graph.inputs)
+            }
+            for step in self.schedule.constant_steps:
+                _run_step(step, stacks)
+            self._constants = stacks
+        return self._constants
+
+    def _run_chunks(self, given: Stacks, threads: int, observer: Observer | None) -> list[Stacks]:
+        varying = {name: stack for name, stack in given.items() if len(stack) > 1}
+        count = max([1, *map(len, varying.values())])
+
+        def run(start: int, size: int) -> Stacks:
+            own = {name: stack[start : start + size] for name, stack in varying.items()}
+            return self._run_chunk({**given, **own}, start, min(size, count - start), observer)
+
+        chunks, done = [], 0
+        if math.isfinite(self._next_wait):  # a first chunk tells how long the job will take
+            done, started = min(self.schedule.chunk_size, count), time.perf_counter()
+            chunks.append(run(0, done))
+            self._reconsider((time.perf_counter() - started) * count / done)
+        size = min(self.schedule.chunk_size, max(1, math.ceil((count - done) / threads)))
+        starts = range(done, count, size)
+        if threads == 1 or len(starts) < 2 or self.schedule.stateful:
+            return chunks + [run(start, size) for start in starts]
+        pool = ThreadPoolExecutor(threads)
+        try:
+            return chunks + list(pool.map(run, starts, [size] * len(starts)))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _reconsider(self, seconds_of_this_job: float) -> None:
+        """Plan again, with slow starters, once the work so far would have repaid the wait."""
+        self._seconds_spent += seconds_of_this_job
+        if (patience := _EXPECTED_SAVING * self._seconds_spent) >= self._next_wait:
+            self.planner.patience = patience
+            self._plan()
+
+    def _run_chunk(
+        self, stacks: dict[str, Array], first: int, count: int, observer: Observer | None
+    ) -> Stacks:
+        schedule, state = self.schedule, self.planner.state
+        for tensor in schedule.state:
+            stacks[tensor.name] = state.setdefault(tensor.name, tensor.real_zeros())[np.newaxis]
+        for step, read_last in schedule.steps:
+            _run_step(step, stacks, observer)
+            if observer:
+                for name in step.node.outputs:
+                    observer.saw(name, stacks[name], first)
+            for name in read_last:
+                if not self._is_kept(name):
+                    del stacks[name]
+        for tensor in schedule.state:
+            stacks[tensor.name] = state[tensor.name][np.newaxis]
+        for name in schedule.per_sample.intersection(self.kept):
+            if len(stack := stacks[name]) != count:
+                stacks[name] = np.broadcast_to(stack, (count, *stack.shape[1:]))
+        return {name: stacks[name] for name in self.kept}
+
+
+def _run_step(step: Step, stacks: dict[str, Array], observer: Observer | None = None) -> None:
+    inputs = [stacks.get(name) for name in step.node.inputs]
+    outputs = step(inputs, observer.instrument if observer else None)
+    stacks.update(zip(step.node.outputs, outputs, strict=True))
