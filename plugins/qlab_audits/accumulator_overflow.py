@@ -1,0 +1,63 @@
+"""A sum of products that can outgrow the integer that holds it."""
+
+import numpy as np
+
+from qlab import Array, Finding, Graph, audit_rule
+from qlab.quant import code_range
+from qlab_audits.layers import IntegerLayer, integer_layers
+from qlab_audits.reporting import Scored, share, worst_first
+
+
+@audit_rule(
+    "accumulator-overflow",
+    advice="An overflow wraps around and flips the sign. Widen the weight scale, use fewer "
+    "weight_bits or split the layer. With int16 inputs, an int64 bias gives an int64 accumulator.",
+)
+@worst_first
+def accumulator_overflow(graph: Graph) -> Scored:
+    """Find layers in which some input overflows the accumulator, with these weights and biases.
+
+    It is a warning, since real data may never come near that input.
+    """
+    for layer in integer_layers(graph):
+        accumulator = _accumulator_type(layer)
+        low, high = code_range(accumulator)
+        lowest, highest = _extreme_sums(layer)
+        if not (overflowing := int(((lowest < low) | (highest > high)).sum())):
+            continue
+        extremes = np.where(highest - high >= low - lowest, highest, lowest)
+        channel = int(np.abs(extremes).argmax())
+        worst, channels = int(extremes[channel]), len(extremes)
+        limit = high if worst > 0 else low
+        finding = Finding(
+            layer.node,
+            f"In {share(overflowing, channels, 'channel')} the {accumulator} accumulator can "
+            f"overflow: channel {channel} can reach {worst:,}, and the limit is {limit:,}.",
+            {
+                "overflowing": overflowing,
+                "channels": channels,
+                "channel": channel,
+                "worst": worst,
+                "limit": limit,
+            },
+        )
+        yield worst / limit, finding
+
+
+def _accumulator_type(layer: IntegerLayer) -> str:
+    """Kernels sum in int32, but for inputs of over 8 bits whose bias is no int32."""
+    has_wide_input = layer.x.dtype is not None and layer.x.dtype.itemsize > 1
+    has_narrow_bias = layer.bias is not None and layer.bias.type_name == "int32"
+    return "int64" if has_wide_input and not has_narrow_bias else "int32"
+
+
+def _extreme_sums(layer: IntegerLayer) -> tuple[Array, Array]:
+    """Give each channel's lowest and highest sum, as Python integers, which cannot overflow.
+
+    The highest comes from the highest input at each positive weight, and the lowest at the others.
+    """
+    steps, (x_low, x_high) = layer.weights.steps, layer.x_steps
+    positive = steps.clip(min=0).sum(axis=1).astype(object)
+    negative = steps.clip(max=0).sum(axis=1).astype(object)
+    bias = 0 if layer.bias_codes is None else layer.bias_codes.astype(object)
+    return positive * x_low + negative * x_high + bias, positive * x_high + negative * x_low + bias

@@ -1,0 +1,61 @@
+"""A bias that declares another scale than the one with which kernels add it."""
+
+import numpy as np
+
+from qlab import Finding, Graph, audit_rule
+from qlab_audits.layers import integer_layers
+from qlab_audits.nodes import output_of, single_scale, valid_params
+from qlab_audits.reporting import Scored, worst_first
+
+# Rounding three scales to float32 moves their ratio by about 2**-22. This leaves ample room for
+# tools that print or store scales with fewer digits.
+_TOLERANCE = 2.0**-10
+_VISIBLE_SHIFT = 0.5  # output codes; from here on most results round to another code
+_LITERT_LIMIT = 0.02  # its dense layer refuses scales that differ by more, in output steps
+
+
+@audit_rule(
+    "bias-scale",
+    severity="error",
+    advice="Kernels add the bias's codes as they are. Quantize it again with zero point 0 and the "
+    "input's scale times the weights', and do so whenever either of those changes.",
+)
+@worst_first
+def bias_scale(graph: Graph) -> Scored:
+    """Find integer layers whose bias is not on the accumulator's scale, s_x * s_w.
+
+    A bias that declares no parameters is taken to be right.
+    """
+    for layer in integer_layers(graph):
+        codes, params = layer.bias_codes, layer.bias and valid_params(layer.bias)
+        x_scale, y_scale = single_scale(layer.x), single_scale(output_of(graph, layer.node))
+        w_params = valid_params(layer.weights.tensor)
+        if codes is None or not (params and w_params and x_scale and y_scale):
+            continue
+        declared, expected, zero_points = (
+            np.broadcast_to(values, codes.shape).astype(np.float64)
+            for values in (params.scales(), w_params.scales(), params.zero_points())
+        )
+        expected = expected * x_scale
+        is_off = (np.abs(declared - expected) > _TOLERANCE * expected) | (zero_points != 0)
+        if not is_off.any():
+            continue
+        shifts = np.abs(codes * expected - (codes - zero_points) * declared) / y_scale
+        channel = int(np.where(is_off, shifts, -1).argmax())
+        shift, zero_point = float(shifts[channel]), int(zero_points[channel])
+        is_refused = np.abs(declared - expected).max() > _LITERT_LIMIT * y_scale
+        finding = Finding(
+            layer.node,
+            f"The bias of channel {channel} declares s={declared[channel]:.5g} z={zero_point} "
+            f"but is added with s={expected[channel]:.5g} z=0, "
+            f"which moves the output by {shift:.3g} codes.",
+            {
+                "channel": channel,
+                "declared": float(declared[channel]),
+                "expected": float(expected[channel]),
+                "zero_point": zero_point,
+                "shift": shift,
+            },
+            "error" if shift >= _VISIBLE_SHIFT or is_refused else "warning",
+        )
+        yield shift, finding

@@ -1,0 +1,100 @@
+"""Float computation with integers before it and integers after it."""
+
+from collections.abc import Callable, Iterable, Iterator
+
+from qlab import Finding, Graph, Node, audit_rule
+from qlab_audits.nodes import converts, definition_of, output_of
+from qlab_audits.reporting import Scored, counted, worst_first
+
+_MOST_OPS_NAMED = 4
+
+
+@audit_rule(
+    "float-island",
+    advice="It costs two conversions, and integer-only hardware cannot run it. Unless it is in "
+    "float for accuracy, use ops that have integer kernels, and quantize all their inputs.",
+)
+@worst_first
+def float_island(graph: Graph) -> Scored:
+    """Find groups of float nodes between a dequantize and a quantize.
+
+    Float nodes that only lead from the model's inputs, or only to its outputs, are its edges.
+    """
+
+    def later(node: Node) -> list[Node]:
+        return [reader for name in _floats(graph, node.outputs) for reader in graph.readers(name)]
+
+    def earlier(node: Node) -> list[Node]:
+        return list(filter(None, map(graph.producer, _floats(graph, node.present_inputs))))
+
+    conversions = [node for node in graph.order if converts(node)]
+    constants = _constants(graph)
+    entries = [
+        node
+        for node in conversions
+        if node.inputs[0] not in constants and graph.tensors[node.inputs[0]].is_quantized
+    ]
+    exits = [node for node in conversions if output_of(graph, node).is_quantized]
+    between = _reached(entries, later) & _reached(exits, earlier)
+    between -= {node.name for node in conversions}
+
+    for island in _islands(graph, between, lambda node: later(node) + earlier(node)):
+        ops = list(dict.fromkeys(node.op for node in island))
+        named = ", ".join(ops[:_MOST_OPS_NAMED]) + (", ..." if ops[_MOST_OPS_NAMED:] else "")
+        finding = Finding(
+            island[0],
+            f"The model leaves integers for {counted(len(island), 'float node')} ({named}) "
+            "and then returns to them.",
+            {"size": len(island), "nodes": tuple(node.name for node in island)},
+            "warning" if any(map(_calculates, island)) else "info",
+        )
+        yield len(island), finding
+
+
+def _floats(graph: Graph, names: Iterable[str]) -> list[str]:
+    """Pick the tensors that hold floats, or may: an opaque node's outputs often have no type."""
+    types = {name: graph.tensors[name].dtype for name in names}
+    return [name for name, dtype in types.items() if dtype is None or dtype.kind in "fc"]
+
+
+def _constants(graph: Graph) -> set[str]:
+    """Give the constants, and what is computed from them alone: weights start no island."""
+    constants = {name for name, tensor in graph.tensors.items() if tensor.data is not None}
+    for node in graph.order:
+        if node.present_inputs and constants.issuperset(node.present_inputs):
+            constants.update(node.outputs)
+    return constants
+
+
+def _reached(starts: list[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[str]:
+    """Give the names of the starting nodes, and of all that can be reached from them."""
+    seen, waiting = {node.name for node in starts}, list(starts)
+    while waiting:
+        for node in neighbours(waiting.pop()):
+            if node.name not in seen:
+                seen.add(node.name)
+                waiting.append(node)
+    return seen
+
+
+def _islands(
+    graph: Graph, names: set[str], neighbours: Callable[[Node], Iterable[Node]]
+) -> Iterator[list[Node]]:
+    """Split the named nodes into connected groups, each in the order in which it runs."""
+    places = {node.name: place for place, node in enumerate(graph.order)}
+    left = set(names)
+
+    def neighbours_left(node: Node) -> list[Node]:
+        return [other for other in neighbours(node) if other.name in left]
+
+    for first in graph.order:
+        if first.name in left:
+            island = _reached([first], neighbours_left)
+            left -= island
+            yield [graph.node(name) for name in sorted(island, key=places.__getitem__)]
+
+
+def _calculates(node: Node) -> bool:
+    """Tell whether a node may do more than move values, which costs little in any type."""
+    definition = definition_of(node)
+    return definition is None or not definition.keeps_quantization

@@ -1,0 +1,80 @@
+"""Reading nodes and tensors in a graph that may be broken. What cannot be read is left out."""
+
+from collections.abc import Iterator
+
+from qlab import Error, Graph, Node, OpDef, Plan, QuantParams, Tensor, current_registry, plan
+from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp
+
+
+def definition_of(node: Node) -> OpDef | None:
+    """Give a node's op definition, unless the node is opaque or does not fit it."""
+    definition = current_registry().ops.get(node.op)
+    try:
+        return definition if definition and definition.complete(node).outputs else None
+    except Error:
+        return None
+
+
+def defined_nodes(graph: Graph) -> Iterator[tuple[Node, OpDef]]:
+    """Give each node that has a definition and an output, producers before their readers."""
+    for node in graph.order:
+        if definition := definition_of(node):
+            yield node, definition
+
+
+def inputs_with_role(graph: Graph, node: Node, definition: OpDef, role: str) -> list[Tensor]:
+    """Give a node's data, weights or biases."""
+    return [graph.tensors[node.inputs[position]] for position in definition.positions(node, role)]
+
+
+def output_of(graph: Graph, node: Node) -> Tensor:
+    """Give a node's first output."""
+    return graph.tensors[node.outputs[0]]
+
+
+def converts(node: Node) -> bool:
+    """Tell whether a node gives the same real values in another form, as `quantize` does."""
+    op = current_registry().ops.get(node.op)
+    return bool(op and op.converts and node.present_inputs and definition_of(node))
+
+
+def before_conversion(graph: Graph, tensor: Tensor) -> Tensor | None:
+    """Give the tensor that this one was converted from, if it was."""
+    producer = graph.producer(tensor.name)
+    return graph.tensors[producer.inputs[0]] if producer and converts(producer) else None
+
+
+def valid_params(tensor: Tensor) -> QuantParams | None:
+    """Give the parameters of a tensor that holds codes, unless they are unusable."""
+    return tensor.quant if tensor.is_quantized and not tensor.quant_fault else None
+
+
+def single_scale(tensor: Tensor) -> float | None:
+    """Give the scale of a tensor that has exactly one, and a usable one."""
+    params = valid_params(tensor)
+    return float(params.scales()) if params and not params.per_channel else None
+
+
+def same_codes(first: Tensor, second: Tensor) -> bool:
+    """Tell whether each code means the same in both tensors."""
+    return first.type_name == second.type_name and first.quant == second.quant
+
+
+def plan_of(graph: Graph, node: Node) -> Plan | None:
+    """Give a node's plan, if a kernel can run it."""
+    try:
+        return plan(graph, node)
+    except Error:
+        return None
+
+
+def clamp_of(graph: Graph, node: Node, definition: OpDef) -> Clamp | None:
+    """Give the codes that a node's activation lets through, if it has one and gives codes."""
+    output, activation = output_of(graph, node), definition.activation_of(node)
+    params = valid_params(output)
+    if params is None or activation == "none" or activation not in ACTIVATION_BOUNDS:
+        return None
+    if (planned := plan_of(graph, node)) and planned.clamp:
+        return planned.clamp
+    # A node that cannot be planned, say for an unknown shape, still has its bounds.
+    return activation_clamp(activation, params, output.type_name)

@@ -1,0 +1,47 @@
+"""uint8 inputs times int8 weights, which x86 processors without VNNI can get wrong.
+
+Their fast instruction, `vpmaddubsw`, multiplies two neighbouring inputs by their weights and adds
+the two products in an int16 that saturates. It works on raw codes: zero points come in later.
+"""
+
+import numpy as np
+
+from qlab import Finding, Graph, audit_rule
+from qlab.quant import code_range
+from qlab_audits.layers import integer_layers
+from qlab_audits.reporting import Scored, share, worst_first
+
+_HIGHEST_INPUT = code_range("uint8")[1]
+_LOWEST_SUM, _HIGHEST_SUM = code_range("int16")
+_EXACT_OPS = ("depthwise_conv2d", "conv_integer")  # ONNX Runtime's kernels for these never saturate
+
+
+@audit_rule(
+    "pair-saturation",
+    advice="qlab computes the exact sum, so that runtime may differ from it. Keep the weights "
+    "within 7 bits (reduce_range=True in ONNX Runtime's quantizer), store them as uint8, or set "
+    "session.x64quantprecision to 1 at the optimization level EXTENDED or above.",
+)
+@worst_first
+def pair_saturation(graph: Graph) -> Scored:
+    """Find uint8 x int8 layers with two neighbouring weights whose products can exceed an int16."""
+    for layer in integer_layers(graph):
+        if (layer.x.type_name, layer.weights.tensor.type_name) != ("uint8", "int8"):
+            continue
+        if layer.node.op in _EXACT_OPS:
+            continue
+        codes = layer.weights.codes.astype(np.int32)
+        # One product always fits, so only two weights of one sign, both at 255, can be too much.
+        sums = _HIGHEST_INPUT * (codes[:, :-1:2] + codes[:, 1::2])
+        at_risk = sums[(sums < _LOWEST_SUM) | (sums > _HIGHEST_SUM)]
+        if not at_risk.size:
+            continue
+        worst = int(at_risk[np.abs(at_risk).argmax()])
+        limit = _HIGHEST_SUM if worst > 0 else _LOWEST_SUM
+        finding = Finding(
+            layer.node,
+            f"Under ONNX Runtime on x86 without VNNI, {share(at_risk.size, sums.size, 'pair')} of "
+            f"uint8 x int8 products can saturate: a sum of {worst:,} would become {limit:,}.",
+            {"at_risk": at_risk.size, "pairs": sums.size, "worst": worst, "limit": limit},
+        )
+        yield at_risk.size / sums.size, finding

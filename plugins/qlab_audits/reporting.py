@@ -1,0 +1,38 @@
+"""What the rules share in wording, grading and ordering their findings."""
+
+from collections.abc import Callable, Iterable
+from functools import wraps
+from typing import TypeAlias
+
+from qlab import Finding, Graph
+
+Scored: TypeAlias = Iterable[tuple[float, Finding]]
+"""Findings, each behind a number that is the larger the worse it is."""
+
+# Trained networks have the odd idle or faint channel, and survive the loss of a few.
+_NOTABLE_SHARE = 1 / 10
+
+
+def worst_first(search: Callable[[Graph], Scored]) -> Callable[[Graph], list[Finding]]:
+    """Decorate a search to sort its findings by their scores. Equal ones keep their order."""
+
+    @wraps(search)
+    def sorted_search(graph: Graph) -> list[Finding]:
+        return [finding for _, finding in sorted(search(graph), key=lambda pair: -pair[0])]
+
+    return sorted_search
+
+
+def is_widespread(affected: int, channels: int) -> bool:
+    """Tell whether enough channels have a fault to grade it one step graver."""
+    return affected / channels >= _NOTABLE_SHARE
+
+
+def counted(count: int, noun: str) -> str:
+    """Give "1 code" or "2 codes"."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def share(part: int, whole: int, noun: str) -> str:
+    """Give "3 of 16 channels"."""
+    return f"{part:,} of {counted(whole, noun)}"

@@ -1,0 +1,32 @@
+"""An activation that the integer type already does the work of."""
+
+from collections.abc import Iterator
+
+from qlab import Finding, Graph, audit_rule
+from qlab_audits.nodes import clamp_of, defined_nodes, inputs_with_role, output_of, same_codes
+
+
+@audit_rule(
+    "trivial-activation",
+    severity="info",
+    advice="Nothing is wrong: the range was fitted to the activation. The passes "
+    "remove-trivial-activation and remove-trivial-clamp drop it and change no code.",
+)
+def trivial_activation(graph: Graph) -> Iterator[Finding]:
+    """Find activations that cut off no code.
+
+    An activation that is a node of its own and also rescales has work to do, and is left out.
+    """
+    for node, definition in defined_nodes(graph):
+        clamp = clamp_of(graph, node, definition)
+        if clamp is None or not clamp.is_trivial:
+            continue
+        output, data = output_of(graph, node), inputs_with_role(graph, node, definition, "data")
+        if definition.activation and not all(same_codes(x, output) for x in data):
+            continue
+        yield Finding(
+            node,
+            f"Its {definition.activation_of(node)} clamps to [{clamp.low}, {clamp.high}], "
+            f"which is all of {output.type_name}, and so does nothing.",
+            {"low": clamp.low, "high": clamp.high},
+        )

@@ -1,0 +1,32 @@
+"""A range that reaches beyond its activation, so that some codes never appear."""
+
+from qlab import Finding, Graph, audit_rule
+from qlab_audits.nodes import clamp_of, defined_nodes
+from qlab_audits.reporting import Scored, share, worst_first
+
+_AMPLE_CODES = 256  # what is left of a wider type is then still as good as a full int8
+
+
+@audit_rule(
+    "wasted-codes",
+    advice="Keep the activation: it really clamps. For finer steps, fit the range to its bounds: "
+    "try that in qlab.widgets.what_if, or calibrate after the activation, as qlab.quantize does.",
+)
+@worst_first
+def wasted_codes(graph: Graph) -> Scored:
+    """Find activations that make some of their output's codes unreachable."""
+    for node, definition in defined_nodes(graph):
+        clamp = clamp_of(graph, node, definition)
+        if clamp is None or clamp.is_trivial:
+            continue
+        left = clamp.codes - clamp.wasted
+        # A symmetric scheme gives up one bit to every ReLU by design. Only more is a mistake.
+        is_costly = left < min(clamp.codes // 2, _AMPLE_CODES)
+        finding = Finding(
+            node,
+            f"Its {definition.activation_of(node)} clamps to [{clamp.low}, {clamp.high}], "
+            f"so {share(clamp.wasted, clamp.codes, 'code')} can never appear.",
+            {"low": clamp.low, "high": clamp.high, "wasted": clamp.wasted, "codes": clamp.codes},
+            "warning" if is_costly else "info",
+        )
+        yield clamp.wasted / clamp.codes, finding
