@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from qlab import Error, Graph, Node, OpDef, Plan, QuantParams, Tensor, current_registry, plan
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp
 
@@ -63,7 +65,8 @@ def same_codes(first: Tensor, second: Tensor) -> bool:
 def plan_of(graph: Graph, node: Node) -> Plan | None:
     """Give a node's plan, if a kernel can run it."""
     try:
-        return plan(graph, node)
+        with np.errstate(all="ignore"):  # absurd scales may overflow while a kernel prepares
+            return plan(graph, node)
     except Error:
         return None
 
