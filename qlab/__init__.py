@@ -61,6 +61,7 @@ from qlab.records import (
     shared_type,
 )
 from qlab.registry import Registry, current_registry, register, unregister
+from qlab.reporting import report
 from qlab.rewrite import Trace, transform
 from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of
 
@@ -133,6 +134,7 @@ __all__ = [
     "quant",
     "quantize",
     "register",
+    "report",
     "rule",
     "run",
     "samples_of",

@@ -39,7 +39,7 @@ def quantize(
         calibrator: Chooses each range: "minmax", "percentile", "mse", "entropy" or a plugin's.
         weight_rounding: "nearest", "gptq", or "auto", which is GPTQ below 8 bits.
         bias_correction: Whether to move each layer's mean error into its bias.
-        overrides: Other values of the six options above for some nodes, or a range for their output:
+        overrides: Other values of the six options above for some nodes, or their output's range:
             `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`.
         skip: Nodes to leave in float.
         float_edges: Whether the model still takes and gives floats.
@@ -49,7 +49,8 @@ def quantize(
     check_graph(float_graph)
     if data is None:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
-    trace = transform(float_graph, "to-integer", **options)
+    # A fused activation costs nothing, and tells a profile which values are meant to be cut.
+    trace = transform(float_graph, "to-integer", keep_activations=True, **options)
     if not any(decision.pass_name == "quantize-nodes" for decision in trace.decisions) and not skip:
         raise Error(f"{float_graph.name} has no float node to quantize. Start from its float twin.")
     return trace.graph

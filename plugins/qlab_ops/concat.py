@@ -76,7 +76,8 @@ def prepare_rescaling(site: Site, *parts: Operand) -> Plan:
     y_scale, y_zero = scale_and_zero_point(site.output)
     axis = site.attrs["axis"] % site.output.rank
     scales, zeros = np.array([scale_and_zero_point(part) for part in parts], np.float32).T
-    ratios = scales * (np.float32(1) / np.float32(y_scale))
+    with np.errstate(over="ignore"):  # as in the runtime's float32
+        ratios = scales * (np.float32(1) / np.float32(y_scale))
     # One entry for each position along the axis, so that all parts are rescaled at once.
     spread = (-1, *[1] * (site.output.rank - 1 - axis))
     lengths = [part.shape[axis] for part in parts]

@@ -1,6 +1,6 @@
 """Layers that stop at the int32 accumulator, and the quantizer that feeds them at run time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -76,7 +76,7 @@ def _matmul_shape(node: Node, a: Operand, b: Operand, *_: Operand | None) -> Sha
     return matmul_shape(node, a, b)
 
 
-def _inputs(channel_axis: int) -> tuple[Input, ...]:
+def _inputs(channel_axis: int | Callable[[Mapping[str, Any]], int]) -> tuple[Input, ...]:
     zeros = (Input(f"{name}_zero_point", "index", optional=True) for name in ("x", "weights"))
     return Input("x"), Input("weights", "weights", channel_axis=channel_axis), *zeros
 
@@ -94,7 +94,7 @@ OPS = (
     OpDef(
         "matmul_integer",
         "A matrix product of raw codes, less their zero points, that gives the int32 sums.",
-        _inputs(-1),
+        _inputs(lambda attrs: -2 if attrs["transpose_b"] else -1),
         attrs=MATMUL_ATTRS,
         types=always("int32"),
         shapes=_matmul_shape,

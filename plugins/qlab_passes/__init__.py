@@ -13,6 +13,7 @@ from qlab_passes.fold_constants import fold_constants
 from qlab_passes.fold_quantized_nodes import fold_quantized_nodes
 from qlab_passes.fuse_activations import fuse_activations
 from qlab_passes.make_edges_integer import make_edges_integer
+from qlab_passes.matmul_to_dense import matmul_to_dense
 from qlab_passes.move_conversions_past_reshapes import move_conversions_past_reshapes
 from qlab_passes.move_dequantization_after_layer import move_dequantization_after_layer
 from qlab_passes.move_dequantization_after_relu import move_dequantization_after_relu
@@ -38,7 +39,13 @@ _Stages = dict[str, tuple[Pass | str, ...]]
 
 _TO_INTEGER: _Stages = {
     "find the types": (propagate_data_types,),
-    "simplify": (fold_constants, fold_batch_norm, take_fake_quant_ranges, fuse_activations),
+    "simplify": (
+        fold_constants,
+        matmul_to_dense,
+        fold_batch_norm,
+        take_fake_quant_ranges,
+        fuse_activations,
+    ),
     "observe": (observe_ranges,),
     "complete the ranges": (fill_ranges,),
     "apply the user's ranges": (set_ranges,),

@@ -55,6 +55,8 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
 
     inputs |= {i: graph.tensors[source.inputs[0]] for i, source in sources.items() if source}
     output, added = graph.tensors[followers[-1].outputs[0]], []
+    if fault := next(filter(None, (t.quant_fault for t in (*inputs.values(), output))), None):
+        return Decision(node, action, (Check("a fault in its parameters", fault, "==", "absent"),))
     if definition.keeps_quantization and not (definition.rescales or _rescales_anyway(graph, node)):
         checks += [same_codes(inputs[i], output) for i in data]
     for position in biases:

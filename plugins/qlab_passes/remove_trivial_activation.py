@@ -12,14 +12,22 @@ from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, is_integer, represen
 
 @rule("remove-trivial-activation", guarantee="bit-exact")
 def remove_trivial_activation(
-    graph: GraphView, node: Node, *, test: Literal["integer", "real"] = "integer"
+    graph: GraphView,
+    node: Node,
+    *,
+    test: Literal["integer", "real"] = "integer",
+    keep_activations: bool = False,
 ) -> Decision | None:
     """Remove a fused activation when the output's type already stops at least as tightly.
 
     The "real" test is TOCO's: the lowest and the highest code must stand for values within the
     activation's bounds. The "integer" test asks whether the clamp that a kernel really applies
     cuts off any code. It passes more often, because a kernel rounds each bound to a code.
+
+    `keep_activations` turns this pass off within a pipeline.
     """
+    if keep_activations:
+        return None
     activation = node.attrs.get("activation", "none")
     # An opaque op may mean something else by an attribute of this name.
     if activation == "none" or node.op not in graph.ops:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.comparison import CAUSES, Comparison, LayerError, decibels
-from qlab.analysis.layer_pairs import LayerPair, Stacks, real_stack
+from qlab.analysis.layer_pairs import LayerPair, Stacks, real_inputs
 from qlab.analysis.layers import Layer, Layers
 from qlab.analysis.twins import match_layers
 from qlab.errors import Error
@@ -100,7 +100,7 @@ class _Comparer:
         self._ends = model.ends()
 
     def __call__(self, batch: Batch) -> _Sums:
-        actual = {name: self._real_input(name, batch) for name in batch.stacks}
+        actual = real_inputs(self._model.graph, batch)
         clean = {
             pair.names[name]: actual[name]
             for pair in self._pairs.values()
@@ -124,15 +124,6 @@ class _Comparer:
         kept = [[*outputs, expected, found]] if self._keeps_outputs else []
         signal = sum(map(_power, expected))
         return _Sums(batch.count, signal, _gap(found, expected), np.array(rows), kept)
-
-    def _real_input(self, name: str, batch: Batch) -> Array:
-        tensor, stack = self._model.graph.tensors[name], batch.stacks[name]
-        if tensor.is_quantized and stack.dtype == tensor.dtype:
-            return real_stack(tensor, stack)
-        if not (finite := np.isfinite(stack).reshape(len(stack), -1).all(axis=1)).all():
-            sample = batch.first + int(finite.argmin())
-            raise Error(f"Sample {sample} holds NaN or infinity in {name!r}. Remove or repair it.")
-        return stack.astype(np.float32) if tensor.is_quantized else stack.astype(tensor.dtype)
 
     def _outputs_after(self, changed: str, values: Array, clean: Stacks) -> list[Array]:
         """Run the rest of the twin, with other values for one layer's output."""

@@ -13,6 +13,7 @@ from qlab.graph import Graph, Node, Tensor
 from qlab.quant import QuantParams, code_range, dequantize, representable_range, unclamped_codes
 from qlab.registry import current_registry
 from qlab.runtime import Planner, run
+from qlab.runtime.batches import Batch
 from qlab.runtime.program import Program
 
 Stacks = Mapping[str, Array]
@@ -52,6 +53,21 @@ def real_stack(tensor: Tensor, stack: Array) -> Array:
     """Give what a stack of a tensor's values stands for."""
     is_coded = tensor.quant and tensor.is_quantized
     return dequantize(stack, _for_stacks(tensor.quant)) if tensor.quant and is_coded else stack
+
+
+def real_inputs(graph: Graph, batch: Batch) -> dict[str, Array]:
+    """Give a batch as real values. An array of a quantized input's own type is taken as codes."""
+    inputs = {}
+    for name, stack in batch.stacks.items():
+        tensor = graph.tensors[name]
+        if not (finite := np.isfinite(stack).reshape(len(stack), -1).all(axis=1)).all():
+            sample = batch.first + int(finite.argmin())
+            raise Error(f"Sample {sample} holds NaN or infinity in {name!r}. Remove or repair it.")
+        if stack.dtype == tensor.dtype:
+            inputs[name] = real_stack(tensor, stack)
+        else:
+            inputs[name] = stack.astype(np.float32 if tensor.is_quantized else tensor.dtype)
+    return inputs
 
 
 def _for_stacks(params: QuantParams) -> QuantParams:

@@ -24,7 +24,9 @@ class TensorProfile:
     two outermost bins take all that lies further out.
 
     `below` and `above` count all values outside the clamp, a ReLU's own zeros included. `clipped`
-    leaves out those that the activation would cut in float too, so it counts real damage.
+    leaves out those that the activation would cut in float too, so it counts real damage. But a
+    converter may drop a ReLU and let the range start at 0 instead. So where a node's range does,
+    `cut_at_zero` says how many of the clipped values may be meant to be cut.
     Floats have no clamp. NaN and infinity are not counted, and `first_invalid` is the first sample
     that has any.
     """
@@ -39,6 +41,7 @@ class TensorProfile:
     below: int = 0
     above: int = 0
     clipped: int = 0
+    cut_at_zero: int = 0
     codes_used: int | None = None
     first_invalid: int | None = None
 
@@ -48,7 +51,7 @@ class TensorProfile:
     ) -> "TensorProfile":
         """Sum up a finished tally."""
         if isinstance(tally, CodeTally):
-            return _of_codes(tensor, tally, clamp or Clamp(*code_range(tensor.type_name) * 2))
+            return _of_codes(tensor, tally, clamp)
         ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
         counts, edges = _trimmed(tally.counts, tally.edges)
         return cls(tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid)
@@ -65,17 +68,27 @@ class TensorProfile:
 
     @property
     def harm(self) -> float:
-        """The clipped share, or 0 if values miss by one code at most, as a softmax's 1 does."""
-        if not (self.clamp and self.tensor.quant):
+        """The share that is worth a worry: not cut at zero, nor off by one code as a softmax's 1 is."""
+        if not (self.clamp and self.tensor.quant and self.clipped):
             return 0.0
-        ends = (
-            unclamped_codes([self.lowest, self.highest], self.tensor.quant)
-            if self.clipped
-            else (0, 0)
+        lowest, highest = unclamped_codes([self.lowest, self.highest], self.tensor.quant)
+        is_far = lowest < self.clamp.low - 1 or highest > self.clamp.high + 1
+        return (self.clipped - self.cut_at_zero) / self.count * bool(is_far)
+
+    @property
+    def activation_bounds(self) -> tuple[float, float]:
+        """The real bounds of the node's activation, or of the ReLU that its range stands in for."""
+        activation = "relu" if self.cut_at_zero else self.clamp.activation if self.clamp else "none"
+        return ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS["none"])
+
+    @property
+    def clipping(self) -> str:
+        """The clipped share as text, with what is cut at zero set apart."""
+        rest, at_zero = (
+            part / max(self.count, 1)
+            for part in (self.clipped - self.cut_at_zero, self.cut_at_zero)
         )
-        return self.clipped_share * bool(
-            ends[0] < self.clamp.low - 1 or ends[1] > self.clamp.high + 1
-        )
+        return percent(rest) + (f" (+{percent(at_zero)} at 0)" if at_zero else "")
 
     @property
     def distribution(self) -> Distribution:
@@ -90,11 +103,11 @@ class TensorProfile:
         """How well the range fits the data, in a few words."""
         if self.clamp is None:
             return f"from {self.lowest:.4g} to {self.highest:.4g}"
-        return f"{percent(self.clipped_share)} clipped, {self.codes_used:,} codes in use"
+        return f"{self.clipping} clipped, {self.codes_used:,} codes in use"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
-        names = "count below above clipped codes_used lowest highest first_invalid histogram edges"
+        names = "count below above clipped cut_at_zero codes_used lowest highest first_invalid histogram edges"
         return {name: plain(getattr(self, name)) for name in names.split()}
 
     def __repr__(self) -> str:
@@ -102,8 +115,9 @@ class TensorProfile:
         return f"<Profile of {name}: {counted(self.count, 'value')}, {self.verdict}>"
 
 
-def _of_codes(tensor: Tensor, tally: CodeTally, clamp: Clamp) -> TensorProfile:
+def _of_codes(tensor: Tensor, tally: CodeTally, own_clamp: Clamp | None) -> TensorProfile:
     assert tensor.quant is not None
+    clamp = own_clamp or Clamp(*code_range(tensor.type_name) * 2)
     scale, zero_point = float(tensor.quant.scales()), int(tensor.quant.zero_point)
     codes = tally.first + np.arange(len(tally.counts))
     bounds = ACTIVATION_BOUNDS.get(clamp.activation, ACTIVATION_BOUNDS["none"])
@@ -124,6 +138,9 @@ def _of_codes(tensor: Tensor, tally: CodeTally, clamp: Clamp) -> TensorProfile:
         below=int(tally.counts[is_below].sum()),
         above=int(tally.counts[is_above].sum()),
         clipped=int(tally.counts[(is_below | is_above) & passes_in_float].sum()),
+        cut_at_zero=int(tally.counts[is_below & passes_in_float].sum())
+        if own_clamp and clamp.low == zero_point
+        else 0,
         codes_used=len(np.unique(np.clip(codes[tally.counts > 0], clamp.low, clamp.high))),
     )
 
@@ -163,8 +180,8 @@ class Profile(Mapping[str, TensorProfile]):
         title = f"Profile of {shorten(self.graph.name)} on {counted(self.samples, 'sample')}"
         worst = max(self.values(), key=lambda each: each.harm, default=None)
         if worst is None or not worst.harm:
-            return f"{title}: nothing is clipped by more than a code"
-        return f"{title}: {self._writer(worst)} clips most, {percent(worst.clipped_share)}"
+            return f"{title}: no clipping to worry about"
+        return f"{title}: {self._writer(worst)} clips most, {percent(worst.harm)}"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
@@ -185,7 +202,7 @@ class Profile(Mapping[str, TensorProfile]):
                     if each.first_invalid is None
                     else f"; not finite in sample {each.first_invalid}"
                 ),
-                percent(each.clipped_share) if each.clamp else "",
+                each.clipping if each.clamp else "",
                 f"{each.codes_used:,} of {each.clamp.codes:,}" if each.clamp else "",
             )
             for each in self.values()

@@ -37,10 +37,21 @@ def match_layers(twin: Layers, model: Layers) -> dict[str, str]:
         if not candidates:
             raise Error(f"{_MISMATCH} The float one has nothing like {_described(layer)}.")
         distances = [_distance(twin, each, model, layer) for each in candidates]
-        matches[name] = candidates.pop(distances.index(min(distances))).output.name
+        match = candidates.pop(distances.index(min(distances)))
+        _check_layouts(match, layer)
+        matches[name] = match.output.name
     if spare := [layer for layers in free.values() for layer in layers]:
         raise Error(f"{_MISMATCH} Only the float one has {_described(spare[0])}.")
     return matches
+
+
+def _check_layouts(twin: Layer, layer: Layer) -> None:
+    theirs, ours = (each.main and each.main.attrs.get("layout") for each in (twin, layer))
+    if theirs and ours and theirs != ours:
+        raise Error(
+            f"{_MISMATCH} {layer.main} holds images as {ours}, but the float one as {theirs}. "
+            "Take the float model in the same file format."
+        )
 
 
 def _signature(layer: Layer, sources: Iterable[str]) -> Hashable:

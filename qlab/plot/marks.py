@@ -91,3 +91,13 @@ def number_line(axes: Axes, title: str) -> Axes:
 def roomy_limit(largest: float, least: float) -> float:
     """Give an axis limit that moves only in doublings, so that a mark is seen to move, not it."""
     return least * 2.0 ** max(0, math.ceil(math.log2(max(1.05 * largest, least) / least)))
+
+
+def error_bars(axes: Axes, rounding: float, clipping: float) -> None:
+    """Draw the two kinds of error at y = 1 and y = 0, each with its number."""
+    bar(axes, "rounding", (0, rounding), 1, **style.RANGE_BAR)
+    bar(axes, "clipping", (0, clipping), 0, facecolor=style.CLAMP)
+    per_letter = axes.get_xlim()[1] / axes.bbox.width * style.LETTER_WIDTH
+    for row, error in enumerate((clipping, rounding)):
+        text = f"{error:.3g}"
+        label(axes, error + per_letter * (len(text) / 2 + 1), row - 0.13, text)

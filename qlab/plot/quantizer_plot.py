@@ -66,7 +66,4 @@ def draw_staircase(figure: LiveFigure, staircase: Staircase) -> None:
         ends = [low, low, np.nan, high, high]
         marks.line(axes, "bounds", ends, [bottom, top, 0, bottom, top], **style.BOUND_LINE)
 
-    marks.bar(totals, "rounding", (0, staircase.rounding_error), 1, **style.RANGE_BAR)
-    marks.bar(totals, "clipping", (0, staircase.clipping_error), 0, facecolor=style.CLAMP)
-    for row, error in enumerate((staircase.clipping_error, staircase.rounding_error)):
-        marks.label(totals, error + 0.11 * totals.get_xlim()[1], row - 0.13, f"{error:.3g}")
+    marks.error_bars(totals, staircase.rounding_error, staircase.clipping_error)

@@ -7,40 +7,66 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from qlab.analysis import NodeRange, node_ranges
+from qlab.analysis import NodeRange, Profile, TensorProfile, node_ranges
 from qlab.errors import Error
 from qlab.graph import Graph, NodeRef
 from qlab.plot import style
 from qlab.plot.figure import Figure
+from qlab.plot.histograms import draw_histogram, histogram_legend
 from qlab.plot.marks import range_legend
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab.text import counted, shorten
 
 # Sizes in inches.
-_ROW, _HEAD, _FOOT = 0.22, 1.15, 0.3
-_NAMES, _REALS, _GAP, _CODES, _VERDICTS = 1.8, 3.7, 0.35, 1.1, 2.85
+_ROW, _PROFILED_ROW, _HEAD, _FOOT = 0.22, 0.3, 1.15, 0.3
+_NAMES, _REALS, _GAP, _CODES, _VERDICTS, _COUNTS = 1.8, 3.7, 0.35, 1.1, 2.85, 3.0
 
 _BAR = 0.62  # of a row's height
-_MOST_ROWS = 2500  # a picture of this many is some 50,000 pixels tall
+_GRAVE_CLIPPING = 0.01
+_MOST_ROWS = 2000  # a picture of this many is up to 60,000 pixels tall
 _LINEAR_SPREAD = 12  # ranges that differ more than this get an axis that shrinks large values
 
 
-def ranges(graph: Graph, *, nodes: Iterable[NodeRef] | None = None) -> Figure:
+def ranges(
+    graph: Graph, profile: Profile | None = None, *, nodes: Iterable[NodeRef] | None = None
+) -> Figure:
     """Plot each node's representable range, its clamp bounds, and the codes that they waste.
 
-    Where a range already ends within the bounds, the activation does nothing. `nodes` limits the
-    picture to some nodes, by index or name.
+    Where a range already ends within the bounds, the activation does nothing. A `profile` of the
+    graph adds each node's values before the clamp. `nodes` limits the picture to some nodes, by
+    index or name.
     """
     rows = node_ranges(graph, nodes)
     if len(rows) > _MOST_ROWS:
         raise Error(f"{len(rows):,} nodes do not fit one picture. Choose some: nodes=range(200).")
-    return draw_ranges(rows, f"{shorten(graph.name)}: {summarize(rows)}")
+    return draw_ranges(
+        rows, f"{shorten(graph.name)}: {summarize(rows)}", checked_profile(graph, profile)
+    )
 
 
-def draw_ranges(rows: Sequence[NodeRange], title: str) -> Figure:
+def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
+    """Raise unless there is no profile, or one of this graph."""
+    if not isinstance(profile, Profile | None):
+        raise Error(
+            f"profile must come from qlab.profile(graph, data), not be a {type(profile).__name__}."
+        )
+    if profile and any(graph.tensors.get(name) != each.tensor for name, each in profile.items()):
+        raise Error("The profile is of another graph. Run qlab.profile on this one.")
+    return profile
+
+
+def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None = None) -> Figure:
     """Draw one row per node: real values in the first axes, and codes in the second."""
-    height = _ROW * max(len(rows), 1)
-    figure = Figure(_NAMES + _REALS + _GAP + _CODES + _VERDICTS, _HEAD + height + _FOOT, title)
+    seen = {
+        y: profile[row.output.name]
+        for y, row in enumerate(rows)
+        if profile and row.output and row.output.name in profile
+    }
+    height = (_PROFILED_ROW if profile else _ROW) * max(len(rows), 1)
+    head, counts = (_HEAD + _ROW, _COUNTS) if profile else (_HEAD, 0)
+    figure = Figure(
+        _NAMES + _REALS + _GAP + _CODES + _VERDICTS + counts, head + height + _FOOT, title
+    )
     reals = figure.axes_at(_NAMES, _FOOT, _REALS, height)
     codes = figure.axes_at(_NAMES + _REALS + _GAP, _FOOT, _CODES, height)
     for axes in (reals, codes):
@@ -48,15 +74,20 @@ def draw_ranges(rows: Sequence[NodeRange], title: str) -> Figure:
         axes.spines[["left", "bottom"]].set_visible(False)
         axes.tick_params(left=False, bottom=False, labeltop=True, labelbottom=len(rows) > 20)
         axes.xaxis.set_label_position("top")
-    _draw_reals(reals, rows)
+    _draw_reals(reals, rows, [(each.lowest, each.highest) for each in seen.values()])
     _draw_codes(codes, rows)
     figure.add_heading(range_legend())
+    if profile:
+        figure.add_legend(histogram_legend(), below_top=0.3 + _ROW)
+    for y, each in seen.items():
+        _draw_profile(reals, codes, y, rows[y], each)
     return figure
 
 
-def row_place(row: int) -> tuple[float, float]:
+def row_place(row: int, *, profiled: bool = False) -> tuple[float, float]:
     """Give a row's distance from the top of the picture, and its height, in pixels."""
-    return (_HEAD + row * _ROW) * style.DPI, _ROW * style.DPI
+    head, height = (_HEAD + _ROW, _PROFILED_ROW) if profiled else (_HEAD, _ROW)
+    return (head + row * height) * style.DPI, height * style.DPI
 
 
 def summarize(rows: Sequence[NodeRange]) -> str:
@@ -70,7 +101,29 @@ def summarize(rows: Sequence[NodeRange]) -> str:
     )
 
 
-def _draw_reals(axes: Axes, rows: Sequence[NodeRange]) -> None:
+def _draw_profile(reals: Axes, codes: Axes, y: int, row: NodeRange, seen: TensorProfile) -> None:
+    half_step = (seen.edges[1] - seen.edges[0]) / 2
+    low, high = row.reachable or ACTIVATION_BOUNDS["none"]
+    bounds = seen.activation_bounds
+    # A miss by one code, such as a softmax's 1, is not worth the alarm.
+    slack = half_step if seen.harm else 3 * half_step
+    histogram, kept = (seen.histogram, seen.edges), (low - slack, high + slack)
+    draw_histogram(
+        reals, histogram, kept, bounds, base=y + _BAR / 2, height=-0.8, bars=90, lowest_bar=0.1
+    )
+    is_grave = seen.harm >= _GRAVE_CLIPPING
+    codes.text(
+        1.02 + _VERDICTS / _CODES,
+        y,
+        seen.verdict,
+        verticalalignment="center",
+        fontsize=style.FONT_SIZE,
+        fontweight="bold" if is_grave else "normal",
+        color=style.CLAMP if is_grave else style.DATA,
+    )
+
+
+def _draw_reals(axes: Axes, rows: Sequence[NodeRange], data: list[tuple[float, float]]) -> None:
     whole = {y: span for y, row in enumerate(rows) if (span := row.representable)}
     used = {y: span for y, row in enumerate(rows) if (span := row.reachable)}
     _draw_bars(axes, whole, used)
@@ -80,7 +133,8 @@ def _draw_reals(axes: Axes, rows: Sequence[NodeRange]) -> None:
         if row.clamp and (row.is_idle or row.clamps)
     }
     marks = [(x, y) for y, span in bounds.items() for x in span if math.isfinite(x)]
-    _scale_to_fit(axes, list(whole.values()), [x for x, _ in marks])
+    ends = [*(x for x, _ in marks), *(x for span in data for x in span)]
+    _scale_to_fit(axes, list(whole.values()) or data, ends)
 
     right = axes.get_xlim()[1]
     ys, lows, highs = np.reshape([(y, *span) for y, span in bounds.items()], (-1, 3)).T
@@ -107,6 +161,7 @@ def _scale_to_fit(axes: Axes, spans: list[tuple[float, float]], bounds: list[flo
     values = [0.0, *bounds, *(value for span in spans for value in span)]
     low, high = min(values), max(values) if spans else 1.0
     typical = float(np.median([b - a for a, b in spans])) if spans else 1.0
+    typical, high = typical or 1.0, high if high > low else low + 1
     if high - low <= _LINEAR_SPREAD * typical:
         margin = 0.04 * (high - low)
         axes.set_xlim(low - margin, high + margin)

@@ -28,6 +28,14 @@ class Distribution:
             np.clip((self.edges[1:] + self.edges[:-1]) / 2, self.lowest, self.highest)
         )
 
+    def clamped(self, low: float, high: float) -> "Distribution":
+        """Give the values as an activation with these bounds leaves them."""
+        edges = np.clip(self.edges, low, high)
+        is_zero = (edges[:-1] == 0) & (edges[1:] == 0)
+        zeros = self.zeros + int(self.counts[is_zero].sum())
+        lowest, highest = np.clip([self.lowest, self.highest], low, high).tolist()
+        return Distribution(self.counts * ~is_zero, edges, zeros, lowest, highest)
+
     def errors(self, low: ArrayLike, high: ArrayLike, codes: int) -> tuple[Array, Array]:
         """Give the mean squared errors from rounding and from clipping, with this many codes.
 

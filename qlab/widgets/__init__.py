@@ -13,6 +13,7 @@ from qlab.widgets.quantizer_view import quantizer
 from qlab.widgets.reorder_view import dequantization_past_relu
 from qlab.widgets.stepper_view import stepper
 from qlab.widgets.view import View
+from qlab.widgets.what_if_view import what_if
 
 __all__ = [
     "View",
@@ -25,4 +26,5 @@ __all__ = [
     "quantizer",
     "range_vs_clamp",
     "stepper",
+    "what_if",
 ]

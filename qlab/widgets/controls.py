@@ -57,6 +57,16 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         self.observe(self._follow_value, "value")
         slider.observe(self._follow_slider, "value")
 
+    def retarget(self, value: float, low: float, high: float, step: float) -> None:
+        """Move to another value, with other ends. They grow to take in the value."""
+        low, high = min(step * math.floor(low / step), value), max(high, value)
+        for control in self.children:  # first wide enough for both, so that min stays below max
+            control.min, control.max = min(control.min, low), max(control.max, high)
+        self.slider.step, self.value = step, value
+        self.slider.value = value
+        for control in self.children:
+            control.min, control.max = low, high
+
     @traitlets.validate("value")
     def _within_ends(self, proposal: Any) -> float:
         box = self.children[1]
@@ -112,6 +122,13 @@ def switch(title: str, value: bool) -> Any:
     return ipywidgets.Checkbox(bool(value), **_look(title))
 
 
+def button(title: str, action: Callable[[], object]) -> Any:
+    """Make a button that is as wide as its title."""
+    made = ipywidgets.Button(description=title, tooltip=title, layout={"width": "auto"})
+    made.on_click(lambda _: action())
+    return made
+
+
 def with_arrows(control: Any) -> Any:
     """Put buttons for the previous and the next choice beside a menu or an integer slider."""
     is_menu = isinstance(control, ipywidgets.Dropdown)
@@ -119,7 +136,7 @@ def with_arrows(control: Any) -> Any:
         ("index", 0, len(control.options) - 1) if is_menu else ("value", control.min, control.max)
     )
 
-    def button(title: str, change: int) -> Any:
+    def arrow(title: str, change: int) -> Any:
         made = ipywidgets.Button(description=title, layout={"width": "90px"})
         made.on_click(
             lambda _: setattr(
@@ -128,7 +145,7 @@ def with_arrows(control: Any) -> Any:
         )
         return made
 
-    return ipywidgets.HBox([control, button("previous", -1), button("next", 1)])
+    return ipywidgets.HBox([control, arrow("previous", -1), arrow("next", 1)])
 
 
 def show(control: Any, visible: bool) -> None:

@@ -6,14 +6,14 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from qlab.analysis import ChannelRanges, NodeRange, channel_ranges, node_ranges
+from qlab.analysis import ChannelRanges, NodeRange, Profile, channel_ranges, node_ranges
 from qlab.errors import Error
 from qlab.files import PathLike, load
 from qlab.frozen import Array
 from qlab.graph import Graph, NodeRef
 from qlab.plot import style
 from qlab.plot.figure import small_png
-from qlab.plot.range_plot import draw_ranges, row_place, summarize
+from qlab.plot.range_plot import checked_profile, draw_ranges, row_place, summarize
 from qlab.plot.weight_plot import draw_weights, weight_figure
 from qlab.records import Decision
 from qlab.rewrite import transform
@@ -26,10 +26,17 @@ _ROWS_IN_VIEW, _MOST_ROWS = 14, 200
 _MOST_INPUTS_LISTED = 6
 
 
-def explorer(model: Graph | PathLike, *, node: NodeRef = 0, whole: bool | None = None) -> View:
+def explorer(
+    model: Graph | PathLike,
+    profile: Profile | None = None,
+    *,
+    node: NodeRef = 0,
+    whole: bool | None = None,
+) -> View:
     """Show the range plot of a graph or a file, and the chosen node's parameters and weights.
 
-    Unless `whole` is set, the plot of a long graph keeps to the rows around the node.
+    Unless `whole` is set, the plot of a long graph keeps to the rows around the node. A `profile`
+    adds each node's values before the clamp.
     """
     graph = model if isinstance(model, Graph) else load(model)
     if not graph.nodes:
@@ -37,12 +44,20 @@ def explorer(model: Graph | PathLike, *, node: NodeRef = 0, whole: bool | None =
     subject = "graph" if isinstance(model, Graph) else repr(str(model))
     start = graph.node(node)
     whole = start in graph.nodes[:_ROWS_IN_VIEW] if whole is None else whole
-    return _Explorer(graph, start.name, whole, subject)
+    return _Explorer(
+        graph,
+        checked_profile(graph, profile),
+        start.name,
+        whole,
+        subject + ", profile" * bool(profile),
+    )
 
 
 class _Explorer(View):
-    def __init__(self, graph: Graph, start: str, whole: bool, subject: str) -> None:
-        self._graph, self._rows = graph, node_ranges(graph)
+    def __init__(
+        self, graph: Graph, profile: Profile | None, start: str, whole: bool, subject: str
+    ) -> None:
+        self._graph, self._rows, self._profile = graph, node_ranges(graph), profile
         self._places = {row.node.name: place for place, row in enumerate(self._rows)}
         trace = transform(graph, "remove-trivial-activation")
         self._decisions = {decision.node.name: decision for decision in trace.decisions}
@@ -75,34 +90,46 @@ class _Explorer(View):
         title = f"{shorten(self._graph.name)}: {summarize(self._rows)}"
         if len(rows) < len(self._rows):
             title += f" (from {rows[0].node} on)"
-        pixels = draw_ranges(rows, title).pixels()
+        pixels = draw_ranges(rows, title, self._profile).pixels()
         return pixels, small_png(pixels)
 
     def _scene(self, node: str, whole: bool = True) -> Scene:
         (_, self.overview.value), row = self._page_and_row(node, whole)
-        top, height = row_place(row)
+        top, height = row_place(row, profiled=bool(self._profile))
         self.marker.value = (
             f'<div style="margin-top:{top:.0f}px;height:{height:.0f}px;'
             f'background:{style.CHANGE};mix-blend-mode:multiply"></div>'
         )
-        return _node_scene(self._graph, self._rows[self._places[node]], self._decisions.get(node))
+        return _node_scene(
+            self._graph, self._rows[self._places[node]], self._decisions.get(node), self._profile
+        )
 
     def pictures(self) -> list[Array]:
         """Give the range plot, with the chosen row marked, and the weights."""
         (page, _), row = self._page_and_row(**self.settings)
-        pixels, (top, height) = page.copy(), map(round, row_place(row))
+        pixels, (top, height) = (
+            page.copy(),
+            map(round, row_place(row, profiled=bool(self._profile))),
+        )
         tint = np.frombuffer(bytes.fromhex(f"{style.CHANGE[1:]}FF"), np.uint8) / 255
         pixels[top : top + height] = pixels[top : top + height] * tint
         return [pixels, *super().pictures()]
 
 
-def _node_scene(graph: Graph, row: NodeRange, decision: Decision | None) -> Scene:
+def _node_scene(
+    graph: Graph, row: NodeRange, decision: Decision | None, profile: Profile | None
+) -> Scene:
     node = row.node
     facts = [("reads", graph.tensors[name].describe()) for name in node.present_inputs]
     del facts[_MOST_INPUTS_LISTED:]
     facts += [("writes", graph.tensors[name].describe()) for name in node.outputs]
     if row.clamp and (span := row.reachable):
         facts.append(("can give", codes_and_values((row.clamp.low, row.clamp.high), span)))
+    if profile and row.output and row.output.name in profile:
+        seen = profile[row.output.name]
+        facts.append(
+            ("on the data", f"{seen.verdict}; {seen.below:,} values below, {seen.above:,} above")
+        )
     if attrs := node.to_dict()["attrs"]:
         facts.append(("attributes", ", ".join(f"{name}={value}" for name, value in attrs.items())))
     if channels := channel_ranges(graph, node):

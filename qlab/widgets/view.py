@@ -16,7 +16,7 @@ from qlab.plot.drawing import to_figure, to_svg
 from qlab.plot.figure import Figure, small_png
 from qlab.plot.graph_plot import scrolling
 from qlab.plot.live import LiveFigure
-from qlab.widgets.controls import is_shown
+from qlab.widgets.controls import button, is_shown
 from qlab.widgets.scene import Scene, code_block
 
 Settings = Mapping[str, Any]
@@ -97,9 +97,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
             self._refresh()
 
     def _preset_button(self, title: str) -> Any:
-        button = ipywidgets.Button(description=title, tooltip=title, layout={"width": "auto"})
-        button.on_click(lambda _: self.set(**self.presets[title]))
-        return button
+        return button(title, lambda: self.set(**self.presets[title]))
 
     def _refresh(self, _: object = None) -> None:
         if self._holding:

@@ -1,0 +1,179 @@
+"""Changing single layers of a quantized model, and scoring the result."""
+
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qlab.analysis.auditing import as_its_runtime_runs_it
+from qlab.analysis.comparison import decibels
+from qlab.analysis.layer_pairs import real_inputs
+from qlab.analysis.layers import Layers
+from qlab.analysis.profiles import Profile
+from qlab.analysis.profiling import profile
+from qlab.analysis.ranges import node_ranges
+from qlab.analysis.twins import match_layers, weights_of
+from qlab.errors import Error, check_choice
+from qlab.frozen import Array
+from qlab.graph import Graph, Node, NodeRef, check_graph
+from qlab.quant import Distribution, code_range
+from qlab.registry import current_registry
+from qlab.rewrite import transform
+from qlab.runtime import run
+from qlab.runtime.batches import batches_of, for_one_sample
+from qlab.runtime.step import merge_samples
+from qlab.text import percent
+
+Change: TypeAlias = Mapping[str, Any]
+"""Any of "low", "high" and "bits"."""
+
+_QUICK_SECONDS = 0.15
+
+
+@dataclass(frozen=True)
+class Score:
+    """How near a model's outputs are to the reference's, and its top-1 accuracy, if known."""
+
+    sqnr: float
+    reference: str
+    accuracy: float | None
+
+    def __str__(self) -> str:
+        right = [] if self.accuracy is None else [f"{percent(self.accuracy)} right"]
+        near = (
+            []
+            if self.sqnr == np.inf
+            else [f"at an SQNR of {self.sqnr:.1f} dB against {self.reference}"]
+        )
+        return ", ".join(right + near) or f"equal to {self.reference}"
+
+
+class Workbench:
+    """A quantized model with its data. `layers` are the nodes whose range can be changed."""
+
+    def __init__(
+        self, graph: Graph, data: Any, labels: ArrayLike | None, twin: Graph | None
+    ) -> None:
+        check_graph(graph)
+        self.graph = graph = as_its_runtime_runs_it(graph)
+        self._ops = ops = current_registry().ops
+        self.layers = {
+            row.node.name: row
+            for row in node_ranges(graph)
+            if row.clamp and row.clamp.codes <= 1 << 16 and row.output and row.output.quant
+            if not row.output.quant.per_channel
+            if (op := ops.get(row.node.op)) and not op.fixed_range
+            if op.rescales or not op.keeps_quantization
+        }
+        if not self.layers:
+            raise Error(f"{graph.name} has no quantized layer. qlab.quantize makes some.")
+        self._model = Layers(single := for_one_sample(graph))
+        batches = [real_inputs(single, batch) for batch in batches_of(single, data)]
+        self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
+        self._labels = None if labels is None else np.ravel(labels)
+
+        self._twin = twin and Layers(for_one_sample(twin))
+        self._names = match_layers(self._twin, self._model) if self._twin else {}
+        self._profile = profile(graph, self._x)
+        started, own = time.perf_counter(), self._outputs(graph)
+        self.is_slow = time.perf_counter() - started > _QUICK_SECONDS
+        self._expected = own
+        self._twin_profile: Profile | None = None
+        if self._twin:
+            self._expected, self._twin_profile = self._run_twin(self._twin)
+        self.first_score = self._scored(own)
+
+    def layer(self, ref: NodeRef) -> Node:
+        """Find one of the `layers`."""
+        check_choice("layer with a range of its own", self.graph.node(ref).name, self.layers)
+        return self.graph.node(ref)
+
+    def settings(self, layer: str) -> dict[str, Any]:
+        """Give a layer's "low" and "high" before any change, and its "bits" if it has weights."""
+        low, high = self.layers[layer].representable or (0, 0)
+        settings: dict[str, Any] = {"low": float(f"{low:.6g}"), "high": float(f"{high:.6g}")}
+        node = self.graph.node(layer)
+        for position in self._ops[node.op].positions(node, "weights")[:1]:
+            weights = self.graph.tensors[node.inputs[position]]
+            if weights.data is not None and weights.quant and weights.is_quantized:
+                steps = np.abs(weights.data - weights.quant.zero_points(weights.data.ndim)).max()
+                fitting = (bits for bits in range(2, 8) if steps <= code_range(f"int{bits}")[1])
+                settings["bits"] = next(fitting, 8)
+        return settings
+
+    def activation(self, layer: str) -> tuple[float, float]:
+        """Give the real bounds of a layer's activation."""
+        return self._profile[self.graph.node(layer).outputs[0]].activation_bounds
+
+    def values(self, layer: str) -> Distribution:
+        """Give a layer's values: the twin's, or else the model's own before the clamp."""
+        (output, *_) = self.graph.node(layer).outputs
+        if self._twin_profile and output in self._names:
+            return self._twin_profile[self._names[output]].distribution
+        return self._profile[output].distribution
+
+    def changed(self, changes: Mapping[str, Change]) -> Graph:
+        """Give the model with some layers changed."""
+        overrides: dict[NodeRef, dict[str, Any]] = {}
+        for layer, change in changes.items():
+            own, options = self.settings(layer), overrides.setdefault(layer, {})
+            for name in change:
+                check_choice(f"setting of {layer}", name, own)
+            if "low" in change or "high" in change:
+                options["output_range"] = tuple(
+                    change.get(end, own[end]) for end in ("low", "high")
+                )
+            if "bits" in change:
+                options |= {"weight_bits": change["bits"], "real_weights": self._weights(layer)}
+        trace = transform(self.graph, "change-weight-bits", "change-range", overrides=overrides)
+        if refusals := [decision for decision in trace.decisions if not decision.applied]:
+            raise Error(str(refusals[0]))
+        return trace.graph
+
+    def score(self, graph: Graph) -> Score:
+        """Run a changed model on the data."""
+        return self._scored(self._outputs(graph))
+
+    def _outputs(self, graph: Graph) -> list[Array]:
+        x = {name: merge_samples(stack) for name, stack in self._x.items()}
+        result = run(for_one_sample(graph), x, outputs=(ends := self._model.ends()))
+        return [result.real(name) for name in ends]
+
+    def _run_twin(self, twin: Layers) -> tuple[list[Array], Profile]:
+        starts = {layer.chain[0].name: name for name, layer in self._model.by_output.items()}
+        x = {
+            twin.by_output[self._names[starts[name]]].chain[0].name: merge_samples(stack)
+            for name, stack in self._x.items()
+        }
+        ends = [self._names[name] for name in self._model.ends()]
+        return list(run(twin.graph, x, outputs=ends).outputs), profile(twin.graph, x)
+
+    def _scored(self, outputs: list[Array]) -> Score:
+        pairs = [(a.ravel(), b.ravel()) for a, b in zip(outputs, self._expected, strict=True)]
+        noise = sum(np.square(found - wanted, dtype=np.float64).sum() for found, wanted in pairs)
+        signal = sum(np.square(wanted, dtype=np.float64).sum() for _, wanted in pairs)
+        accuracy = None
+        if self._labels is not None:
+            if len(self._labels) != len(outputs[0]):
+                raise Error(f"There are {len(self._labels)} labels for {len(outputs[0])} samples.")
+            best = outputs[0].reshape(len(self._labels), -1).argmax(axis=1)
+            accuracy = float(np.mean(best == self._labels))
+        reference = "its float twin" if self._twin else "the unchanged model"
+        return Score(decibels(signal, noise), reference, accuracy)
+
+    def _weights(self, layer: str) -> Array | None:
+        """Give the twin's weights for a layer, unless a converter has folded more into them."""
+        for name, own in self._model.by_output.items() if self._twin else ():
+            if self._twin and own.main and own.main.name == layer:
+                theirs = weights_of(self._twin, self._twin.by_output[self._names[name]])
+                ours = weights_of(self._model, own)
+                if theirs is not None and ours is not None and theirs.shape == ours.shape:
+                    return (
+                        theirs
+                        if np.square(theirs - ours).sum() < np.square(ours).sum() / 2
+                        else None
+                    )
+        return None

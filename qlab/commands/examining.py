@@ -1,0 +1,125 @@
+"""The commands that look into a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import qlab
+from qlab.commands import shared
+from qlab.commands.arguments import (
+    check_output,
+    load_inputs,
+    load_model,
+    parse_index,
+    parse_node,
+)
+from qlab.data import write_arrays
+from qlab.records import SEVERITIES
+from qlab.text import printable
+
+_FINDINGS = 1  # the exit status of a failed audit
+
+
+@click.command()
+@shared.model
+@shared.inputs
+@click.option("--output", "-o", metavar="FILE.npz", help="Write the tensors here, by name.")
+@click.option("--keep", type=click.Choice(["outputs", "all"]), default="outputs", help="Which.")
+@shared.arithmetic
+@click.option("--backend", default="auto", metavar="NAME", help="Which kernels to prefer.")
+@click.option("--threads", default=1, help="How many threads share the samples.")
+@shared.as_json
+def run(
+    model: str, inputs: Sequence[str], output: str | None, as_json: bool, **options: Any
+) -> None:
+    """Run a model, and print its outputs."""
+    graph = load_model(model)
+    check_output(graph, output, model, inputs)
+    runner = qlab.prepare(graph, **options)
+    result = runner(load_inputs(graph, inputs))
+    if output is not None:
+        write_arrays(output, result.tensors)
+    shared.show(result, as_json)
+
+
+@click.command()
+@shared.model
+@shared.inputs
+@click.option("--node", default="0", metavar="NAME|INDEX", help="Default: the first.")
+@click.option("--index", metavar="I,J,...", help="The element of its output. Default: the first.")
+@click.option("--output", "-o", metavar="FILE.json|FILE.h", help="Write a test vector here.")
+@shared.arithmetic
+@shared.as_json
+def explain(
+    model: str,
+    inputs: Sequence[str],
+    node: str,
+    index: str | None,
+    output: str | None,
+    arithmetic: str | None,
+    as_json: bool,
+) -> None:
+    """Follow one output value of a node from start to end."""
+    graph = load_model(model)
+    check_output(graph, output, model, inputs)
+    chosen, place = parse_node(graph, node), parse_index(index)
+    story = qlab.explain(graph, load_inputs(graph, inputs), chosen, place, arithmetic=arithmetic)
+    if output is not None:
+        story.export(output)
+    shared.show(story, as_json)
+
+
+@click.command()
+@shared.model
+@shared.inputs
+@click.option(
+    "--against",
+    default="xnnpack",
+    metavar="PROFILE|DUMP",
+    help="A profile, an .npz file or a folder. Default: xnnpack.",
+)
+@shared.arithmetic
+@shared.as_json
+def diff(
+    model: str, inputs: Sequence[str], against: str, arithmetic: str | None, as_json: bool
+) -> None:
+    """Find where another runtime's tensors, or a device's, depart from qlab's.
+
+    A dump that holds the model's inputs needs no --input.
+    """
+    graph = load_model(model)
+    x = (
+        load_inputs(graph, inputs)
+        if inputs or against in qlab.current_registry().arithmetics
+        else None
+    )
+    shared.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
+
+
+@click.command()
+@shared.model
+@click.option(
+    "--fail-on", type=click.Choice(SEVERITIES), help="Exit with status 1 on a finding this grave."
+)
+@shared.as_json
+def audit(model: str, fail_on: str | None, as_json: bool) -> int:
+    """Find the faults that show in a model itself."""
+    found = qlab.audit(load_model(model))
+    shared.show(found, as_json)
+    return _FINDINGS if fail_on and found.at_least(fail_on) else 0
+
+
+@click.command()
+@shared.model
+@shared.data
+@click.option("--twin", "--float", metavar="MODEL", help="The float model, to rank the layers.")
+@click.option("--output", "-o", required=True, metavar="FILE.html", help="Write the page here.")
+def report(model: str, data: Sequence[str], twin: str | None, output: str) -> None:
+    """Write one HTML page: findings, graph, ranges and, with data, the profile."""
+    graph = load_model(model)
+    for source in filter(None, (model, twin)):
+        check_output(graph, output, source, data)
+    samples = load_inputs(graph, data) if data else None
+    qlab.report(graph, output, samples, twin=load_model(twin) if twin else None)
+    click.echo(f"Wrote {printable(output)}.")
