@@ -1,7 +1,7 @@
 """What `qlab.profile` found: how each tensor's values lie against its clamp."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
@@ -68,7 +68,7 @@ class TensorProfile:
 
     @property
     def harm(self) -> float:
-        """The share that is worth a worry: not cut at zero, nor off by one code as a softmax's 1 is."""
+        """The share that is worth a worry: not cut at zero, nor one code off as a softmax's 1."""
         if not (self.clamp and self.tensor.quant and self.clipped):
             return 0.0
         lowest, highest = unclamped_codes([self.lowest, self.highest], self.tensor.quant)
@@ -107,8 +107,8 @@ class TensorProfile:
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
-        names = "count below above clipped cut_at_zero codes_used lowest highest first_invalid histogram edges"
-        return {name: plain(getattr(self, name)) for name in names.split()}
+        names = [field.name for field in fields(self) if field.name not in ("tensor", "clamp")]
+        return {name: plain(getattr(self, name)) for name in ("count", *names)}
 
     def __repr__(self) -> str:
         name = shorten(self.tensor.name)

@@ -10,6 +10,8 @@ import traitlets
 
 from qlab.errors import Error, check_choice
 
+_BEYOND_THE_ENDS = 1000
+
 
 def _look(title: str) -> dict[str, Any]:
     return {
@@ -58,14 +60,12 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         slider.observe(self._follow_slider, "value")
 
     def retarget(self, value: float, low: float, high: float, step: float) -> None:
-        """Move to another value, with other ends. They grow to take in the value."""
-        low, high = min(step * math.floor(low / step), value), max(high, value)
-        for control in self.children:  # first wide enough for both, so that min stays below max
-            control.min, control.max = min(control.min, low), max(control.max, high)
-        self.slider.step, self.value = step, value
-        self.slider.value = value
-        for control in self.children:
-            control.min, control.max = low, high
+        """Move to another value, and give the slider other ends. The box may go far beyond them."""
+        low, (slider, box) = step * math.floor(low / step), self.children
+        for control, reach in ((box, _BEYOND_THE_ENDS), (slider, 1)):
+            with control.hold_trait_notifications():  # in between, min may lie above max
+                control.min, control.max = reach * low, reach * high
+        slider.step, slider.value, self.value = step, value, value
 
     @traitlets.validate("value")
     def _within_ends(self, proposal: Any) -> float:
@@ -73,7 +73,8 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         return float(min(max(proposal.value, box.min), box.max))
 
     def _is_on_step(self, value: float) -> bool:
-        gap = self._position(value) - self._position(self.slider.value)
+        place = min(max(self._position(value), self.slider.min), self.slider.max)
+        gap = place - self._position(self.slider.value)
         return bool(abs(gap) < 0.51 * self.slider.step)
 
     def _follow_value(self, _: object) -> None:

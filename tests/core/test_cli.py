@@ -122,3 +122,25 @@ def test_lab_never_replaces_a_changed_notebook(tmp_path):
     tour.unlink()
     assert "Copied 1 notebook to" in qlab_command("lab", "mine", "--copy-only").out
     assert tour.read_bytes() == original
+
+
+@pytest.mark.parametrize(("level", "status"), [("error", 0), ("warning", 1), ("info", 1)])
+def test_audit_fails_on_a_severity(level, status):
+    outcome = qlab_command("audit", "model.tflite", "--fail-on", level, "--json")
+    assert (outcome.status, json.loads(outcome.out)["findings"][0]["kind"]) == (
+        status,
+        "wasted-codes",
+    )
+
+
+def test_quantize():
+    options = ("--weight-bits", "4", "--override", "0:weight_bits=8", "--skip", "conv2d_2")
+    assert (
+        qlab_command(
+            "quantize", "digits-float", "--data", "x.npy", "-o", "q.tflite", *options
+        ).status
+        == 0
+    )
+    graph = qlab.load("q.tflite")
+    types = [graph.tensors[node.inputs[1]].type_name for node in graph.nodes if "conv" in node.op]
+    assert types[:3] == ["int8", "int4", "float32"]

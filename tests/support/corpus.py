@@ -1,6 +1,7 @@
 """Real models and inputs, which belong to their authors and are not part of this repository."""
 
 import os
+import tempfile
 from functools import cache
 from pathlib import Path
 
@@ -27,6 +28,12 @@ def path(name):
 @cache
 def load(name):
     return qlab.load(path(name))
+
+
+def saved_and_loaded(graph, suffix):
+    with tempfile.TemporaryDirectory() as scratch:
+        qlab.save(graph, file := Path(scratch) / f"model{suffix}")
+        return qlab.load(file)
 
 
 def file_for_litert(name):

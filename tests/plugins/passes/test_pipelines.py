@@ -19,31 +19,17 @@ def layers_on_integers(graph):
     ]
 
 
-@pytest.fixture(scope="module")
-def integer_resnet(tmp_path_factory):
-    """Give qlab's scores, LiteRT's, and LiteRT's top-1, for ResNet-8 after to-integer."""
-    tmp_path = tmp_path_factory.mktemp("resnet")
+def test_resnet_through_to_integer_runs_in_litert_within_a_point_of_float(tmp_path):
     cifar, graph = corpus.sample("cifar10.npz"), corpus.load("mlperf_resnet8_f32")
     images = np.float32(cifar["x"])
     integer = qlab.transform(graph, "to-integer", data=images[:100]).graph
     qlab.save(integer, tmp_path / "m.tflite")
     run = qlab.run(integer, images, keep=integer.inputs)
     calls = [[codes[np.newaxis]] for codes in run[integer.inputs[0]]]
-    scores = np.concatenate(
-        [o[0] for o in oracle.outputs((tmp_path / "m.tflite").read_bytes(), calls)]
-    )
-    return run.outputs[0], scores, np.mean(scores.argmax(1) == cifar["y"])
-
-
-def test_resnet_through_to_integer_runs_in_litert(integer_resnet):
-    ours, theirs, top_1 = integer_resnet
-    assert_identical(ours, theirs)
-    assert top_1 >= 0.878 - 0.01
-
-
-@pytest.mark.xfail(strict=True, raises=AssertionError, reason="it scores 89.0%, 1.2 points above")
-def test_resnet_through_to_integer_is_within_a_point_of_float(integer_resnet):
-    assert abs(integer_resnet[2] - 0.878) <= 0.01
+    outputs = oracle.outputs((tmp_path / "m.tflite").read_bytes(), calls)
+    scores = np.concatenate([each[0] for each in outputs])
+    assert_identical(run.outputs[0], scores)
+    assert abs(np.mean(scores.argmax(1) == cifar["y"]) - 0.878) <= 0.01
 
 
 @pytest.mark.parametrize("name", ["digits-float", "digits-float16", "mnist_f32.onnx"])
