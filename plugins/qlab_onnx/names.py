@@ -1,5 +1,8 @@
-"""The ops that ONNX and qlab have in common, with the same inputs and no attribute."""
+"""Names that ONNX and qlab have in common."""
 
+EIGHT_BIT = ("int8", "uint8")
+
+# These ops have the same inputs, and no attribute.
 SAME_OPS = {
     **{
         name: name.lower()

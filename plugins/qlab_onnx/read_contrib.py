@@ -6,7 +6,7 @@ Each has its codes followed by their scale and zero point, and means a standard 
 from collections.abc import Callable
 from dataclasses import replace
 
-from qlab import ABSENT, QuantParams
+from qlab import ABSENT, QuantParams, Tensor
 from qlab_onnx import read_layers, read_others
 from qlab_onnx.translation import Translation, Translator, UnsupportedError
 
@@ -15,13 +15,15 @@ _STANDARD = read_layers.TRANSLATORS | read_others.TRANSLATORS
 
 def _as_standard(t: Translation, kind: str, inputs: list[str], output: QuantParams) -> None:
     # The op's own attribute says which opset's Softmax is meant.
-    inner = replace(
-        t, kind=kind, inputs=tuple(inputs), opset=t.attrs.get("opset", t.opset), nodes=[]
-    )
-    if t.attrs.get("channels_last"):
-        raise UnsupportedError
+    opset = t.attrs.get("opset", t.opset)
+    inner = replace(t, kind=kind, inputs=tuple(inputs), opset=opset, nodes=[], is_qlinear=True)
     _STANDARD[kind](inner)
-    if len(inner.nodes) != 1:  # what lies between two nodes would have no parameters
+    if kind == "Softmax" and len(inner.nodes) > 1:  # its rows are moved to the last axis, and back
+        source = t.tensors[inputs[0]]
+        for node, params in zip(inner.nodes, (source.quant, output), strict=False):
+            (name,) = node.outputs
+            t.tensors[name] = Tensor(name, source.dtype, quant=params)
+    elif len(inner.nodes) > 1:  # what lies between two nodes would have no parameters
         raise UnsupportedError
     t.nodes += inner.nodes
     t.output_codes(output)
@@ -55,5 +57,3 @@ TRANSLATORS: dict[str, Translator] = {
     "QLinearConcat": _concat,
     "QGemm": _gemm,
 }
-# qlab computes these in float, as they are defined. ONNX Runtime's kernels may be a code off.
-APPROXIMATED = TRANSLATORS.keys() - {"QLinearAdd", "QGemm"}

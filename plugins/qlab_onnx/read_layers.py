@@ -18,7 +18,7 @@ def _window(t: Translation) -> dict[str, Any]:
         "stride": t.attrs.get("strides", 1),
         "dilation": t.attrs.get("dilations", 1),
         "padding": _AUTO_PADDINGS.get(t.attrs.get("auto_pad", ""), pads if any(pads) else "valid"),
-        "layout": "NCHW",
+        "layout": "NHWC" if t.attrs.get("channels_last") else "NCHW",
     }
 
 
@@ -43,7 +43,8 @@ def _pool(t: Translation) -> None:
 
 
 def _global_pool(t: Translation) -> None:
-    axes = t.constant(range(2, len(t.shape())))
+    rank = len(t.shape())
+    axes = t.constant(range(1, rank - 1) if t.attrs.get("channels_last") else range(2, rank))
     t.result("mean" if "Average" in t.kind else "reduce_max", t.inputs[0], axes, keep_dims=True)
 
 
@@ -108,6 +109,7 @@ def _qlinear(t: Translation) -> None:
     attrs = _window(t) if is_conv else {}
     op = _conv_op(t, 3) if is_conv else "matmul"
     t.output_codes(output)
+    t.is_qlinear = True
     t.result(op, t.codes(0, first), t.codes(3, second), *t.inputs[8:], **attrs)
 
 

@@ -100,9 +100,7 @@ def _read_node(
         return []
     for name in outputs:
         tensors.setdefault(name, Tensor(name))
-    origin: dict[str, object] = {"onnx": proto}
-    if kind in read_contrib.APPROXIMATED:
-        origin["caveat"] = f"ONNX Runtime's own rule for {kind} is not known"
+    origin = {"onnx": proto}
 
     usable = all(tensors[name].type_name != "object" for name in (*inputs, *outputs) if name)
     if usable and kind in TRANSLATORS and proto.domain in _OTHER_DOMAINS.get(kind, ("", "ai.onnx")):
@@ -114,7 +112,8 @@ def _read_node(
             except NotYetKnownError:
                 t.nodes = [late_node(t)]
             nodes = [
-                replace(n, attrs=ops[n.op].complete_attrs(n.attrs), origin=origin) for n in t.nodes
+                replace(n, attrs=ops[n.op].complete_attrs(n.attrs), origin={**origin, **n.origin})
+                for n in t.nodes
             ]
             if kind not in read_contrib.TRANSLATORS:
                 _pass_on(nodes[-1], tensors, ops)

@@ -32,6 +32,7 @@ class Translation:
     tensors: MutableMapping[str, Tensor]
     fresh: Callable[[], str]
     nodes: list[Node] = field(default_factory=list)
+    is_qlinear: bool = False
 
     def name(self, position: int) -> str:
         """Give an input's name, or `ABSENT`."""
@@ -64,12 +65,19 @@ class Translation:
         """Add a node that gives an intermediate."""
         name = self.fresh()
         self.tensors[name] = Tensor(name)
-        self.nodes.append(Node("", op, inputs, (name,), attrs))
+        self._add(op, inputs, (name,), attrs)
         return name
 
     def result(self, op: str, *inputs: str, **attrs: Any) -> None:
         """Add the node that gives the ONNX node's outputs."""
-        self.nodes.append(Node("", op, inputs, self.outputs, attrs))
+        self._add(op, inputs, self.outputs, attrs)
+
+    def _add(
+        self, op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], attrs: Mapping[str, Any]
+    ) -> None:
+        # ONNX Runtime runs a QLinear op as it stands, and the node is saved as one again.
+        origin = {"qlinear": True} if self.is_qlinear else {}
+        self.nodes.append(Node("", op, inputs, outputs, attrs, origin))
 
     def params(self, position: int, axis: int | None = None) -> QuantParams:
         """Give the scale at `position`, with the zero point that follows it."""

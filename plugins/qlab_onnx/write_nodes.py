@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper
 
-from qlab import Error, Graph, Node
+from qlab import Error, Graph, Node, Tensor
 from qlab_onnx.names import REDUCTIONS, SAME_OPS, SELECTIONS
 from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
 
@@ -47,6 +47,15 @@ class Emitter:
             helper.make_node(kind, inputs, outputs, f"{kind}_{len(self.nodes)}", **attrs)
         )
         return outputs[0]
+
+    def params(self, codes: Tensor) -> list[str]:
+        """Add a tensor's scale and zero point."""
+        if codes.quant is None:
+            raise Error(f"{codes.name!r} has no scale and zero point.")
+        return [
+            self.constant(codes.quant.scales(), "float32"),
+            self.constant(codes.quant.zero_points(), codes.type_name),
+        ]
 
     def setting(self, name: str) -> Any:
         """Give a constant's values."""
@@ -145,17 +154,14 @@ def _pad(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
 def _resize(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     _require_channels_first(node)
     corners, centres = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
+    places = "half_pixel" if centres else "asymmetric"
     sizes = e.add("Concat", [e.add("Shape", inputs[:1], end=2), e.int64s(inputs[1])], axis=0)
     e.add(
         "Resize",
         [inputs[0], "", "", sizes],
         outputs,
         mode="linear" if node.op == "resize_bilinear" else "nearest",
-        coordinate_transformation_mode="align_corners"
-        if corners
-        else "half_pixel"
-        if centres
-        else "asymmetric",
+        coordinate_transformation_mode="align_corners" if corners else places,
         nearest_mode="round_prefer_ceil" if corners or centres else "floor",
     )
 
@@ -201,10 +207,15 @@ def _simply(
     return lambda e, node, inputs, outputs: e.add(kind, inputs, outputs, **attrs(e, node))
 
 
-def _with_axes(kind: str, attrs: Callable[[Node], Mapping[str, Any]] = lambda node: {}) -> Emit:
-    return lambda e, node, inputs, outputs: e.add(
-        kind, [inputs[0], e.int64s(inputs[1])], outputs, **attrs(node)
-    )
+def _reduction(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    x, axes = (e.graph.tensors[name] for name in node.inputs)
+    keeps, rank = int(node.attrs["keep_dims"]), len(x.shape or ())
+    gone = sorted(axes.data.ravel() % rank) if rank and axes.data is not None else []
+    if node.op == "mean" and keeps and gone and gone == list(range(2, rank)):
+        e.add("GlobalAveragePool", inputs[:1], outputs)  # ONNX Runtime fuses no ReduceMean
+        return
+    inputs = [inputs[0], e.int64s(inputs[1])]
+    e.add(_KINDS[node.op], inputs, outputs, keepdims=keeps, noop_with_empty_axes=1)
 
 
 def _only_if(
@@ -217,12 +228,7 @@ def _only_if(
 
 EMITTERS: dict[str, Emit] = {
     **{op: _simply(kind) for op, kind in _KINDS.items()},
-    **{
-        op: _with_axes(
-            kind, lambda node: {"keepdims": int(node.attrs["keep_dims"]), "noop_with_empty_axes": 1}
-        )
-        for kind, op in REDUCTIONS.items()
-    },
+    **dict.fromkeys(REDUCTIONS.values(), _reduction),
     **dict.fromkeys(("conv2d", "depthwise_conv2d"), _simply("Conv", window_attrs)),
     **dict.fromkeys(("pad", "padv2", "mirror_pad"), _pad),
     **dict.fromkeys(("resize_bilinear", "resize_nearest"), _resize),
@@ -248,7 +254,9 @@ EMITTERS: dict[str, Emit] = {
         ),
     ),
     "dynamic_quantize": _simply("DynamicQuantizeLinear"),
-    "expand_dims": _with_axes("Unsqueeze"),
+    "expand_dims": lambda e, node, inputs, outputs: e.add(
+        "Unsqueeze", [inputs[0], e.int64s(inputs[1])], outputs
+    ),
     "fake_quant_linear": _qonnx_quant,
     "fully_connected": _dense,
     "gather": _simply(

@@ -19,6 +19,9 @@ from qlab_ops import (
     minmax_relu,
     pool,
     profiles,
+    qlinear_binary,
+    qlinear_pools,
+    qlinear_softmax,
     reductions,
     relu,
     reshape,
@@ -38,6 +41,9 @@ from qlab_ops.layouts import in_any_layout
 # Kernels are tried in this order.
 _FAMILIES = (
     via_float,
+    qlinear_binary,
+    qlinear_pools,
+    qlinear_softmax,
     arranging,
     binary,
     concat,

@@ -83,16 +83,23 @@ XNNPACK = Arithmetic(
     },
 )
 
+_VIA_FLOAT = replace(_FLOAT32, method="via float")
+_QLINEAR = replace(_FLOAT32, method="qlinear")
+_LAYERS = "conv2d depthwise_conv2d fully_connected"
+_SAME_8_BIT = "int8>int8 uint8>uint8"
+
 ONNX_RUNTIME = Arithmetic(
     "onnxruntime",
     "ONNX Runtime 1.32 on x86-64. An op with no QLinear form runs in float, as in a QDQ graph",
     {
-        **_rule(_FLOAT32, "conv2d depthwise_conv2d fully_connected matmul max_pool2d", _8_BIT),
-        **_rule(_FLOAT32, "resize_nearest", _8_BIT),
+        **_rule(_VIA_FLOAT, OPS_VIA_FLOAT),
+        **_rule(_FLOAT32, _LAYERS, _SAME_8_BIT),
+        **_rule(_VIA_FLOAT, _LAYERS, "int8*int4 uint8*int4 int8*uint4 uint8*uint4"),
+        **_rule(_VIA_FLOAT, _LAYERS, "int8*int16 uint8*int16"),
+        **_rule(_QLINEAR, "matmul add mul average_pool2d mean softmax", _SAME_8_BIT),
+        **_rule(_FLOAT32, "max_pool2d resize_nearest", _8_BIT),
         **_rule(_FLOAT32, "quantize", "float32"),
         **_rule(_FLOAT32, "dequantize"),
-        **_rule(replace(_FLOAT32, method="float32"), "add", _8_BIT),
-        **_rule(replace(_FLOAT32, method="via float"), OPS_VIA_FLOAT),
     },
     input_rounding="half-even",
     on_load="fold-qdq",

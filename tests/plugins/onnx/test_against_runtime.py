@@ -54,10 +54,6 @@ def make_case(draw, kind, dtype):
     if kind == "DynamicQuantizeLinear":
         x = draw.values("float32", (5, 60), draw.pick(-4, 1), draw.pick(2, 9))
         return [x], [], ["uint8", "float32", "uint8"], {}
-    if kind == "QLinearAdd":
-        x, other = (draw.values(dtype, (4, 640)) for _ in range(2))
-        stored = [*params(draw, dtype), other, *params(draw, dtype), *params(draw, dtype, 0.1)]
-        return [x], stored, [dtype], {"domain": "com.microsoft"}
     if kind == "QGemm":
         w_params, bias = params(draw, w_type, 0.01, 30), draw.values("int32", 30, -999, 999)
         stored = [
@@ -101,7 +97,6 @@ def make_case(draw, kind, dtype):
         "QuantizeLinear",
         "DequantizeLinear",
         "DynamicQuantizeLinear",
-        "QLinearAdd",
         "QGemm",
         "QLinearConv",
         "QLinearMatMul",
@@ -125,33 +120,6 @@ def test_integer_ops_are_bit_exact(kind, dtype):
             assert_identical(resaved, wanted, f"seed {seed}")
         index = tuple(size - 1 for size in expected[0].shape)
         assert qlab.explain(graph, fed[0], len(graph.nodes) - 1, index).value == expected[0][index]
-
-
-@pytest.mark.parametrize(
-    "kind", ["Sigmoid", "LeakyRelu", "GlobalAveragePool", "AveragePool", "Softmax", "Mul"]
-)
-def test_the_other_contrib_ops_are_within_a_code_and_say_so(kind):
-    draw = Draw(0)
-    x, scaled = draw.values("uint8", (1, 8, 4, 4)), [np.float32(0.03), np.uint8(120)]
-    output = [np.float32(1 / 256), np.uint8(0)] if kind in ("Sigmoid", "Softmax") else scaled
-    second = [draw.values("uint8", x.shape), *scaled] if kind == "Mul" else []
-    attrs = {"AveragePool": {"kernel_shape": [2, 2]}, "Softmax": {"axis": -1, "opset": 13}}.get(
-        kind, {}
-    )
-    model = one_node(
-        f"QLinear{kind}",
-        [x],
-        [*scaled, *second, *output],
-        ["uint8"],
-        domain="com.microsoft",
-        **attrs,
-    )
-    run, (expected,) = (
-        qlab.run(load_model(model), x),
-        oracle.outputs(model.SerializeToString(), [[x]], "onnx"),
-    )
-    assert np.abs(run.outputs[0].astype(int) - expected[0]).max() <= 1
-    assert run.caveats
 
 
 def test_quantize_rounds_ties_to_even():

@@ -1,0 +1,168 @@
+"""Reshaping an integer graph before it is written, so that ONNX Runtime computes what qlab does.
+
+ONNX Runtime rewrites a QDQ file as it loads it. What it fails to fuse it runs in float, which tips
+near ties, and each tipped code spreads through the layers behind it. No step here changes a result.
+"""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Graph, Node, OpDef, QuantParams, Tensor
+from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, code_range
+from qlab_onnx.names import EIGHT_BIT
+from qlab_onnx.protos import TYPE_NUMBERS
+from qlab_onnx.write_qlinear import is_qlinear
+
+_INT8_TO_UINT8 = 128
+
+
+def fusable(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
+    """Give a graph with the same inputs, outputs and results, in forms that the runtime fuses."""
+    return _with_uint8_inside(_with_clips(graph, ops), ops)
+
+
+class _Draft:
+    """The nodes and tensors of a new graph, gathered in order."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.tensors, self.nodes = dict(graph.tensors), list[Node]()
+        self._graph, self._numbers = graph, itertools.count()
+        self._node_names = {node.name for node in graph.nodes}
+
+    def add(self, tensor: Tensor) -> str:
+        """Add a tensor under a new name."""
+        name = self._fresh("q")
+        self.tensors[name] = replace(tensor, name=name)
+        return name
+
+    def append(self, op: str, inputs: tuple[str, ...], output: str) -> None:
+        self.nodes.append(Node(self._fresh(f"{op}_"), op, inputs, (output,)))
+
+    def graph(self) -> Graph:
+        return replace(self._graph, nodes=tuple(self.nodes), tensors=self.tensors)
+
+    def _fresh(self, stem: str) -> str:
+        names = (f"{stem}{number}" for number in self._numbers)
+        return next(n for n in names if n not in self.tensors and n not in self._node_names)
+
+
+def _with_clips(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
+    """Turn each limit on 8-bit codes into a `clip` of its own, behind the op.
+
+    An activation in front of the QuantizeLinear would keep the op from being fused. A type that
+    ONNX lacks, such as int6, is a limit too: it is stored in 8 bits.
+    """
+    draft = _Draft(graph)
+    for name, tensor in graph.tensors.items():
+        if tensor.bits and tensor.type_name not in TYPE_NUMBERS:
+            draft.tensors[name] = replace(tensor, bits=None)
+    for node in graph.order:
+        bounds = _clip_bounds(graph, node, ops[node.op]) if node.op in ops else None
+        if bounds is None:
+            draft.nodes.append(node)
+            continue
+        output = draft.tensors[node.outputs[0]]
+        bare = node.with_attrs(activation="none") if "activation" in node.attrs else node
+        if bounds == code_range(output.type_name) and not _only_rescales(graph, node, ops[node.op]):
+            draft.nodes.append(bare)
+            continue
+        unclipped = draft.add(output)
+        draft.nodes.append(replace(bare, outputs=(unclipped,)))
+        ends = [draft.add(replace(output, data=np.array(code), origin={})) for code in bounds]
+        draft.append("clip", (unclipped, *ends), output.name)
+    return draft.graph()
+
+
+def _clip_bounds(graph: Graph, node: Node, definition: OpDef) -> tuple[int, int] | None:
+    """Give the lowest and the highest code that a node may write, if a `clip` is to see to that."""
+    if not (definition.rounds and len(node.outputs) == 1):
+        return None
+    output, activation = graph.tensors[node.outputs[0]], node.attrs.get("activation", "none")
+    if not (output.quant and output.is_quantized and activation in ACTIVATION_BOUNDS):
+        return None
+    is_widened = output.type_name not in TYPE_NUMBERS
+    if not (output.type_name in EIGHT_BIT or is_widened or _only_rescales(graph, node, definition)):
+        return None
+    clamp = activation_clamp(activation, output.quant, output.type_name, even=True)
+    return clamp.low, clamp.high
+
+
+def _only_rescales(graph: Graph, node: Node, definition: OpDef) -> bool:
+    """Tell whether a node may end up as a DequantizeLinear that feeds a QuantizeLinear of its type.
+
+    The runtime merges such a pair with its neighbours into one that has a scale of its own making.
+    Even a `clip` that lets every code through keeps it from that.
+    """
+    x, output = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
+    return bool(definition.converts or definition.activation) and x.dtype == output.dtype
+
+
+def _with_uint8_inside(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
+    """Store int8 activations as uint8, by adding 128 to their codes and zero points.
+
+    On x86-64 the runtime fuses only uint8 convolutions. It makes this change itself, but not at
+    the graph's edges, across a reshape or where a tensor has two readers. The graph's inputs and
+    outputs stay int8, as do the tensors of a node that cannot take uint8.
+    """
+    movable = {node.name for node in graph.nodes if _takes_uint8(graph, node, ops)}
+    computing = (n for n in graph.nodes if ops.get(n.op) and not ops[n.op].converts)
+    if not any(node.name in movable and ops[node.op].rounds for node in computing):
+        return graph
+    draft, twins = _Draft(graph), dict[str, str]()
+    staying = (node for node in graph.nodes if node.name not in movable)
+    needed_as_int8 = {*graph.outputs, *(name for node in staying for name in node.inputs)}
+
+    def twin_to_read(name: str) -> str:
+        if name not in twins:
+            twins[name] = draft.add(_as_uint8(graph.tensors[name]))
+            if graph.tensors[name].data is None:
+                draft.append("quantize", (name,), twins[name])
+        return twins[name]
+
+    for node in graph.order:
+        if node.name not in movable:
+            draft.nodes.append(node)
+            continue
+        # uint8 times int8 can saturate. QDQ keeps the usual int8 weights, and a QLinear op is safe.
+        roles = ("data", "weights") if is_qlinear(graph, node) else ("data",)
+        inputs = list(node.inputs)
+        for position in (p for role in roles for p in ops[node.op].positions(node, role)):
+            if _is_int8(graph.tensors[inputs[position]]):
+                inputs[position] = twin_to_read(inputs[position])
+        written = [name for name in node.outputs if _is_int8(graph.tensors[name])]
+        twins |= {name: draft.add(_as_uint8(graph.tensors[name])) for name in written}
+        outputs = tuple(twins.get(name, name) for name in node.outputs)
+        draft.nodes.append(replace(node, inputs=tuple(inputs), outputs=outputs))
+        for name in written:
+            if name in needed_as_int8:
+                draft.append("quantize", (twins[name],), name)
+    return draft.graph()
+
+
+def _takes_uint8(graph: Graph, node: Node, ops: Mapping[str, OpDef]) -> bool:
+    """Tell whether a node works on int8 codes, and would mean the same on uint8 ones."""
+    definition = ops.get(node.op)
+    if definition is None or "qlinear" in node.origin:
+        return False
+    data = [graph.tensors[node.inputs[position]] for position in definition.positions(node, "data")]
+    if node.op == "dequantize" and data[0].data is not None:
+        return False
+    tensors = (*data, *(graph.tensors[name] for name in node.outputs))
+    signed = [tensor for tensor in tensors if tensor.type_name == "int8"]
+    knows_its_codes = definition.rounds or definition.keeps_quantization
+    return knows_its_codes and bool(signed) and all(tensor.quant for tensor in signed)
+
+
+def _is_int8(tensor: Tensor) -> bool:
+    return tensor.type_name == "int8" and tensor.is_quantized
+
+
+def _as_uint8(tensor: Tensor) -> Tensor:
+    assert tensor.quant
+    scale, zero_point = tensor.quant.scale, np.add(tensor.quant.zero_point, _INT8_TO_UINT8)
+    params = QuantParams(scale, zero_point, tensor.quant.axis)
+    data = None if tensor.data is None else tensor.data.astype(np.int16) + _INT8_TO_UINT8
+    return replace(tensor, dtype=np.dtype(np.uint8), quant=params, data=data)

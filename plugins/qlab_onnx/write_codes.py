@@ -1,0 +1,116 @@
+"""Choosing the form in which a node is written: plain, as a QLinear op, or between conversions."""
+
+import numpy as np
+from onnx import TensorProto
+
+from qlab import Error, Node, OpDef, QuantParams, Tensor
+from qlab.quant import ACTIVATION_BOUNDS
+from qlab_onnx.names import EIGHT_BIT
+from qlab_onnx.write_nodes import EMITTERS, Emitter
+from qlab_onnx.write_qlinear import is_qlinear, write_qlinear
+
+# If the parameters stay the same, these need no conversions.
+_ON_RAW_CODES = ("max_pool2d", "concat", "resize_nearest")
+# These do not round, but ONNX Runtime lacks them for codes of other widths than 8 bits.
+_ONLY_ON_8_BITS = ("clip", "maximum", "minimum", "reduce_max", "reduce_min", "pad", "padv2")
+
+
+def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
+    """Add the ONNX nodes that stand for one of qlab's."""
+    if not node.outputs or not (
+        node.op in EMITTERS or definition.converts or definition.activation
+    ):
+        raise Error("qlab cannot write this op as ONNX.")
+    output, activation = e.graph.tensors[node.outputs[0]], definition.activation_of(node)
+    if definition.converts:
+        _write_conversion(e, e.graph.tensors[node.inputs[0]], output)
+    elif not _needs_real_values(e, node, definition):
+        _write_plain(e, node, activation, list(node.inputs), list(node.outputs), output.type_name)
+    elif is_qlinear(e.graph, node):
+        write_qlinear(e, node)
+    else:
+        reals = _real_inputs(e, node, definition)
+        _quantize(e, _write_plain(e, node, activation, reals, [e.fresh()], "float32"), output)
+
+
+def _needs_real_values(e: Emitter, node: Node, definition: OpDef) -> bool:
+    """Tell whether a node goes from codes to codes, and ONNX's op would be wrong on raw ones."""
+    output = e.graph.tensors[node.outputs[0]]
+    codes = [x for name in node.present_inputs if (x := e.graph.tensors[name]).is_quantized]
+    if not (codes and output.is_quantized):
+        return False
+    if node.op in _ONLY_ON_8_BITS:
+        return output.type_name not in EIGHT_BIT
+    if node.op in _ON_RAW_CODES and output.type_name in EIGHT_BIT:
+        return any((x.dtype, x.quant) != (output.dtype, output.quant) for x in codes)
+    return definition.rounds
+
+
+def _write_conversion(e: Emitter, source: Tensor, target: Tensor) -> None:
+    if target.is_quantized:
+        _quantize(e, _dequantize(e, source) if source.is_quantized else source.name, target)
+    elif source.is_quantized:
+        _dequantize(e, source, target.name)
+    elif target.type_name == "float32":
+        e.add("Cast", [source.name], [target.name], to=TensorProto.FLOAT)
+    else:
+        raise Error(f"{target.name!r} has no scale and zero point.")
+
+
+def _real_inputs(e: Emitter, node: Node, definition: OpDef) -> list[str]:
+    inputs = [e.graph.tensors.get(name) for name in node.inputs]
+    for position in definition.positions(node, "bias"):
+        inputs[position] = _int32_bias(e, *(e.graph.tensors[name] for name in node.inputs))
+    return [
+        _dequantize(e, x) if x and x.is_quantized else name
+        for x, name in zip(inputs, node.inputs, strict=True)
+    ]
+
+
+def _int32_bias(e: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """Give a bias as DequantizeLinear takes it, with the scale s_x * s_w that kernels assume.
+
+    A code beyond an int32 is halved, and its scale doubled, until it fits. The bits that it loses
+    are ones that float32 could not hold anyway.
+    """
+    if bias.data is None or bias.data.dtype.kind != "i" or not (x.quant and weights.quant):
+        return bias
+    codes, scales = bias.data.ravel(), x.quant.scales() * weights.quant.scales()
+    if not np.array_equal(codes, codes.astype(np.int32)):
+        halvings = np.maximum(np.frexp(codes)[1] - 31, 0)
+        codes, scales = codes >> halvings, np.ldexp(scales, halvings)
+    return Tensor(e.constant(codes, "int32"), np.dtype(np.int32), quant=QuantParams(scales, axis=0))
+
+
+def _dequantize(e: Emitter, codes: Tensor, name: str | None = None) -> str:
+    inputs = [codes.name, *e.params(codes)]
+    return e.add("DequantizeLinear", inputs, [name or e.fresh()], **_axis(codes))
+
+
+def _quantize(e: Emitter, reals: str, codes: Tensor) -> None:
+    e.add("QuantizeLinear", [reals, *e.params(codes)], [codes.name], **_axis(codes))
+
+
+def _axis(codes: Tensor) -> dict[str, int]:
+    return {} if codes.quant is None or codes.quant.axis is None else {"axis": codes.quant.axis}
+
+
+def _write_plain(
+    e: Emitter, node: Node, activation: str, inputs: list[str], outputs: list[str], type_name: str
+) -> str:
+    """Write the op and then its activation, which may be all that the op is."""
+    if activation == "none":
+        EMITTERS[node.op](e, node, inputs, outputs)
+        return outputs[0]
+    if activation not in ACTIVATION_BOUNDS:
+        raise Error(f"Its activation {activation} is no clamp.")
+    x = inputs[0]
+    if node.op != activation:
+        EMITTERS[node.op](e, node, inputs, [x := e.fresh()])
+    if activation == "relu" and "float" in type_name:
+        return e.add("Relu", [x], outputs)
+    low, high = ACTIVATION_BOUNDS[activation]
+    if type_name.startswith("uint"):
+        low = max(low, 0)
+    bounds = [e.constant(bound, type_name) for bound in (low, high) if np.isfinite(bound)]
+    return e.add("Clip", [x, *bounds], outputs)
