@@ -14,7 +14,7 @@ from qlab import Graph, Node, OpDef, QuantParams, Tensor
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, code_range
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.protos import TYPE_NUMBERS
-from qlab_onnx.write_qlinear import is_qlinear
+from qlab_onnx.write_codes import needs_real_values
 
 _INT8_TO_UINT8 = 128
 
@@ -66,7 +66,7 @@ def _with_clips(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
             continue
         output = draft.tensors[node.outputs[0]]
         bare = node.with_attrs(activation="none") if "activation" in node.attrs else node
-        if bounds == code_range(output.type_name) and not _only_rescales(graph, node, ops[node.op]):
+        if bounds == code_range(output.type_name):
             draft.nodes.append(bare)
             continue
         unclipped = draft.add(output)
@@ -83,34 +83,24 @@ def _clip_bounds(graph: Graph, node: Node, definition: OpDef) -> tuple[int, int]
     output, activation = graph.tensors[node.outputs[0]], node.attrs.get("activation", "none")
     if not (output.quant and output.is_quantized and activation in ACTIVATION_BOUNDS):
         return None
-    is_widened = output.type_name not in TYPE_NUMBERS
-    if not (output.type_name in EIGHT_BIT or is_widened or _only_rescales(graph, node, definition)):
-        return None
+    if output.type_name in TYPE_NUMBERS and output.type_name not in EIGHT_BIT:
+        return None  # the op runs in float in any case
     clamp = activation_clamp(activation, output.quant, output.type_name, even=True)
     return clamp.low, clamp.high
 
 
-def _only_rescales(graph: Graph, node: Node, definition: OpDef) -> bool:
-    """Tell whether a node may end up as a DequantizeLinear that feeds a QuantizeLinear of its type.
-
-    The runtime merges such a pair with its neighbours into one that has a scale of its own making.
-    Even a `clip` that lets every code through keeps it from that.
-    """
-    x, output = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
-    return bool(definition.converts or definition.activation) and x.dtype == output.dtype
-
-
 def _with_uint8_inside(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
-    """Store int8 activations as uint8, by adding 128 to their codes and zero points.
+    """Store int8 tensors as uint8, by adding 128 to their codes and zero points.
 
-    On x86-64 the runtime fuses only uint8 convolutions. It makes this change itself, but not at
-    the graph's edges, across a reshape or where a tensor has two readers. The graph's inputs and
-    outputs stay int8, as do the tensors of a node that cannot take uint8.
+    On x86-64 the runtime fuses only convolutions on uint8. It makes this change itself, but not at
+    the graph's edges, across a reshape or where a tensor has two readers. Weights change too, since
+    without VNNI it sums uint8 times int8 in pairs that saturate. The graph's inputs and outputs
+    stay int8, as do the tensors of a node that cannot take uint8.
     """
     movable = {node.name for node in graph.nodes if _takes_uint8(graph, node, ops)}
-    computing = (n for n in graph.nodes if ops.get(n.op) and not ops[n.op].converts)
-    if not any(node.name in movable and ops[node.op].rounds for node in computing):
-        return graph
+    others = (n for n in graph.nodes if n.name in movable and not ops[n.op].converts)
+    if not any(needs_real_values(graph, node, ops[node.op]) for node in others):
+        return graph  # it is as it was read, or has nothing to fuse
     draft, twins = _Draft(graph), dict[str, str]()
     staying = (node for node in graph.nodes if node.name not in movable)
     needed_as_int8 = {*graph.outputs, *(name for node in staying for name in node.inputs)}
@@ -126,16 +116,14 @@ def _with_uint8_inside(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
         if node.name not in movable:
             draft.nodes.append(node)
             continue
-        # uint8 times int8 can saturate. QDQ keeps the usual int8 weights, and a QLinear op is safe.
-        roles = ("data", "weights") if is_qlinear(graph, node) else ("data",)
-        inputs = list(node.inputs)
-        for position in (p for role in roles for p in ops[node.op].positions(node, role)):
-            if _is_int8(graph.tensors[inputs[position]]):
-                inputs[position] = twin_to_read(inputs[position])
+        inputs = tuple(
+            twin_to_read(name) if name and _is_int8(graph.tensors[name]) else name
+            for name in node.inputs
+        )
         written = [name for name in node.outputs if _is_int8(graph.tensors[name])]
         twins |= {name: draft.add(_as_uint8(graph.tensors[name])) for name in written}
         outputs = tuple(twins.get(name, name) for name in node.outputs)
-        draft.nodes.append(replace(node, inputs=tuple(inputs), outputs=outputs))
+        draft.nodes.append(replace(node, inputs=inputs, outputs=outputs))
         for name in written:
             if name in needed_as_int8:
                 draft.append("quantize", (twins[name],), name)

@@ -157,16 +157,12 @@ def _pass_on(node: Node, tensors: dict[str, Tensor], ops: Mapping[str, OpDef]) -
     definition = ops[node.op]
     if definition.keeps_quantization and not definition.rescales:
         sources = [tensors[node.inputs[i]] for i in definition.positions(node, "data")]
-        alike = (
-            len({x.quant for x in sources}) == 1
-            and sources[0].quant
-            and not sources[0].quant.per_channel
-        )
+        # A raw constant, such as the bound of a clip, is counted in the codes that it meets.
+        params, *others = {x.quant for x in sources if x.quant or x.data is None} or {None}
+        shared = params if params and not (others or params.per_channel) else None
         for name in node.outputs:
             dtype = sources[0].dtype if tensors[name].dtype is None else tensors[name].dtype
-            tensors[name] = replace(
-                tensors[name], dtype=dtype, quant=sources[0].quant if alike else None
-            )
+            tensors[name] = replace(tensors[name], dtype=dtype, quant=shared)
 
 
 def _names_inside(proto: onnx.NodeProto) -> Iterator[str]:

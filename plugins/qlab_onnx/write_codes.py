@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import TensorProto
 
-from qlab import Error, Node, OpDef, QuantParams, Tensor
+from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.write_nodes import EMITTERS, Emitter
@@ -24,7 +24,7 @@ def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
     output, activation = e.graph.tensors[node.outputs[0]], definition.activation_of(node)
     if definition.converts:
         _write_conversion(e, e.graph.tensors[node.inputs[0]], output)
-    elif not _needs_real_values(e, node, definition):
+    elif not needs_real_values(e.graph, node, definition):
         _write_plain(e, node, activation, list(node.inputs), list(node.outputs), output.type_name)
     elif is_qlinear(e.graph, node):
         write_qlinear(e, node)
@@ -33,22 +33,25 @@ def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
         _quantize(e, _write_plain(e, node, activation, reals, [e.fresh()], "float32"), output)
 
 
-def _needs_real_values(e: Emitter, node: Node, definition: OpDef) -> bool:
+def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
     """Tell whether a node goes from codes to codes, and ONNX's op would be wrong on raw ones."""
-    output = e.graph.tensors[node.outputs[0]]
-    codes = [x for name in node.present_inputs if (x := e.graph.tensors[name]).is_quantized]
+    output = graph.tensors[node.outputs[0]]
+    codes = [x for name in node.present_inputs if (x := graph.tensors[name]).is_quantized]
     if not (codes and output.is_quantized):
         return False
     if node.op in _ONLY_ON_8_BITS:
         return output.type_name not in EIGHT_BIT
     if node.op in _ON_RAW_CODES and output.type_name in EIGHT_BIT:
-        return any((x.dtype, x.quant) != (output.dtype, output.quant) for x in codes)
+        # A constant gets its parameters into the file only through a DequantizeLinear.
+        alike = all((x.dtype, x.quant) == (output.dtype, output.quant) for x in codes)
+        return not alike or any(x.data is not None for x in codes)
     return definition.rounds
 
 
 def _write_conversion(e: Emitter, source: Tensor, target: Tensor) -> None:
     if target.is_quantized:
-        _quantize(e, _dequantize(e, source) if source.is_quantized else source.name, target)
+        reals = _dequantize(e, source) if source.is_quantized else source.name
+        _quantize(e, _fenced(e, reals) if _rescales(source, target) else reals, target)
     elif source.is_quantized:
         _dequantize(e, source, target.name)
     elif target.type_name == "float32":
@@ -57,14 +60,33 @@ def _write_conversion(e: Emitter, source: Tensor, target: Tensor) -> None:
         raise Error(f"{target.name!r} has no scale and zero point.")
 
 
+def _fenced(e: Emitter, reals: str) -> str:
+    """Pass values through an op that does nothing, so that no pattern of the runtime's spans it."""
+    return e.add("Max", [reals])
+
+
+def _rescales(source: Tensor, target: Tensor) -> bool:
+    """Tell whether two tensors differ in their parameters only.
+
+    With no op between them, ONNX Runtime would put both on one scale of its own making.
+    """
+    return source.dtype == target.dtype and source.quant != target.quant
+
+
 def _real_inputs(e: Emitter, node: Node, definition: OpDef) -> list[str]:
     inputs = [e.graph.tensors.get(name) for name in node.inputs]
     for position in definition.positions(node, "bias"):
         inputs[position] = _int32_bias(e, *(e.graph.tensors[name] for name in node.inputs))
-    return [
+    reals = [
         _dequantize(e, x) if x and x.is_quantized else name
         for x, name in zip(inputs, node.inputs, strict=True)
     ]
+    x, output = e.graph.tensors[node.inputs[0]], e.graph.tensors[node.outputs[0]]
+    if definition.activation and _rescales(x, output):  # the runtime drops a needless activation
+        reals[0] = _fenced(e, reals[0])
+    if x.type_name not in EIGHT_BIT and (node.op == "matmul" or node.attrs.get("transposed")):
+        reals[1] = _fenced(e, reals[1])  # as MatMulNBits, it would cut x down to 8 bits
+    return reals
 
 
 def _int32_bias(e: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:

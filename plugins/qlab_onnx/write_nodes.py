@@ -143,12 +143,10 @@ def _strided_slice(e: Emitter, node: Node, inputs: list[str], outputs: list[str]
 def _pad(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     if (mode := node.attrs.get("mode", "constant")) == "symmetric":
         raise Error("Pad has no symmetric mode.")
-    e.add(
-        "Pad",
-        [inputs[0], e.constant(e.setting(inputs[1]).T.ravel()), *inputs[2:]],
-        outputs,
-        mode=mode,
-    )
+    x, fill = e.graph.tensors.get(inputs[0]), inputs[2:]
+    if node.op == "pad" and x and x.quant and x.is_quantized:  # it pads with real zero
+        fill = [e.constant(x.quant.zero_point, x.type_name)]
+    e.add("Pad", [inputs[0], e.constant(e.setting(inputs[1]).T.ravel()), *fill], outputs, mode=mode)
 
 
 def _resize(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:

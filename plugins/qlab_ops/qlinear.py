@@ -14,7 +14,7 @@ _INT8_TO_UINT8 = 128
 
 
 def is_fused(site: Site, *inputs: Operand | None) -> bool:
-    """Tell whether the runtime has a QLinear op for the node. If not, it computes it in float."""
+    """Tell whether the runtime runs the node on its codes. If not, it computes it in float."""
     x, *others = (operand for operand in inputs if operand)
     if site.rounding.method != "qlinear" or not x.is_quantized:
         return False
@@ -25,16 +25,20 @@ def is_fused(site: Site, *inputs: Operand | None) -> bool:
             return others[0].type_name == x.type_name
         case "average_pool2d":
             return bool(site.attrs["dilation"] == (1, 1))
+        case "max_pool2d" | "resize_nearest":  # the runtime just drops the two conversions
+            return x.quant == site.output.quant
+        case "softmax":
+            return bool(site.attrs["beta"] == 1)
         case "mean":
             axes = sorted(axis % max(x.rank, 1) for axis in others[0].integers())
             is_global_pool = x.rank > 2 and axes == list(range(2, x.rank))
             return _is_named_in_file(site) or (is_global_pool and site.attrs["keep_dims"])
         case _:
-            return True
+            return False
 
 
 def require_fused(site: Site, *inputs: Operand) -> None:
-    """Decline unless the runtime has a QLinear op for the node."""
+    """Decline unless the runtime runs the node on its codes."""
     if not is_fused(site, *inputs):
         raise Declined("the runtime does not run it as a QLinear op")
 

@@ -31,8 +31,8 @@ def prepare_qlinear_average(site: Site, x: Operand) -> Plan:
 
     def unclamped(watch: Watch, x: Array) -> Array:
         if watch.index is not None:
-            *position, channel = watch.index
-            watch.note("input window", windows.of(x, fill=x_zero)[*position, :, :, channel])
+            window = windows.of(x, fill=x_zero)[watch.index[:3]]
+            watch.note("input window", window[..., watch.index[3]])
         reals = windows.of(dequantize(x, params))
         sums = sum(reals[:, :, :, row, column] for row, column in cells)
         means = watch("the sum of its real values", sums) / watch("cells that count", counts)

@@ -1,10 +1,10 @@
-"""ONNX Runtime's QLinearSoftmax. Unlike LiteRT's softmax, it takes any parameters for its output."""
+"""ONNX Runtime's QLinearSoftmax. Unlike LiteRT's softmax, its output may have any scale."""
 
 import math
 
 import numpy as np
 
-from qlab import Array, Declined, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Kernel, Operand, Plan, Site, Watch
 from qlab_ops.guards import output_clamp, scale_and_zero_point
 from qlab_ops.qlinear import require_fused
 from qlab_ops.requantize import rounded, shifted
@@ -19,8 +19,6 @@ def prepare_qlinear_softmax(site: Site, x: Operand) -> Plan:
     reals, but decides how each e is rounded. Matches ONNX Runtime exactly.
     """
     require_fused(site, x)
-    if site.attrs["beta"] != 1:
-        raise Declined("QLinearSoftmax has no beta")
     (x_scale, _), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
     largest_term = np.finfo(np.float32).max / np.float32(x.shape[-1])
     c = float(np.float32(math.log(largest_term))) - _SPARE_EXPONENT

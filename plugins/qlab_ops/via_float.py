@@ -1,6 +1,6 @@
 """Codes in, codes out, and floats between: what an op between a dequantize and a quantize means."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -106,10 +106,10 @@ def _on_each_code(site: Site, x: Operand, function: Callable[[Array], Array]) ->
 
 
 def _between_codes(
-    site: Site, scales: list[QuantParams | None], function: Callable[..., Array]
+    site: Site, scales: Sequence[QuantParams | None], function: Callable[..., Array]
 ) -> Plan:
-    op, (y_scale, y_zero) = site.node.op, scale_and_zero_point(site.output)
-    output = QuantParams(y_scale, y_zero)
+    op, output = site.node.op, site.output.quant
+    assert output
 
     def unclamped(watch: Watch, *arrays: Array | None) -> Array:
         reals = [
@@ -118,7 +118,7 @@ def _between_codes(
         ]
         result = watch(f"{op} of the inputs' real values, in float32", function(*reals))
         codes = unclamped_codes(result, output, site.rounding.mode)
-        return watch(f"over the output's scale, rounded, plus its zero point {y_zero}", codes)
+        return watch("over the output's scale, rounded, plus its zero point", codes)
 
     clamp = output_clamp(site, op if op.startswith("relu") else None)
     return Plan.clamped(unclamped, clamp, site.output)
