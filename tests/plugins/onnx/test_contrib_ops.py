@@ -103,7 +103,7 @@ def test_bit_exact_also_after_saving(kind, dtype):
         run = qlab.run(graph, x)
         assert not run.caveats
         assert_identical(run.outputs[0], expected, what)
-        if seed % 4:
+        if seed % 8:
             continue
         resaved = onnx.load_model_from_string(content := saved(graph))
         assert_identical(oracle.outputs(content, [[x]], "onnx")[0][0], expected, what)

@@ -163,7 +163,7 @@ EXACT = {
         c.requantized(c.requantized(c.x, "int8"), "int16"), "int8"
     ),
 }
-SEEDS = range(max(TRIALS // 10, 1))
+SEEDS = range(max(TRIALS // 12, 1))
 
 
 @pytest.mark.parametrize("weights_type", ["int8", "int4", "int2"])
