@@ -19,7 +19,8 @@ from qlab_ops.guards import (
     rows_of,
     scale_and_zero_point,
 )
-from qlab_ops.requantize import centered, requantized, rescaled, rounded, shifted
+from qlab_ops.requantize import centered, requantized, rescaled, shifted
+from qlab_ops.shortcuts import tabulated
 from qlab_ops.signatures import ACTIVATION
 
 TWO_INPUTS = (Input("a"), Input("b"))
@@ -99,7 +100,7 @@ def prepare_integer_sum(function: Callable[..., Any], site: Site, a: Operand, b:
     only_shifts = (
         bits == 15 and np.allclose(powers, np.rint(powers), 0, 1e-3) and np.ptp(powers) > 0.5
     )
-    return Plan.clamped(
+    plan = Plan.clamped(
         unclamped,
         output_clamp(site),
         site.output,
@@ -109,6 +110,7 @@ def prepare_integer_sum(function: Callable[..., Any], site: Site, a: Operand, b:
         if only_shifts
         else None,
     )
+    return tabulated(plan, a, b)
 
 
 def prepare_one_shift_sum(sign: int, site: Site, a: Operand, b: Operand) -> Plan:
@@ -143,41 +145,6 @@ def prepare_one_shift_sum(sign: int, site: Site, a: Operand, b: Operand) -> Plan
         multipliers=dict(zip("ab", map(Multiplier.from_real, ratios), strict=True)),
         batch_inputs=rows_of(site, a, b),
         caveat=None if fits else "XNNPACK leaves a sum with such scales to another kernel",
-    )
-
-
-def prepare_float32_sum(site: Site, a: Operand, b: Operand) -> Plan:
-    """q_y = clamp(round(r_a * q_a + r_b * q_b + z_y - (r_a * z_a + r_b * z_b))), with r = s / s_y.
-
-    Each multiply-add rounds once, to float32. Matches ONNX Runtime's QLinearAdd on x86-64 exactly.
-    """
-    if site.rounding.method != "float32":
-        raise Declined("the runtime does not add in float32")
-    require_type(a, "input", EIGHT_BIT)
-    require_one_type(a, b, site.output)
-    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
-        scale_and_zero_point, (a, b, site.output)
-    )
-    a_ratio, b_ratio = np.array([a_scale, b_scale], np.float32) / np.float32(y_scale)
-
-    def multiply_add(codes: Any, ratio: Any, rest: Any) -> Array:
-        return np.asarray(np.asarray(codes, np.float64) * float(ratio) + rest, np.float32)
-
-    offset = np.float32(y_zero) - multiply_add(a_zero, a_ratio, b_ratio * np.float32(b_zero))
-
-    def unclamped(watch: Watch, a: Array, b: Array) -> Array:
-        watch("all zero points, on the output's scale", offset)
-        rest = watch("plus b times its multiplier", multiply_add(watch("b", b), b_ratio, offset))
-        return rounded(
-            watch, "plus a times its multiplier", multiply_add(watch("a", a), a_ratio, rest), site
-        )
-
-    return Plan.clamped(
-        unclamped,
-        output_clamp(site),
-        site.output,
-        multipliers={"a": Multiplier.from_real(a_ratio), "b": Multiplier.from_real(b_ratio)},
-        batch_inputs=rows_of(site, a, b),
     )
 
 
@@ -236,7 +203,6 @@ OPS = (
     OpDef("pow", "a to the power of b.", TWO_INPUTS),
 )
 KERNELS = (
-    Kernel("add", prepare_float32_sum),
     Kernel("add", partial(prepare_one_shift_sum, 1)),
     Kernel("sub", partial(prepare_one_shift_sum, -1)),
     Kernel("add", partial(prepare_integer_sum, np.add)),

@@ -4,6 +4,7 @@ The shapes of the weights are given for NHWC. With NCHW, both ops take them as (
 input channels of one group, height, width).
 """
 
+import math
 from functools import partial
 
 import numpy as np
@@ -68,7 +69,11 @@ def _depthwise_layer(site: Site, x: Operand, weights: Operand) -> Layer:
 
     def sums(x: Array, weights: Array) -> Array:
         cells = windows.of(np.repeat(x, depth_multiplier, axis=3) if depth_multiplier > 1 else x)
-        return np.asarray(np.einsum("nyxijc,ijc->nyxc", cells, weights[0]))
+        # NumPy is fast along one long axis, so a row of pixels, with their channels, becomes one.
+        by_tap = cells.transpose(0, 1, 3, 4, 2, 5)
+        rows = by_tap.reshape(*by_tap.shape[:4], math.prod(by_tap.shape[4:]))
+        sums = np.einsum("nyijr,ijr->nyr", rows, np.tile(weights[0], windows.grid[1]))
+        return np.reshape(sums, (len(x), *windows.grid, weights.shape[3]))
 
     def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
         channel = index[3]

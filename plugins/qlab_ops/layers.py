@@ -4,7 +4,7 @@ The layers differ only in which inputs meet which weights, and a `Layer` says ju
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ from qlab_ops.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.requantize import requantized
+from qlab_ops.shortcuts import one_shift_requantizer, scratch
 
 _FLOAT32_EXACT = 2**24  # every whole number up to here is a float32
 
@@ -114,13 +115,27 @@ def prepare_integer(
         accumulator = watch("accumulator", sums if wide else wrap_int32(sums))
         return requantized(watch, accumulator, rule, multiplier, y_zero)
 
-    return Plan.clamped(
-        unclamped,
-        output_clamp(site),
-        site.output,
-        multipliers={"output": multiplier},
-        batch_inputs=layer_batch_inputs(site, x),
+    clamp, batch_inputs = output_clamp(site), layer_batch_inputs(site, x)
+    plan = Plan.clamped(
+        unclamped, clamp, site.output, multipliers={"output": multiplier}, batch_inputs=batch_inputs
     )
+    if stored is None or (bias and bias.data is None):
+        return plan
+    channels = weights.shape[layer.channel_axis]
+    offsets = bias.values.ravel().astype(np.int64) if bias else np.zeros(channels, np.int64)
+    if not channels or largest + np.abs(offsets).max() >= 2**31:
+        return plan
+    requantize = one_shift_requantizer(rule, multiplier, offsets, y_zero, clamp, site.output.dtype)
+    if requantize is None:
+        return plan
+
+    def run(x: Array, *_: Array | None) -> Array:
+        centered_x = scratch("centered", x.shape, carrier)
+        np.copyto(centered_x, x)
+        centered_x -= x_zero
+        return requantize(layer.sums(centered_x, stored))
+
+    return replace(plan, run=run, footprint=8)
 
 
 def weight_params(weights: Operand, layer: Layer) -> tuple[Array, Array]:

@@ -5,6 +5,7 @@ import numpy as np
 from qlab import Array, Operand, Plan, Site, Watch
 from qlab.quant import Clamp, Multiplier, Rescale, round_to_whole
 from qlab_ops.guards import rows_of, scale_and_zero_point
+from qlab_ops.shortcuts import tabulated
 
 
 def centered(watch: Watch, name: str, codes: Array, zero_point: int) -> Array:
@@ -50,7 +51,7 @@ def requantizing_plan(site: Site, x: Operand, clamp: Clamp) -> Plan:
         steps = watch("accumulator", centered(watch, "input", x, x_zero))
         return requantized(watch, steps, rule, multiplier, y_zero)
 
-    return Plan.clamped(
+    plan = Plan.clamped(
         unclamped,
         clamp,
         site.output,
@@ -58,6 +59,7 @@ def requantizing_plan(site: Site, x: Operand, clamp: Clamp) -> Plan:
         batch_inputs=rows_of(site, x),
         caveat=coarse_caveat(rule, multiplier),
     )
+    return tabulated(plan, x)
 
 
 def coarse_caveat(rule: Rescale, *multipliers: Multiplier) -> str | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
+from numpy.lib.stride_tricks import as_strided
 
 from qlab import Array, Attr, Error, Operand
 from qlab_ops.signatures import ACTIVATION, LAYOUT, check_rank, integers, positive_pair
@@ -41,6 +41,16 @@ class Sweep:
     positions: int
     padding: tuple[int, int]
     overhang: int  # cells at the end of the padding that only `ceil` added
+
+    @property
+    def cells(self) -> int:
+        """The number of the window's cells."""
+        return (self.reach - 1) // self.dilation + 1
+
+    @property
+    def extent(self) -> int:
+        """The distance from the first window's start to the last one's end."""
+        return (self.positions - 1) * self.stride + self.reach
 
     @classmethod
     def over(
@@ -89,16 +99,27 @@ class Windows:
         """The output's height and width."""
         return self.rows.positions, self.columns.positions
 
+    def padded(self, image: Array, fill: float = 0) -> Array:
+        """Give the image with its padding."""
+        (top, bottom), (left, right) = self.rows.padding, self.columns.padding
+        if not top + bottom + left + right:
+            return image
+        batch, height, width, channels = image.shape
+        padded = np.empty(
+            (batch, top + height + bottom, left + width + right, channels), image.dtype
+        )
+        padded[:, :top] = padded[:, top + height :] = fill
+        padded[:, :, :left] = padded[:, :, left + width :] = fill
+        padded[:, top : top + height, left : left + width] = image
+        return padded
+
     def of(self, image: Array, fill: float = 0) -> Array:
         """Give a view with the axes (batch, row, column, window row, window column, channel)."""
-        rows, columns = self.rows, self.columns
-        (top, bottom), (left, right) = rows.padding, columns.padding
-        if top + bottom + left + right:
-            batch, height, width, channels = image.shape
-            shape = (batch, top + height + bottom, left + width + right, channels)
-            padded = np.full(shape, fill, image.dtype)
-            padded[:, top : top + height, left : left + width] = image
-            image = padded
-        view = sliding_window_view(image, (rows.reach, columns.reach), axis=(1, 2))
-        view = view[:, :: rows.stride, :: columns.stride, :, :: rows.dilation, :: columns.dilation]
-        return view.transpose(0, 1, 2, 4, 5, 3)
+        image, rows, columns = self.padded(image, fill), self.rows, self.columns
+        if image.shape[1] < rows.extent or image.shape[2] < columns.extent:
+            raise Error(f"The windows were made for a larger image than {image.shape}.")
+        sample, down, across, channel = image.strides
+        places = (down * rows.stride, across * columns.stride)
+        cells = (down * rows.dilation, across * columns.dilation)
+        shape = (len(image), *self.grid, rows.cells, columns.cells, image.shape[3])
+        return as_strided(image, shape, (sample, *places, *cells, channel), writeable=False)

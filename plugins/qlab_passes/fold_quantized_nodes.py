@@ -68,7 +68,7 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
             added.append(bias)
             inputs[position] = bias
     names = tuple(inputs[i].name if name else name for i, name in enumerate(node.inputs))
-    integer = replace(node, inputs=names, outputs=(output.name,), origin={})
+    integer = replace(node, inputs=names, outputs=(output.name,))
     if activation:
         integer, action = (
             integer.with_attrs(activation=activation),

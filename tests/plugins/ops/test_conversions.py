@@ -90,7 +90,7 @@ def test_a_constant_is_dequantized_once_per_runner_on_first_use():
     assert calls == []
     first, second = runner(np.int8([1, 3])), runner(np.int8([7, 9]))
     assert calls == ["dequantize_0", "dequantize_1", "dequantize_1"]
-    assert first[fixed] is second[fixed]
+    assert np.shares_memory(first[fixed], second[fixed])
     assert first[fixed].tolist() == [1, 2]
     assert not first[fixed].flags.writeable
     assert (first[varying].tolist(), second[varying].tolist()) == ([0, 1], [3, 4])
