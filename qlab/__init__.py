@@ -1,7 +1,7 @@
 """qlab: a glass box for quantized neural networks.
 
-The public API is the names below, and the subpackages `quant`, `plot`, `widgets`, `examples` and
-`exercises`.
+The public API is the names below, and the subpackages `quant`, `plot`, `widgets`, `examples`,
+`exercises` and `testing`.
 """
 
 from importlib import import_module
@@ -23,6 +23,7 @@ from qlab.analysis import (
     profile,
     verify,
 )
+from qlab.authoring import kernel, op, plan_over_reals
 from qlab.bars import progress
 from qlab.builder import Builder, PatchBuilder
 from qlab.errors import Error
@@ -60,7 +61,7 @@ from qlab.records import (
     rule,
     shared_type,
 )
-from qlab.registry import Registry, current_registry, register, unregister
+from qlab.registry import Registry, block, current_registry, register, unregister
 from qlab.reporting import report
 from qlab.rewrite import Trace, transform
 from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of
@@ -68,6 +69,7 @@ from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run,
 if TYPE_CHECKING:
     from qlab import exercises as exercises
     from qlab import plot as plot
+    from qlab import testing as testing
     from qlab import widgets as widgets
 
 __version__ = "0.1.0"
@@ -117,6 +119,7 @@ __all__ = [
     "Watch",
     "audit",
     "audit_rule",
+    "block",
     "broadcast_shape",
     "compare",
     "computable_tensors",
@@ -126,8 +129,11 @@ __all__ = [
     "explain",
     "hookimpl",
     "infer",
+    "kernel",
     "load",
+    "op",
     "plan",
+    "plan_over_reals",
     "prepare",
     "profile",
     "progress",
@@ -148,6 +154,6 @@ __all__ = [
 
 def __getattr__(name: str) -> ModuleType:
     # matplotlib and ipywidgets take longer to import than all the rest.
-    if name in ("exercises", "plot", "widgets"):
+    if name in ("exercises", "plot", "testing", "widgets"):
         return import_module(f"qlab.{name}")
     raise AttributeError(f"module 'qlab' has no attribute {name!r}")

@@ -20,6 +20,7 @@ _COMMANDS = (
     changing.transform,
     changing.quantize,
     extending.plugins,
+    extending.new_plugin,
     learning.lab,
 )
 

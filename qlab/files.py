@@ -9,6 +9,7 @@ from uuid import uuid4
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.inference import infer
+from qlab.records import blaming
 from qlab.registry import current_registry
 from qlab.text import join_words
 
@@ -30,12 +31,16 @@ def load(path: PathLike) -> Graph:
     content = read_file(path)
     registry = current_registry()
     for file_format in registry.formats.values():
-        if file_format.recognizes(content):
-            try:
-                graph = infer(file_format.read(content, registry.ops, _as_path(path).parent))
-                return replace(graph, name=Path(path).stem)
-            except Error as problem:
-                raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
+        try:
+            with blaming(culprit := registry.culprit(file_format)):
+                if not file_format.recognizes(content):
+                    continue
+                graph = file_format.read(content, registry.ops, _as_path(path).parent)
+            if not isinstance(graph, Graph):
+                raise Error(f"{culprit} must give a Graph, not a {type(graph).__name__}.")
+            return replace(infer(graph), name=Path(path).stem)
+        except Error as problem:
+            raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
 
     if not content:
         raise Error(f"{path} is empty, so it is no model. Copy or download it again.")
@@ -52,13 +57,20 @@ def save(graph: Graph, path: PathLike) -> None:
     check_graph(graph)
     registry = current_registry()
     writers = {
-        suffix: f.write for f in registry.formats.values() if f.write for suffix in f.suffixes
+        suffix: (f, f.write)
+        for f in reversed([*registry.formats.values()])
+        if f.write
+        for suffix in f.suffixes
     }
     suffix = _as_path(path).suffix.lower()
     if suffix not in writers:
-        raise Error(f"Cannot tell the format of {path}. End it in {join_words(writers, 'or')}.")
+        raise Error(
+            f"Cannot tell the format of {path}. End it in {join_words(sorted(writers), 'or')}."
+        )
     try:
-        content = writers[suffix](infer(graph), registry.ops)
+        file_format, write = writers[suffix]
+        with blaming(registry.culprit(file_format)):
+            content = bytes(write(infer(graph), registry.ops))
     except Error as problem:
         raise Error(f"Cannot save {path}: {problem}") from problem.__cause__
     write_file(path, content)

@@ -21,7 +21,7 @@ def infer_outputs(
     """Fill in what the outputs of a completed node lack, as far as its inputs allow."""
     if any(tensor.dtype is None for tensor in inputs if tensor):
         return list(outputs)
-    with at_node(node):
+    with at_node(node, current_registry().culprit(definition)):
         types = definition.output_types(node, [t.dtype if t else None for t in inputs], outputs)
         shapes = _infer_shapes(definition, node, inputs) or [None] * len(outputs)
         return [

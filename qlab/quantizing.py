@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any
 
 from qlab.errors import Error
@@ -53,4 +54,5 @@ def quantize(
     trace = transform(float_graph, "to-integer", keep_activations=True, **options)
     if not any(decision.pass_name == "quantize-nodes" for decision in trace.decisions) and not skip:
         raise Error(f"{float_graph.name} has no float node to quantize. Start from its float twin.")
-    return trace.graph
+    kind = activations if weight_bits == 8 else f"{activations}-w{weight_bits}"
+    return replace(trace.graph, name=f"{float_graph.name}-as-{kind}")

@@ -1,21 +1,36 @@
 """Which plugins are in force, and whose record wins when two have the same name."""
 
+import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from qlab.discovery import Plugin, gather, installed_plugins
-from qlab.errors import unknown
+from qlab.errors import check_choice, unknown
 from qlab.frozen import FrozenMap
 from qlab.records import Arithmetic, AuditRule, Calibrator, Format, Kernel, OpDef, Pass, Pipeline
 
+_KINDS = {
+    OpDef: "op",
+    Kernel: "kernel",
+    Pass: "pass",
+    Pipeline: "pass",
+    Format: "file format",
+    Arithmetic: "arithmetic",
+    AuditRule: "audit rule",
+    Calibrator: "calibrator",
+}
+
 
 class Registry:
-    """The installed plugins, less those `blocked` by name, plus any that are registered."""
+    """The installed plugins, less those `blocked` by name, plus any that are registered.
+
+    The environment variable QLAB_BLOCK lists more to block. They are not even imported.
+    """
 
     ops: Mapping[str, OpDef]
     kernels: Mapping[str, tuple[Kernel, ...]]  # by op, in the order in which they are tried
@@ -26,23 +41,59 @@ class Registry:
     calibrators: Mapping[str, Calibrator]
 
     def __init__(self, blocked: Iterable[str] = ()) -> None:
-        self._blocked = {blocked} if isinstance(blocked, str) else set(blocked)
+        listed = os.environ.get("QLAB_BLOCK", "").replace(",", " ").split()
+        self._blocked = {*listed, *([blocked] if isinstance(blocked, str) else blocked)}
         self._installed = installed_plugins(self._blocked)
         self._registered: list[Plugin] = []
         self._index()
 
     @property
     def plugins(self) -> tuple[Plugin, ...]:
-        """All plugins, the winning ones first."""
-        return (*self._registered, *self._installed)
+        """All plugins that are not blocked, the winning ones first."""
+        installed = (plugin for plugin in self._installed if plugin.name not in self._blocked)
+        return (*self._registered, *installed)
+
+    def culprit(self, record: Any) -> str:
+        """Name a record and its plugin, to start an error's sentence with."""
+        words = f"the {_KINDS.get(type(record), 'record')} {record.name}"
+        owner = self._owners.get(id(record))
+        return f"In the plugin {owner!r}, {words}" if owner else f"T{words[1:]}"
+
+    def overridden_by(self, plugin: Plugin) -> list[str]:
+        """List the other plugins' records that a plugin's hide, or whose kernels it goes before."""
+        plugins = self.plugins
+        lower = plugins[next(i for i, each in enumerate(plugins) if each is plugin) + 1 :]
+        own = set(map(_claim, plugin.records))
+        claims = ((_claim(record), other.name) for other in lower for record in other.records)
+        return list(dict.fromkeys(f"{claim} ({name})" for claim, name in claims if claim in own))
+
+    def block(self, name: str) -> AbstractContextManager[object]:
+        """Leave an installed plugin out. In a `with` block, it comes back at the end."""
+        check_choice("installed plugin", name, [*(p.name for p in self._installed), *self._blocked])
+        undo = ExitStack()
+        if name not in self._blocked:
+            self._blocked.add(name)
+            self._index()
+            undo.callback(self._index)
+            undo.callback(self._blocked.discard, name)
+        return undo
 
     def register(self, provider: object, name: str | None = None) -> "Registration":
         """Add a plugin above all others. One that was registered under this name is replaced."""
         name = name or _name_of(provider)
         plugin = Plugin(name, "registered", gather(provider, name))
+        replaced = [other for other in self._registered if other.name == name]
         self._registered = [plugin, *(other for other in self._registered if other.name != name)]
         self._index()
-        return Registration(self, plugin)
+        return Registration(plugin, partial(self._take_back, plugin, replaced))
+
+    def _take_back(self, plugin: Plugin, replaced: list[Plugin]) -> None:
+        self._registered = [
+            each
+            for other in self._registered
+            for each in (replaced if other is plugin else [other])
+        ]
+        self._index()
 
     def unregister(self, name: str) -> None:
         """Take a registered plugin out again."""
@@ -62,6 +113,7 @@ class Registry:
 
     def _index(self) -> None:
         records = [record for plugin in self.plugins for record in plugin.records]
+        self._owners = {id(r): plugin.name for plugin in self.plugins[::-1] for r in plugin.records}
 
         def winners(kind: str, *types: type[Any]) -> Mapping[str, Any]:
             by_name: dict[str, Any] = {}
@@ -96,25 +148,33 @@ class Registry:
 
 @dataclass(frozen=True, repr=False)
 class Registration:
-    """A registered plugin. Used in a `with` block, it is taken out again at the end."""
+    """A registered plugin. Used in a `with` block, all is as before at the end."""
 
-    registry: Registry
     plugin: Plugin
+    undo: Callable[[], None]
 
     def __enter__(self) -> Plugin:
         return self.plugin
 
     def __exit__(self, *_: object) -> None:
-        if any(plugin is self.plugin for plugin in self.registry.plugins):
-            self.registry.unregister(self.plugin.name)
+        self.undo()
 
     def __repr__(self) -> str:
         return repr(self.plugin)
 
 
+def _claim(record: Any) -> str:
+    """Give what two plugins' records compete for."""
+    if isinstance(record, Kernel):
+        return f"the {record.backend} kernels of {record.op}"
+    return f"the {_KINDS.get(type(record), 'record')} {record.name}"
+
+
 def _name_of(provider: object) -> str:
     if isinstance(provider, list | tuple):
-        return "+".join(map(_name_of, provider))
+        # A cell that defines an op goes by the op's name, however its kernels are named.
+        ops = [each for each in provider if isinstance(each, OpDef)]
+        return "+".join(map(_name_of, ops or provider))
     name = getattr(provider, "name", None) or getattr(provider, "__name__", None)
     return name if isinstance(name, str) else type(provider).__name__
 
@@ -139,3 +199,8 @@ def register(provider: object, name: str | None = None) -> Registration:
 def unregister(name: str) -> None:
     """Take out a plugin that `register` added."""
     current_registry().unregister(name)
+
+
+def block(name: str) -> AbstractContextManager[object]:
+    """Leave an installed plugin out, for good or for the length of a `with` block."""
+    return current_registry().block(name)

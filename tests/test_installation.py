@@ -1,6 +1,7 @@
 """qlab as users get it: installed outside the checkout, with no runtime beside it."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -8,8 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import qlab
+import qlab_example
+from support import corpus, oracle
 
 CHECKOUT = Path(__file__).parent.parent
 
@@ -65,3 +69,53 @@ def test_an_installed_qlab_runs_a_model_and_has_its_notebooks(source, environmen
         for folder in (tmp_path / "lessons", CHECKOUT / "notebooks")
     )
     assert copied == written != []
+
+
+@pytest.fixture(scope="module")
+def installed(environment, tmp_path_factory):
+    """Give the environment with qlab in it, whichever tests ran before."""
+    if not (environment / "qlab").exists():
+        wheel = built_wheel(tmp_path_factory.mktemp("wheel"))
+        call(environment / "python", "-m", "pip", "install", "--no-compile", wheel)
+    return environment
+
+
+def model_with_the_custom_op(folder):
+    """Give the corpus's selfie model and a photograph, or else one op and random values."""
+    if os.environ.get("QLAB_CORPUS"):
+        photo = Image.fromarray(corpus.sample("grace_hopper.bmp")).resize((256, 256))
+        return corpus.path("selfie_segmentation_f16"), np.float32(photo)[np.newaxis] / 255
+    with qlab.register(qlab_example):
+        b = qlab.testing.Draw(seed=0, size=1)
+        weights, bias = (b.constant(b.values("float32", s)) for s in ((2, 2, 2, 3), (2,)))
+        x = b.tensor("float32", (1, 4, 4, 3))
+        y = b.op("mediapipe_transpose_conv", x, weights, bias, stride=2, padding="same")
+        qlab.save(b.build(y), folder / "one.tflite")
+    return folder / "one.tflite", b.values("float32", (1, 4, 4, 3))
+
+
+def test_a_custom_op_runs_once_its_plugin_is_installed(installed, tmp_path):
+    model, x = model_with_the_custom_op(tmp_path)
+    np.save(tmp_path / "x.npy", x)
+    command = (installed / "qlab", "run", model, "-i", tmp_path / "x.npy", "-o", tmp_path / "y.npz")
+    refusal = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert refusal.returncode == 2
+    assert "no kernel for the op 'Convolution2DTransposeBias'" in refusal.stderr
+
+    call(installed / "python", "-m", "pip", "install", CHECKOUT / "plugins" / "example")
+    call(*command)
+    ((expected,),) = oracle.outputs(model.read_bytes(), [[x]], "xnnpack")
+    (found,) = np.load(tmp_path / "y.npz").values()
+    # Float error adds up over some 250 nodes, and a steep logistic ends the model.
+    np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+def test_a_new_plugin_installs_is_listed_and_passes_its_own_checks(installed, tmp_path):
+    call(installed / "qlab", "new-plugin", "My-chip", cwd=tmp_path)
+    python, folder = installed / "python", tmp_path / "My-chip"
+    call(python, "-m", "pip", "install", "--no-compile", "pytest", folder)
+    assert "my_chip, from My-chip" in call(installed / "qlab", "plugins")
+    assert "3 passed" in call(python, "-m", "pytest", cwd=folder)
+    call(sys.executable, "-m", "mypy", "--python-executable", python, cwd=folder)
+    cells = json.loads((folder / "demo.ipynb").read_text("utf-8"))["cells"]
+    call(python, "-c", "\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"))

@@ -1,6 +1,7 @@
 """The .onnx format. The `onnx` package is imported only when a file is read or written."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -43,7 +44,7 @@ def qlab_formats() -> list[Format]:
 @hookimpl
 def qlab_ops() -> list[OpDef]:
     """Give the ops of nodes whose settings arrive at run time."""
-    return late.OPS
+    return [replace(op, standard=True) for op in late.OPS]
 
 
 @hookimpl

@@ -12,6 +12,7 @@ from google.protobuf.message import DecodeError
 
 from qlab import Error, Graph, Node, OpDef, Tensor, infer
 from qlab_onnx import read_contrib
+from qlab_onnx.custom_ops import read_custom
 from qlab_onnx.late import TRANSLATORS, late_node
 from qlab_onnx.protos import attributes, constant_tensor, declared_tensor
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
@@ -102,6 +103,12 @@ def _read_node(
         tensors.setdefault(name, Tensor(name))
     origin = {"onnx": proto}
 
+    if (proto.domain or kind not in TRANSLATORS) and (
+        custom := read_custom(proto.domain, kind, attrs, ops)
+    ):
+        node = Node("", custom[0], inputs, outputs, custom[1], origin)
+        _infer_from([node], tensors)
+        return [node]
     usable = all(tensors[name].type_name != "object" for name in (*inputs, *outputs) if name)
     if usable and kind in TRANSLATORS and proto.domain in _OTHER_DOMAINS.get(kind, ("", "ai.onnx")):
         _type_what_onnx_cannot(kind, inputs, outputs, tensors)

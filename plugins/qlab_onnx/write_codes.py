@@ -3,8 +3,9 @@
 import numpy as np
 from onnx import TensorProto
 
-from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor
+from qlab import Error, Graph, Node, OpDef, QuantParams, Spelling, Tensor
 from qlab.quant import ACTIVATION_BOUNDS
+from qlab_onnx.custom_ops import spelling_of, written_form
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.write_nodes import EMITTERS, Emitter
 from qlab_onnx.write_qlinear import is_qlinear, write_qlinear
@@ -18,11 +19,16 @@ _ONLY_ON_8_BITS = ("clip", "maximum", "minimum", "reduce_max", "reduce_min", "pa
 def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
     """Add the ONNX nodes that stand for one of qlab's."""
     if not node.outputs or not (
-        node.op in EMITTERS or definition.converts or definition.activation
+        node.op in EMITTERS
+        or spelling_of(definition)
+        or definition.converts
+        or definition.activation
     ):
         raise Error("qlab cannot write this op as ONNX.")
     output, activation = e.graph.tensors[node.outputs[0]], definition.activation_of(node)
-    if definition.converts:
+    if node.op not in EMITTERS and (spelling := spelling_of(definition)):
+        _write_custom(e, node, definition, spelling)
+    elif definition.converts:
         _write_conversion(e, e.graph.tensors[node.inputs[0]], output)
     elif not needs_real_values(e.graph, node, definition):
         _write_plain(e, node, activation, list(node.inputs), list(node.outputs), output.type_name)
@@ -46,6 +52,17 @@ def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
         alike = all((x.dtype, x.quant) == (output.dtype, output.quant) for x in codes)
         return not alike or any(x.data is not None for x in codes)
     return definition.rounds
+
+
+def _write_custom(e: Emitter, node: Node, definition: OpDef, spelling: Spelling) -> None:
+    """Write a plugin's op. ONNX has parameters only on conversions, so codes go through some."""
+    kind, attrs = written_form(spelling, node)
+    outputs = [e.graph.tensors[name] for name in node.outputs]
+    names = [e.fresh() if output.is_quantized else output.name for output in outputs]
+    e.add(kind, _real_inputs(e, node, definition), names, **attrs)
+    for name, output in zip(names, outputs, strict=True):
+        if output.is_quantized:
+            _quantize(e, name, output)
 
 
 def _write_conversion(e: Emitter, source: Tensor, target: Tensor) -> None:

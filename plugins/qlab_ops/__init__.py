@@ -1,5 +1,7 @@
 """qlab's op definitions, their NumPy kernels, and the arithmetic profiles."""
 
+from dataclasses import replace
+
 from qlab import Arithmetic, Kernel, OpDef, hookimpl
 from qlab_ops import (
     arranging,
@@ -74,7 +76,7 @@ _FAMILIES = (
     variables,
 )
 _OPS, _KERNELS = in_any_layout(
-    [op for family in _FAMILIES for op in family.OPS],
+    [replace(op, standard=True) for family in _FAMILIES for op in family.OPS],
     [kernel for family in _FAMILIES for kernel in family.KERNELS],
 )
 

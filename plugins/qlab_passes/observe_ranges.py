@@ -65,12 +65,13 @@ def _calibrator(choice: str | Calibrator) -> Calibrator:
 def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
     if not values.counts.any():
         return 0.0, 0.0
+    culprit = current_registry().culprit(calibrator)
     try:
         low, high = map(float, calibrator.choose(values, codes))
     except Exception as crash:
-        raise Error(f"The calibrator {calibrator.name} gave no (low, high): {crash!r}") from crash
+        raise Error(f"{culprit} gave no (low, high): {crash!r}") from crash
     if not (math.isfinite(high - low) and low <= high):
-        raise Error(f"The calibrator {calibrator.name} gave the impossible range [{low}, {high}].")
+        raise Error(f"{culprit} gave the impossible range [{low}, {high}].")
     return min(low, 0.0), max(high, 0.0)  # every range holds 0
 
 

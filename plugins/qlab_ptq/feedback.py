@@ -11,6 +11,7 @@ import numpy as np
 from qlab import Array
 
 _SHRINKS = np.linspace(1, 0.5, 8)  # finer scales to try, at which the largest weights are clipped
+_POLISHING_ROUNDS = 2
 _DAMPING = 0.01  # of H's mean diagonal. It keeps H invertible, as in the paper.
 
 
@@ -54,4 +55,15 @@ def best_rounding(
         costs = np.broadcast_to(costs.sum(axis=(1, 2), keepdims=True), costs.shape)
     best = costs.argmin(axis=0)
     chosen = np.take_along_axis(rounded, best[np.newaxis, ..., np.newaxis], axis=0)[0]
-    return chosen, scales * _SHRINKS[best]
+    scales = scales * _SHRINKS[best]
+    return _polished(chosen, weights, gram, scales, top), scales
+
+
+def _polished(rounded: Array, weights: Array, gram: Array, scales: Array, top: int) -> Array:
+    """Give each weight its best code again, now that all the others have theirs."""
+    errors = rounded - weights
+    for k in [*range(gram.shape[-1])] * _POLISHING_ROUNDS:
+        slope = (errors @ gram[:, k, :, np.newaxis])[..., 0] / gram[:, k, k, np.newaxis]
+        codes = np.clip(np.rint((weights[..., k] + errors[..., k] - slope) / scales), -top, top)
+        errors[..., k] = codes * scales - weights[..., k]
+    return np.asarray(weights + errors)

@@ -30,7 +30,7 @@ from qlab_ptq.fitting import Fit, fit_layer
 from qlab_ptq.one_node import Sums, run_node
 
 # All samples' values are held at once, for one layer at a time.
-_MOST_SAMPLES, _MOST_VALUES = 512, 1 << 25
+_MOST_SAMPLES, _MOST_VALUES, _VALUES_AT_ONCE = 512, 1 << 25, 1 << 17
 
 
 def _fit_all(
@@ -158,4 +158,13 @@ def _some_samples(graph: Graph, data: Any) -> list[dict[str, Array]]:
             samples.append({name: array.copy() for name, array in sample.items()})
         if len(samples) > most:
             samples, stride = samples[::2], 2 * stride
+    # Where every tensor has the samples along axis 0, many can go through a node at once.
+    shapes = [tensor.shape or () for tensor in varying]
+    if all(len(shape) > 1 and shape[0] == 1 and None not in shape for shape in shapes):
+        size = max(_VALUES_AT_ONCE // largest, 1)
+        groups = [samples[start : start + size] for start in range(0, len(samples), size)]
+        return [
+            {n: np.concatenate([each[n] for each in group]) for n in graph.inputs}
+            for group in groups
+        ]
     return samples

@@ -18,7 +18,6 @@ def run_node(
     """Give a node's outputs for each of `count` samples."""
     fed = tuple(name for name in dict.fromkeys(node.present_inputs) if name in values)
     own = {name: tensors[name] for name in (*node.present_inputs, *node.outputs)}
-    own |= {name: replace(own[name], shape=None) for name in fed}
     runner = prepare(Graph((node,), own, fed, node.outputs))
     return (runner({name: values[name][i] for name in fed}).outputs for i in range(count))
 

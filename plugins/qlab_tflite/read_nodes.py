@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from qlab import ABSENT, Error, Graph, Node, OpDef, Tensor
+from qlab_tflite.custom_ops import spelling_of
 from qlab_tflite.spellings import BY_CODE, BY_OP, WORDS, Builtin
 from qlab_tflite.tables import Table, enum_names
 
@@ -65,7 +66,9 @@ def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[st
     code, is_custom = code_name(opcode), bool(opcode["CustomCode"])
     options = table["BuiltinOptions"] or table["BuiltinOptions2"]
     for definition in ops.values():
-        spelling = definition.spellings.get("tflite")
+        spelling = (
+            spelling_of(definition) if definition.spellings or definition.name == code else None
+        )
         if spelling and spelling.name == code:
             given = bytes(table.items("CustomOptions")) if is_custom else options and options.fields
             return definition.name, dict(spelling.decode(given)) if spelling.decode else {}

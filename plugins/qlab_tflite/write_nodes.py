@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qlab import Error, Graph, Node, OpDef
+from qlab_tflite.custom_ops import spelling_of
 from qlab_tflite.read_nodes import code_name
 from qlab_tflite.spellings import BY_OP, WORDS, Builtin
 from qlab_tflite.tables import Table, enum_value
@@ -17,7 +18,7 @@ _LAST_SMALL_CODE = 127  # the older field has 8 bits, and this value says "see t
 def write_node(node: Node, graph: Graph, ops: Mapping[str, OpDef]) -> tuple[Table, Table]:
     """Give a node's op code, and its operator with the options but not yet the tensors."""
     definition = ops.get(node.op)
-    spelling = definition.spellings.get("tflite") if definition else None
+    spelling = spelling_of(definition) if definition else None
     builtin = None if spelling else BY_OP.get(node.op)
     opcode, operator = node.origin.get("opcode"), node.origin.get("tflite")
     if definition is None and opcode:
@@ -27,7 +28,7 @@ def write_node(node: Node, graph: Graph, ops: Mapping[str, OpDef]) -> tuple[Tabl
     elif definition is None and not node.origin and set(node.attrs) <= {"output_types"}:
         code = node.op
     else:
-        raise Error("The format has no such op. A plugin's op needs a Spelling for 'tflite'.")
+        raise Error("The format has no such op.")
     if definition and builtin:
         _check_nothing_is_lost(definition, builtin, node)
     if not (opcode and operator and code_name(opcode) == code):
@@ -46,8 +47,8 @@ def write_node(node: Node, graph: Graph, ops: Mapping[str, OpDef]) -> tuple[Tabl
         return opcode, operator.changed(
             BuiltinOptionsType=kind, BuiltinOptions=options.changed(**fields)
         )
-    if spelling and spelling.encode:
-        encoded = spelling.encode(node.attrs)
+    if definition and spelling and spelling.encode:
+        encoded = spelling.encode(definition.complete_attrs(node.attrs))
         if isinstance(encoded, bytes):
             return opcode, operator.changed(CustomOptions=np.frombuffer(encoded, np.uint8))
         if options is None:

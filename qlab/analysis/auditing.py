@@ -85,11 +85,11 @@ def as_its_runtime_runs_it(graph: Graph) -> Graph:
 
 
 def _ask(rule: AuditRule, graph: Graph) -> Iterator[Finding]:
-    with blaming(f"The audit rule {rule.name}"):
+    with blaming(culprit := current_registry().culprit(rule)):
         answers = list(rule.find(graph))
     for finding in answers:
         if not isinstance(finding, Finding):
-            raise Error(f"The audit rule {rule.name} must give Findings, not {finding!r}.")
+            raise Error(f"{culprit} must give Findings, not {finding!r}.")
         yield replace(
             finding,
             kind=rule.name,

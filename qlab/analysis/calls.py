@@ -57,7 +57,7 @@ class Call:
     def outputs(self, arithmetic: Arithmetic) -> list[Array]:
         """Run the node."""
         choice, arrays = self.prepare(arithmetic)
-        with at_node(self.node, f"The kernel {choice.kernel.name}"), np.errstate(all="ignore"):
+        with at_node(self.node, choice.culprit), np.errstate(all="ignore"):
             answer = choice.plan.run(*arrays)
         return list(map(np.asarray, answer if isinstance(answer, tuple | list) else [answer]))
 

@@ -75,7 +75,7 @@ def explain_call(
     plan, tensor, watch = choice.plan, choice.outputs[output], Watch(index, output=output)
     shares_clamp = plan.clamp is not None and tensor.dtype == choice.outputs[0].dtype
     if plan.unclamped and plan.clamp and shares_clamp:
-        with at_node(call.node, f"The kernel {choice.kernel.name}"), np.errstate(all="ignore"):
+        with at_node(call.node, choice.culprit), np.errstate(all="ignore"):
             unclamped = int(plan.unclamped(watch, *arrays)[index])
         low, high = plan.clamp.low, plan.clamp.high
         value = np.asarray(min(max(unclamped, low), high), tensor.dtype)

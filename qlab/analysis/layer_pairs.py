@@ -122,10 +122,11 @@ def _span(graph: Graph, layer: Layer) -> tuple[float, float]:
     """Intersect the ranges that the output's values pass through at the end of the layer."""
     low, high, ops = -np.inf, np.inf, current_registry().ops
     for tensor in reversed(layer.chain):
-        if tensor.quant and tensor.is_quantized:
+        writer = graph.producer(tensor.name)
+        # A softmax's 1 lies a code above its range, which no other range could cure.
+        if tensor.quant and tensor.is_quantized and not (writer and ops[writer.op].fixed_range):
             own = representable_range(tensor.quant, tensor.type_name)
             low, high = max(low, own[0]), min(high, own[1])
-        writer = graph.producer(tensor.name)
         if not (writer and (ops[writer.op].converts or ops[writer.op].keeps_quantization)):
             break
     return float(low), float(high)

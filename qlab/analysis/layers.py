@@ -73,6 +73,11 @@ class Layers:
             ends += [origin] if origin else [n for n in self.by_output if n not in read]
         return list(dict.fromkeys(ends))
 
+    def is_plain(self, layer: Layer) -> bool:
+        """Tell whether a layer has nothing that could be folded into its weights."""
+        writers = [self.graph.producer(tensor.name) for tensor in layer.chain[1:]]
+        return all(self._only_follows(writer) for writer in writers if writer)
+
     def cut_out(self, layer: Layer) -> Graph:
         """Give a layer as a graph, whose inputs are other layers' outputs or the model's inputs."""
         nodes: dict[str, Node] = {}

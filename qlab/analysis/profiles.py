@@ -21,7 +21,7 @@ class TensorProfile:
     """The values of one tensor before its clamp: `histogram[i]` of them lie between two `edges`.
 
     The edges are real values. Codes have a bin each, which reaches well beyond their type, and the
-    two outermost bins take all that lies further out.
+    two outermost bins take all that lies further out, if it `reaches_further`.
 
     `below` and `above` count all values outside the clamp, a ReLU's own zeros included. `clipped`
     leaves out those that the activation would cut in float too, so it counts real damage. But a
@@ -44,6 +44,7 @@ class TensorProfile:
     cut_at_zero: int = 0
     codes_used: int | None = None
     first_invalid: int | None = None
+    reaches_further: bool = False
 
     @classmethod
     def of(
@@ -138,6 +139,7 @@ def _of_codes(tensor: Tensor, tally: CodeTally, own_clamp: Clamp | None) -> Tens
         below=int(tally.counts[is_below].sum()),
         above=int(tally.counts[is_above].sum()),
         clipped=int(tally.counts[(is_below | is_above) & passes_in_float].sum()),
+        reaches_further=bool(tally.counts[0] or tally.counts[-1]),
         cut_at_zero=int(tally.counts[is_below & passes_in_float].sum())
         if own_clamp and clamp.low == zero_point
         else 0,
@@ -176,12 +178,20 @@ class Profile(Mapping[str, TensorProfile]):
 
     @property
     def summary(self) -> str:
-        """The number of samples, and the tensor that clips most."""
-        title = f"Profile of {shorten(self.graph.name)} on {counted(self.samples, 'sample')}"
+        """The model, the number of samples, and the verdict."""
+        samples = counted(self.samples, "sample")
+        return f"Profile of {shorten(self.graph.name)} on {samples}: {self.verdict}"
+
+    @property
+    def verdict(self) -> str:
+        """The first NaN, or else the tensor that clips most."""
+        if invalid := [each for each in self.values() if each.first_invalid is not None]:
+            first = min(invalid, key=lambda each: each.first_invalid or 0)
+            return f"sample {first.first_invalid} gives NaN or infinity in {self._writer(first)}"
         worst = max(self.values(), key=lambda each: each.harm, default=None)
         if worst is None or not worst.harm:
-            return f"{title}: no clipping to worry about"
-        return f"{title}: {self._writer(worst)} clips most, {percent(worst.harm)}"
+            return "no clipping to worry about"
+        return f"{self._writer(worst)} clips most, {percent(worst.harm)}"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
@@ -197,6 +207,7 @@ class Profile(Mapping[str, TensorProfile]):
             (
                 self._writer(each),
                 f"{each.lowest:.3g} to {each.highest:.3g}"
+                + ", and beyond" * each.reaches_further
                 + (
                     ""
                     if each.first_invalid is None

@@ -104,6 +104,17 @@ class Workbench:
                 settings["bits"] = next(fitting, 8)
         return settings
 
+    def tied_to(self, layer: str) -> list[str]:
+        """Give the other layers whose range changes with this one's, as before a concatenation."""
+        own = self.settings(layer)
+        wider = {"output_range": (2 * own["low"], 2 * own["high"])}
+        changed = transform(self.graph, "change-range", overrides={layer: wider}).graph.tensors
+        return [
+            name
+            for name, row in self.layers.items()
+            if name != layer and row.output and changed[row.output.name].quant != row.output.quant
+        ]
+
     def activation(self, layer: str) -> tuple[float, float]:
         """Give the real bounds of a layer's activation."""
         return self._profile[self.graph.node(layer).outputs[0]].activation_bounds
@@ -166,14 +177,15 @@ class Workbench:
 
     def _weights(self, layer: str) -> Array | None:
         """Give the twin's weights for a layer, unless a converter has folded more into them."""
-        for name, own in self._model.by_output.items() if self._twin else ():
+        for name, own in self._model.by_output.items():
             if self._twin and own.main and own.main.name == layer:
-                theirs = weights_of(self._twin, self._twin.by_output[self._names[name]])
-                ours = weights_of(self._model, own)
-                if theirs is not None and ours is not None and theirs.shape == ours.shape:
-                    return (
-                        theirs
-                        if np.square(theirs - ours).sum() < np.square(ours).sum() / 2
-                        else None
-                    )
+                theirs = self._twin.by_output[self._names[name]]
+                are_plain = self._twin.is_plain(theirs) and self._model.is_plain(own)
+                if (
+                    are_plain
+                    and theirs.weights
+                    and own.weights
+                    and theirs.weights.shape == own.weights.shape
+                ):
+                    return weights_of(self._twin, theirs)
         return None

@@ -1,23 +1,45 @@
 """The commands about plugins."""
 
 import json
+from pathlib import Path
 
 import click
 
 import qlab
+from qlab import scaffold
 from qlab.commands import shared
-from qlab.text import text_table
+from qlab.text import join_words, printable, text_table
+
+_MOST_NAMES_LISTED = 4
 
 
 @click.command()
+@click.option("--all", "in_full", is_flag=True, help="List every record by name.")
 @shared.as_json
-def plugins(as_json: bool) -> None:
-    """List the plugins, and the passes that they bring."""
+def plugins(in_full: bool, as_json: bool) -> None:
+    """List the plugins: where each is from, what it provides, and what it overrides."""
     registry = qlab.current_registry()
     if as_json:
-        click.echo(json.dumps({"plugins": [plugin.to_dict() for plugin in registry.plugins]}))
+        listed = [p.to_dict() | {"overrides": registry.overridden_by(p)} for p in registry.plugins]
+        click.echo(json.dumps({"plugins": listed}))
         return
-    rows = [(plugin.name, plugin.source, plugin.summary) for plugin in registry.plugins]
-    click.echo(text_table([("PLUGIN", "FROM", "PROVIDES"), *rows]) + "\n")
+    for plugin in registry.plugins:
+        click.echo(printable(f"{plugin.name}, from {plugin.source}"))
+        lines = {"skipped": [plugin.failure] if plugin.failure else [], **plugin.provides}
+        if "kernels" in lines and not in_full:  # just their ops
+            lines["kernels"] = list(dict.fromkeys(n.rsplit("/", 2)[0] for n in lines["kernels"]))
+        for title, names in {**lines, "overrides": registry.overridden_by(plugin)}.items():
+            shown = names if in_full or title == "overrides" else names[:_MOST_NAMES_LISTED]
+            more = [f"{len(names) - len(shown)} more"] * (shown != names)
+            if names:
+                click.echo(printable(f"  {title}: {join_words([*shown, *more])}"))
     passes = [(each.name, each.summary) for each in registry.passes.values()]
-    click.echo(text_table([("PASS", "WHAT IT DOES"), *passes]))
+    click.echo("\n" + text_table([("PASS", "WHAT IT DOES"), *passes]))
+
+
+@click.command("new-plugin")
+@click.argument("name")
+def new_plugin(name: str) -> None:
+    """Write ./NAME: a package with one op, one pass, tests, a README and a notebook."""
+    folder = scaffold.new_plugin(name, Path())
+    click.echo(f"Wrote {folder}. Next: cd {folder} && pip install --editable . && pytest")

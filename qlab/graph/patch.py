@@ -19,5 +19,7 @@ class Patch:
     remove: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        for name in ("nodes", "tensors", "remove"):
+        for name, kind in (("nodes", Node), ("tensors", Tensor), ("remove", str)):
             object.__setattr__(self, name, tuple(getattr(self, name)))
+            if strays := [each for each in getattr(self, name) if not isinstance(each, kind)]:
+                raise TypeError(f"a patch's {name} are each a {kind.__name__}, not {strays[0]!r}")

@@ -57,6 +57,7 @@ def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
 
 def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None = None) -> Figure:
     """Draw one row per node: real values in the first axes, and codes in the second."""
+    title += f"; {profile.verdict}" if profile else ""
     seen = {
         y: profile[row.output.name]
         for y, row in enumerate(rows)

@@ -23,10 +23,10 @@ def at_node(node: Node, culprit: str = "The op's definition") -> Iterator[None]:
 
 @contextmanager
 def blaming(culprit: str) -> Iterator[None]:
-    """Name the plugin code that is at work on any error, where there is no one node to name."""
+    """Turn a crash in a plugin into an error that names it, where there is no node to name."""
     try:
         yield
-    except Error as problem:
-        raise Error(f"{culprit}: {problem}") from problem.__cause__
+    except Error:
+        raise
     except Exception as crash:
         raise Error(f"{culprit} raised {type(crash).__name__}: {crash}") from crash

@@ -97,6 +97,8 @@ class Decision:
             raise Error(
                 f"A decision lists Check(label, value, relation, bound), not {strays[0]!r}."
             )
+        if not isinstance(self.patch, Patch | None):
+            raise TypeError(f"a decision's patch is a Patch or None, not {self.patch!r}")
         if self.failed:
             object.__setattr__(self, "patch", None)
 

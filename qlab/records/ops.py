@@ -129,6 +129,8 @@ class OpDef:
     - `rounds`: false if integers come out the same under every runtime's arithmetic.
     - `passes_on`: outputs that are simply inputs again, as {output position: input position}.
     - `stateful`: it reads or writes values that last from one run to the next.
+    - `standard`: runtimes have kernels of their own for it, so a result is in doubt where a profile
+      lacks its rounding. Any other op is defined by its plugin's kernel, and saved as a custom op.
     """
 
     name: str
@@ -146,6 +148,7 @@ class OpDef:
     rounds: bool = True
     passes_on: Mapping[int, int] = field(default_factory=dict)
     stateful: bool = False
+    standard: bool = False
     spellings: Mapping[str, Spelling] = field(default_factory=FrozenMap)
 
     def input_at(self, position: int) -> Input:

@@ -8,7 +8,7 @@ from typing import Any
 from qlab.errors import Error, check_choice
 from qlab.frozen import FrozenMap
 from qlab.graph import Graph, Node, NodeRef, check_graph
-from qlab.records import Decision, Pass, Pipeline, at_node
+from qlab.records import Decision, Pass, Pipeline, at_node, blaming
 from qlab.registry import current_registry
 from qlab.rewrite.editor import Editor
 from qlab.rewrite.options import Options
@@ -41,7 +41,7 @@ def transform(
     current = graph
     for stage in stages:
         editor = Editor(current, current_registry().ops)
-        prepared = {p.name: p.setup(current, **settings.for_setup(p)) for p in stage if p.setup}
+        prepared = {p.name: _set_up(p, current, settings) for p in stage if p.setup}
         made = _settle(editor, current.nodes, stage, settings, prepared)
         decisions += made
         if any(decision.applied for decision in made):
@@ -67,6 +67,12 @@ def _stages(wanted: Sequence[str | Pass | Pipeline]) -> list[list[Pass]]:
             stages.append([FrozenMap(plain, "pass")[name] for name in names])
         stages.append([])
     return [stage for stage in stages if stage]
+
+
+def _set_up(each: Pass, graph: Graph, settings: Options) -> Mapping[str, Any]:
+    assert each.setup is not None
+    with blaming(current_registry().culprit(each)):
+        return each.setup(graph, **settings.for_setup(each))
 
 
 def _settle(
@@ -96,7 +102,8 @@ def _settle(
             try:
                 worklist.changed(editor.apply(decision.patch))
             except Error as problem:
-                raise Error(f"{each.name} made an invalid patch at {node}. {problem}") from None
+                culprit = current_registry().culprit(each)
+                raise Error(f"{culprit} made an invalid patch at {node}. {problem}") from None
             decisions.append(decision)
             rewrites.append(each.name)
             break
@@ -112,10 +119,10 @@ def _settle(
 def _ask(each: Pass, editor: Editor, node: Node, options: Mapping[str, Any]) -> Decision | None:
     if each.ops is not None and node.op not in each.ops:
         return None
-    with at_node(node, f"The pass {each.name}"):
+    with at_node(node, culprit := current_registry().culprit(each)):
         decision = each.rule(editor, node, **options)
         if not isinstance(decision, Decision | None):
-            raise Error(f"The pass {each.name} must give a Decision or None, not {decision!r}.")
+            raise Error(f"{culprit} must give a Decision or None, not {decision!r}.")
     return decision and replace(decision, pass_name=each.name)
 
 

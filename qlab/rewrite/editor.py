@@ -70,6 +70,8 @@ class Editor:
             self._unlink(node)
         self._tensors |= {tensor.name: tensor for tensor in patch.tensors}
         for node in patch.nodes:
+            if node.name not in self._places and node.op in self.ops:
+                self.ops[node.op].complete(node)  # a new node has to fit its op
             self._places.setdefault(node.name, place)
             self._link(node)
 

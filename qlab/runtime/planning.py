@@ -24,6 +24,7 @@ from qlab.registry import current_registry
 
 _PLAIN_BACKEND = "numpy"  # every other back end falls back to it
 _STANDARD_BACKENDS = ("auto", _PLAIN_BACKEND, "numba")
+_TOO_SLOW_TO_START = "it is not installed, or the job is too short to wait for it"
 
 
 @dataclass(frozen=True)
@@ -36,6 +37,7 @@ class Choice:
     declined: Mapping[str, str]
     caveat: str | None
     rounding: Rounding
+    culprit: str  # the kernel and its plugin, as an error names them
 
 
 class Planner:
@@ -51,7 +53,7 @@ class Planner:
         self.graph = graph
         self.state: MutableMapping[str, Any] = {}
         self._ops, self._kernels = registry.ops, registry.kernels
-        self._arithmetics = registry.arithmetics
+        self._arithmetics, self._culprit = registry.arithmetics, registry.culprit
         self._arithmetic = graph.arithmetic if arithmetic is None else arithmetic
         self._backend = backend
         self.patience = 0.0  # the seconds that backend="auto" may wait for a kernel to start
@@ -102,7 +104,7 @@ class Planner:
     def choose(self, node: Node, inputs: Sequence[Operand | None]) -> Choice:
         """Try the kernels for a completed node in turn."""
         definition = self.definition(node)
-        with at_node(node):
+        with at_node(node, self._culprit(definition)):
             outputs = self._outputs(definition, node, inputs)
             data, weights = (
                 [inputs[position] for position in definition.positions(node, role)]
@@ -117,23 +119,29 @@ class Planner:
             ]
             rounding = self.arithmetic.rounding(node.op, *types)
         caveat = node.origin.get("caveat")
-        if rounding is None and definition.rounds and scaled:
+        if rounding is None and definition.rounds and definition.standard and scaled:
             caveat = (
                 f"the rounding of {self.arithmetic.name} is not known for {node.op} on {types[0]}"
             )
 
         site = Site(node, outputs, rounding or Rounding(), self.state)
-        declined: dict[str, str] = {}
-        for kernel in self._candidates(node.op):
-            with at_node(node, f"The kernel {kernel.name}"):
+        candidates, declined = self._candidates(node.op), dict[str, str]()
+        passed_over = {
+            k.name: _TOO_SLOW_TO_START
+            for k in self._kernels[node.op]
+            if k.startup and k not in candidates and self._backend == "auto"
+        }
+        for kernel in candidates:
+            with at_node(node, culprit := self._culprit(kernel)):
                 try:
                     plan = kernel.prepare(site, *inputs)
                 except Declined as reason:
                     declined[kernel.name] = str(reason)
                     continue
                 if not isinstance(plan, Plan):
-                    raise Error(f"The kernel {kernel.name} must give a Plan, not {plan!r}.")
-            return Choice(kernel, plan, outputs, declined, caveat or plan.caveat, site.rounding)
+                    raise Error(f"{culprit} must give a Plan, not {plan!r}.")
+            reasons, caveat = passed_over | declined, caveat or plan.caveat
+            return Choice(kernel, plan, outputs, reasons, caveat, site.rounding, culprit)
         with at_node(node):
             raise Error(f"No kernel can run it: {'; '.join(dict.fromkeys(declined.values()))}.")
 

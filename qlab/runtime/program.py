@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Collection, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Literal, Protocol
 
 import numpy as np
@@ -124,7 +125,9 @@ class Program:
             return chunks + [run(start, size) for start in starts]
         pool = ThreadPoolExecutor(threads)
         try:
-            return chunks + list(pool.map(run, starts, [size] * len(starts)))
+            # A copy of the context takes an activated registry along to each thread.
+            futures = [pool.submit(copy_context().run, run, start, size) for start in starts]
+            return chunks + [future.result() for future in futures]
         finally:
             pool.shutdown(cancel_futures=True)
 

@@ -90,7 +90,7 @@ class Step:
     def _run(
         self, choice: Choice, arrays: Sequence[Array | None], count: int, instrument: Instrument
     ) -> list[Array]:
-        culprit = f"The kernel {choice.kernel.name}"
+        culprit = choice.culprit
         # Floats overflow to infinity or NaN without a word, as they do in a runtime.
         with at_node(self.node, culprit), np.errstate(all="ignore"):
             run = instrument(self.node, choice.plan) if instrument else choice.plan.run

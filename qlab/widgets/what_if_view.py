@@ -13,7 +13,7 @@ from qlab.errors import Error
 from qlab.graph import Graph, NodeRef
 from qlab.plot.what_if_plot import Trial, draw_trial, what_if_figure
 from qlab.quant import code_range, representable_range
-from qlab.text import percent
+from qlab.text import join_words, percent
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene
 from qlab.widgets.view import View
@@ -121,6 +121,8 @@ class WhatIf(View):
             ("clipping", f"error {clipping:.3g}, from {percent(clipped)} of the values"),
             ("with no change", str(before)),
         ]
+        if tied := bench.tied_to(layer):
+            facts.insert(3, ("beware", f"{join_words(tied)} must share this range, and may clip"))
         trial = Trial(
             (values.counts, values.edges), self._limits(layer), span, bounds, rounding, clipping
         )

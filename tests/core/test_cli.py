@@ -79,7 +79,7 @@ def test_diff_against_a_profile_and_against_a_dump():
 
 
 def test_plugins_lists_the_built_in_ones():
-    assert re.search(r"qlab_tflite +built-in +formats: 1", qlab_command("plugins").out)
+    assert re.search(r"qlab_tflite, from built-in\s+formats: tflite", qlab_command("plugins").out)
     listed = json.loads(qlab_command("plugins", "--json").out)["plugins"]
     assert "conv2d" in next(p for p in listed if p["name"] == "qlab_ops")["provides"]["ops"]
 

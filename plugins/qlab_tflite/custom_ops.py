@@ -1,0 +1,38 @@
+"""A plugin's ops in a file.
+
+One with no `Spelling` is a custom op of its own name, with its attributes as a FlexBuffer map.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from flatbuffers import flexbuffers
+
+from qlab import Error, OpDef, Spelling
+from qlab_tflite.spellings import BY_OP
+from qlab_tflite.tables import enum_value
+
+
+def spelling_of(definition: OpDef) -> Spelling | None:
+    """Give an op's spelling, unless it is one of the format's own or of another runtime's."""
+    if "tflite" in definition.spellings:
+        return definition.spellings["tflite"]
+    is_taken = (
+        definition.name in BY_OP or enum_value("BuiltinOperator", definition.name) is not None
+    )
+    return None if definition.standard or is_taken else Spelling(definition.name, _decode, _encode)
+
+
+def _encode(attrs: Mapping[str, Any]) -> bytes:
+    plain = {
+        k: v.tolist() if isinstance(v, np.ndarray | np.generic) else v for k, v in attrs.items()
+    }
+    return bytes(flexbuffers.Dumps(plain)) if plain else b""
+
+
+def _decode(options: bytes) -> Mapping[str, Any]:
+    attrs = flexbuffers.Loads(options) if options else {}
+    if not isinstance(attrs, dict):
+        raise Error("Its custom options are no FlexBuffer map.")
+    return attrs

@@ -1,0 +1,40 @@
+"""Checking that a graph comes back from a file as it went in."""
+
+import tempfile
+from pathlib import Path
+
+from qlab.files import load, save
+from qlab.frozen import same_value
+from qlab.graph import Graph
+from qlab.runtime import run
+from qlab.testing.draws import Draw, Graphs, random_inputs, try_each
+
+
+def check_format(suffix: str, graphs: Graphs, *, trials: int = 20) -> None:
+    """Save and load some graphs, twice over. Their inputs and their results must stay the same.
+
+    The nodes may differ, since a format may spell one op as several.
+    """
+
+    def find_fault(graph: Graph, draw: Draw) -> str | None:
+        x, loaded = random_inputs(graph, draw), graph
+        expected = run(graph, x)
+        for trip in ("one trip", "two trips"):
+            with tempfile.TemporaryDirectory() as folder:
+                save(loaded, path := Path(folder) / f"model{suffix}")
+                loaded = load(path)
+            if (found := _edges(loaded)) != (wanted := _edges(graph)):
+                return f"After {trip}, the inputs and outputs are {found}, and not {wanted}."
+            result = run(loaded, x, arithmetic=graph.arithmetic)
+            for name, before, after in zip(
+                graph.outputs, expected.outputs, result.outputs, strict=True
+            ):
+                if not same_value(before, after):
+                    return f"After {trip}, {name} is {after.ravel()[:8]}, not {before.ravel()[:8]}."
+        return None
+
+    try_each(graphs, trials, find_fault)
+
+
+def _edges(graph: Graph) -> list[str]:
+    return [f"{name}: {graph.tensors[name].describe()}" for name in (*graph.inputs, *graph.outputs)]
