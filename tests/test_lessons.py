@@ -9,6 +9,7 @@ import sys
 import numpy as np
 import pytest
 
+import qlab
 from qlab import course, exercises
 from support.commands import qlab_command
 
@@ -100,6 +101,25 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("relu_first", ".min()", "[0]", "Every channel"),
         ("relu_first", '">="', '">"', "scale of 0"),
         ("relu_first", ' or mul.op != "mul"', "", "unless a mul"),
+        ("squared_error", "(codes - 1)", "codes", "three steps"),
+        ("squared_error", "step, high)", "step, np.inf)", "clipped"),
+        ("squared_error", "np.sum", "np.mean", "not the mean"),
+        ("trimmed_range", "np.sort", "", "Sort"),
+        ("trimmed_range", "-1 - spare", "-spare", "index -1"),
+        ("trimmed_range", "min(ordered[spare], 0)", "ordered[spare]", "hold 0"),
+        ("sqnr", "log10", "log", "natural"),
+        ("sqnr", "10 * ", "20 * ", "factor is 10"),
+        ("sqnr", "right**2", "found**2", "the right values"),
+        ("combined_sqnr", "sum(", "max(", "other layers"),
+        ("combined_sqnr", "-10 * ", "10 * ", "signal by the noise"),
+        ("channel_codes", "axis=1, ", "", "of its own"),
+        ("channel_codes", ", keepdims=True", "", "form a column"),
+        ("channel_codes", "np.abs", "", "may be negative"),
+        ("bias_change", "weights - rounded", "rounded - weights", "must cancel"),
+        ("bias_change", ".mean", ".sum", "not the sum"),
+        ("round_with_feedback", "weight + lost", "weight - lost", "leaves more"),
+        ("round_with_feedback", "weight + lost", "weight", "nearest codes"),
+        ("round_with_feedback", "lost = wanted", "lost = weight", "handed to it"),
     ],
 )
 def test_a_typical_slip_fails_and_is_named(name, right, wrong, hint):
@@ -123,13 +143,37 @@ def test_the_checker_survives_anything(answer, message):
     assert message in str(exercises.check("to_code", answer))
 
 
+@pytest.mark.parametrize(
+    ("number", "layer", "cause", "cure"),
+    [
+        (1, "depthwise_conv2d_1", "clipping", {"high": 4.0}),
+        (2, "conv2d_2", "activation rounding", {"low": -6.0, "high": 6.0}),
+        (3, "conv2d_0", "weight rounding", {"bits": 8}),
+    ],
+)
+def test_a_broken_model_is_found_and_cured_as_the_lesson_says(number, layer, cause, cure):
+    graph, twin = exercises.broken_model(number), qlab.examples.load("digits-float")
+    images, labels = qlab.examples.samples()
+    worst = qlab.compare(twin, graph, images).worst_first[0]
+    assert (worst.name, worst.cause) == (layer, cause)
+
+    view = qlab.widgets.what_if(graph, images, labels, twin=twin, layer=layer)
+    assert view.score.accuracy < 0.92
+    assert view.set(**cure).score.accuracy >= 0.97
+
+
+def test_an_unknown_broken_model_is_refused():
+    with pytest.raises(qlab.Error, match=r"no broken model 4\. Choose from \[1, 2, 3\]"):
+        exercises.broken_model(4)
+
+
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_small_and_shows_its_pictures_without_a_kernel(path):
     text = path.read_text(encoding="utf-8")
     assert len(text.encode()) < 400_000
     assert "vnd.jupyter.widget" not in text
     for cell in cells_of(path):
-        if re.search(r"^(qlab\.(widgets|plot)\.|graph$)", cell["source"], re.MULTILINE):
+        if re.search(r"^(qlab\.(widgets|plot)\.|(graph|view)$)", cell["source"], re.MULTILINE):
             assert "image/png" in cell["outputs"][-1]["data"]
     assert all(path.with_name(link).exists() for link in re.findall(r"\]\(([\w-]+\.ipynb)", text))
 

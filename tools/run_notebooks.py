@@ -5,6 +5,7 @@ Without widget state, a viewer that has no kernel shows each widget's picture in
     python tools/run_notebooks.py notebooks/*.ipynb
 """
 
+import os
 import sys
 from pathlib import Path
 
@@ -18,7 +19,9 @@ WIDGET = "application/vnd.jupyter.widget-view+json"
 def run(path: Path) -> None:
     """Run one notebook in place."""
     notebook = nbformat.read(path, as_version=4)
-    NotebookClient(notebook, record_timing=False, store_widget_state=False).execute()
+    NotebookClient(
+        notebook, record_timing=False, store_widget_state=False, coalesce_streams=True
+    ).execute()
     notebook.metadata = {"kernelspec": KERNEL, "language_info": {"name": "python"}}
     for cell in notebook.cells:
         for output in cell.get("outputs", ()):
@@ -28,5 +31,6 @@ def run(path: Path) -> None:
 
 
 if __name__ == "__main__":
+    os.environ["QLAB_PROGRESS"] = "0"  # the kernels inherit it, and so store no progress bar
     for name in sys.argv[1:]:
         run(Path(name))

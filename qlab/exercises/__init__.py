@@ -1,12 +1,20 @@
-"""The checker for the lessons' exercises."""
+"""The checker for the lessons' exercises, and the broken models to practise on."""
 
 from typing import Any
 
-from qlab.exercises import on_codes, on_passes, on_pipelines, on_rounding
+from qlab.exercises import (
+    on_calibration,
+    on_codes,
+    on_passes,
+    on_pipelines,
+    on_rounding,
+    on_weights,
+)
+from qlab.exercises.broken_models import broken_model
 from qlab.exercises.checker import Feedback, judge
 from qlab.frozen import FrozenMap
 
-__all__ = ["Feedback", "check", "names"]
+__all__ = ["Feedback", "broken_model", "check", "names"]
 
 _EXERCISES = FrozenMap(
     {
@@ -14,6 +22,8 @@ _EXERCISES = FrozenMap(
         **on_passes.EXERCISES,
         **on_rounding.EXERCISES,
         **on_pipelines.EXERCISES,
+        **on_calibration.EXERCISES,
+        **on_weights.EXERCISES,
     },
     kind="exercise",
 )

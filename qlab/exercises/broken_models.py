@@ -1,0 +1,24 @@
+"""Models with one fault each, for lesson 12. This file gives the answers away."""
+
+from dataclasses import replace
+from typing import Any
+
+from qlab import examples
+from qlab.errors import Error
+from qlab.graph import Graph
+from qlab.rewrite import transform
+
+_FAULTS: dict[int, tuple[str, str, dict[str, Any]]] = {
+    1: ("change-range", "depthwise_conv2d_1", {"output_range": (0, 0.6)}),
+    2: ("change-range", "conv2d_2", {"output_range": (-600, 600)}),
+    3: ("change-weight-bits", "conv2d_0", {"weight_bits": 2}),
+}
+
+
+def broken_model(number: int) -> Graph:
+    """Give the int8 digits model with a fault in one layer. `number` is 1, 2 or 3."""
+    if number not in list(_FAULTS):
+        raise Error(f"There is no broken model {number!r}. Choose from {list(_FAULTS)}.")
+    change, node, options = _FAULTS[number]
+    trace = transform(examples.load("digits-int8"), change, overrides={node: options})
+    return replace(trace.graph, name=f"broken-{number}")
