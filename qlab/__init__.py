@@ -32,6 +32,7 @@ from qlab.frozen import Array
 from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
 from qlab.inference import infer
+from qlab.limits import Limits, current_limits, set_limits
 from qlab.quant import QuantParams
 from qlab.quantizing import quantize
 from qlab.records import (
@@ -96,6 +97,7 @@ __all__ = [
     "GraphView",
     "Input",
     "Kernel",
+    "Limits",
     "Node",
     "OpDef",
     "Operand",
@@ -123,6 +125,7 @@ __all__ = [
     "broadcast_shape",
     "compare",
     "computable_tensors",
+    "current_limits",
     "current_registry",
     "diff",
     "examples",
@@ -145,6 +148,7 @@ __all__ = [
     "run",
     "samples_of",
     "save",
+    "set_limits",
     "shared_type",
     "transform",
     "unregister",

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from qlab.discovery import DISTRIBUTION
 from qlab.errors import Error
-from qlab.files import PathLike, read_file, write_file
+from qlab.storage import PathLike, read_file, write_file
 
 _SOLUTION_TAG = "solution"
 

@@ -9,8 +9,8 @@ from tokenize import TokenError
 import numpy as np
 
 from qlab.errors import Error
-from qlab.files import PathLike, read_file, write_file
 from qlab.frozen import Array
+from qlab.storage import PathLike, read_file, write_file
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK"
 _DAMAGE = (ValueError, OSError, EOFError, RuntimeError, TokenError, zipfile.BadZipFile, zlib.error)

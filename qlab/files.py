@@ -1,19 +1,15 @@
-"""Reading and writing whole files. The formats themselves come from plugins."""
+"""Loading and saving models. The formats themselves come from plugins."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeAlias
-from uuid import uuid4
 
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.inference import infer
 from qlab.records import blaming
 from qlab.registry import current_registry
+from qlab.storage import PathLike, as_path, read_file, write_file
 from qlab.text import join_words
-
-PathLike: TypeAlias = str | os.PathLike[str]
 
 # What people have in hand when they think that they have a model, by its first bytes.
 _LOOK_ALIKES = {
@@ -35,7 +31,7 @@ def load(path: PathLike) -> Graph:
             with blaming(culprit := registry.culprit(file_format)):
                 if not file_format.recognizes(content):
                     continue
-                graph = file_format.read(content, registry.ops, _as_path(path).parent)
+                graph = file_format.read(content, registry.ops, as_path(path).parent)
             if not isinstance(graph, Graph):
                 raise Error(f"{culprit} must give a Graph, not a {type(graph).__name__}.")
             return replace(infer(graph), name=Path(path).stem)
@@ -62,7 +58,7 @@ def save(graph: Graph, path: PathLike) -> None:
         if f.write
         for suffix in f.suffixes
     }
-    suffix = _as_path(path).suffix.lower()
+    suffix = as_path(path).suffix.lower()
     if suffix not in writers:
         raise Error(
             f"Cannot tell the format of {path}. End it in {join_words(sorted(writers), 'or')}."
@@ -74,36 +70,3 @@ def save(graph: Graph, path: PathLike) -> None:
     except Error as problem:
         raise Error(f"Cannot save {path}: {problem}") from problem.__cause__
     write_file(path, content)
-
-
-def _as_path(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise Error(f"Expected the path of a file, but got a {type(path).__name__}.")
-    return Path(path).expanduser()
-
-
-def read_file(path: PathLike) -> bytes:
-    """Give a file's bytes, or an error that says what is in the way."""
-    file = _as_path(path)
-    try:
-        if file.is_dir():
-            raise Error(f"{path} is a folder. Name a file inside it.")
-        return file.read_bytes()
-    except FileNotFoundError:
-        raise Error(f"There is no file {path}. Check the name and the current folder.") from None
-    except (OSError, ValueError) as problem:
-        raise Error(f"Cannot read {path}: {getattr(problem, 'strerror', problem)}.") from None
-
-
-def write_file(path: PathLike, content: bytes) -> None:
-    """Write a file whole or not at all, so that a full disk or Ctrl-C loses nothing."""
-    target = _as_path(path).resolve()
-    draft = target.parent / f".{uuid4().hex}.part"
-    try:
-        try:
-            draft.write_bytes(content)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as problem:
-        raise Error(f"Cannot write {path}: {problem.strerror}.") from None

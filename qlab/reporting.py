@@ -9,8 +9,8 @@ from typing import Any
 from qlab.analysis import Audit, Comparison, Profile, audit, compare, profile
 from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.errors import Error
-from qlab.files import PathLike, write_file
 from qlab.graph import Graph, check_graph
+from qlab.storage import PathLike, write_file
 from qlab.text import html_table, printable
 
 _ROWS_PER_PICTURE, _MOST_NODES_DRAWN = 200, 2000

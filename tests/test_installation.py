@@ -107,7 +107,7 @@ def test_a_custom_op_runs_once_its_plugin_is_installed(installed, tmp_path):
     ((expected,),) = oracle.outputs(model.read_bytes(), [[x]], "xnnpack")
     (found,) = np.load(tmp_path / "y.npz").values()
     # Float error adds up over some 250 nodes, and a steep logistic ends the model.
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
 def test_a_new_plugin_installs_is_listed_and_passes_its_own_checks(installed, tmp_path):

@@ -1,10 +1,14 @@
 """A range that reaches beyond its activation, so that some codes never appear."""
 
-from qlab import Finding, Graph, audit_rule
+from qlab import Finding, Graph, Node, audit_rule, current_registry
 from qlab_audits.nodes import clamp_of, defined_nodes
 from qlab_audits.reporting import Scored, share, worst_first
 
 _AMPLE_CODES = 256  # what is left of a wider type is then still as good as a full int8
+_FOR_A_SHARED_RANGE = (
+    "Keep the activation. It shares its range with another input of the op that reads it, and a "
+    "narrower one would clip that. If qlab.compare ranks it high, use int16 activations there."
+)
 
 
 @audit_rule(
@@ -28,5 +32,15 @@ def wasted_codes(graph: Graph) -> Scored:
             f"so {share(clamp.wasted, clamp.codes, 'code')} can never appear.",
             {"low": clamp.low, "high": clamp.high, "wasted": clamp.wasted, "codes": clamp.codes},
             "warning" if is_costly else "info",
+            _FOR_A_SHARED_RANGE if _shares_its_range(graph, node) else "",
         )
         yield clamp.wasted / clamp.codes, finding
+
+
+def _shares_its_range(graph: Graph, node: Node) -> bool:
+    ops = current_registry().ops
+    return any(
+        op.keeps_quantization and not op.rescales and len(op.positions(reader, "data")) > 1
+        for reader in graph.readers(node.outputs[0])
+        if (op := ops.get(reader.op))
+    )

@@ -12,10 +12,10 @@ import numpy as np
 
 from qlab.data import read_arrays
 from qlab.errors import Error, unknown
-from qlab.files import read_file
 from qlab.frozen import Array
 from qlab.graph import Graph, Shape, Tensor
 from qlab.quant import code_range, is_integer
+from qlab.storage import read_file
 
 _RAW_SUFFIXES = (".bin", ".raw", ".dat")
 _HOW_TO_NAME = "Name each for its tensor, its node, or its tensor's index in the model file."

@@ -7,6 +7,7 @@ from qlab.exercises import (
     on_codes,
     on_passes,
     on_pipelines,
+    on_plugins,
     on_rounding,
     on_weights,
 )
@@ -23,6 +24,7 @@ _EXERCISES = FrozenMap(
         **on_rounding.EXERCISES,
         **on_pipelines.EXERCISES,
         **on_calibration.EXERCISES,
+        **on_plugins.EXERCISES,
         **on_weights.EXERCISES,
     },
     kind="exercise",

@@ -8,6 +8,7 @@ from typing import Any
 from qlab.errors import Error, check_choice, unknown
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.inference import operand_of
+from qlab.limits import current_limits
 from qlab.quant import parse_type
 from qlab.records import (
     Arithmetic,
@@ -166,6 +167,7 @@ class Planner:
             shape = tensor.shape if shapes is None else shapes[position]
             if shape is None or None in shape:
                 raise Error("Its output has no known shape, and its op has no shape rule.")
+            current_limits().check_array(shape, dtype.itemsize, f"its output {tensor.name!r}")
             outputs.append(Operand.of(tensor, dtype, tuple(size or 0 for size in shape)))
         return tuple(outputs)
 

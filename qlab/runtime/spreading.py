@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
@@ -17,6 +18,7 @@ from uuid import uuid4
 from qlab.bars import progress
 from qlab.errors import Error
 from qlab.graph import Graph
+from qlab.limits import Limits, current_limits, set_limits
 from qlab.registry import Registry, current_registry
 from qlab.runtime.batches import Batch, batches_of, count_samples
 
@@ -105,7 +107,9 @@ def _job(make_worker: Callable[[], Any], executor: Executor) -> Iterator[_Job]:
     import cloudpickle  # unlike pickle, it can send a function that was defined in a cell
 
     try:
-        content = cloudpickle.dumps((current_registry(), make_worker))
+        content = cloudpickle.dumps(
+            (current_registry(), partial(_within, current_limits(), make_worker))
+        )
     except Exception as problem:
         raise Error(
             f"A registered plugin cannot be sent to the workers: {problem}. {_WHAT_TO_DO}"
@@ -114,6 +118,13 @@ def _job(make_worker: Callable[[], Any], executor: Executor) -> Iterator[_Job]:
         with suppress(OSError):  # on a full disk, every worker asks for the content
             (Path(folder) / "job").write_bytes(content)
         yield _Job(_digest(content), str(Path(folder) / "job"), content)
+
+
+def _within(limits: Limits, make_worker: Callable[[], Any]) -> Any:
+    """Take the caller's limits along to another process."""
+    if limits != current_limits():
+        set_limits(**vars(limits))
+    return make_worker()
 
 
 def _digest(content: bytes) -> str:

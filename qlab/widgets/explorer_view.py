@@ -8,7 +8,7 @@ import numpy as np
 
 from qlab.analysis import ChannelRanges, NodeRange, Profile, channel_ranges, node_ranges
 from qlab.errors import Error
-from qlab.files import PathLike, load
+from qlab.files import load
 from qlab.frozen import Array
 from qlab.graph import Graph, NodeRef
 from qlab.plot import style
@@ -17,6 +17,7 @@ from qlab.plot.range_plot import checked_profile, draw_ranges, row_place, summar
 from qlab.plot.weight_plot import draw_weights, weight_figure
 from qlab.records import Decision
 from qlab.rewrite import transform
+from qlab.storage import PathLike
 from qlab.text import shorten
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, codes_and_values, verdict_of

@@ -1,0 +1,74 @@
+"""How large a model may be. A few damaged bytes must not ask for all memory, or for hours."""
+
+import math
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import dataclass, fields, replace
+from numbers import Real
+
+from qlab.errors import Error, check_choice
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The most that qlab takes on.
+
+    `tensor_bytes` holds for what is computed or unpacked, in one sample. A constant that is stored
+    as it is counts only towards `file_bytes`.
+    """
+
+    file_bytes: int = 4 << 30
+    nodes: int = 200_000
+    rank: int = 16
+    tensor_bytes: int = 512 << 20
+
+    def check(self, limit: str, amount: int, what: str) -> None:
+        """Raise if `amount` is above the named limit. `what` says what is counted."""
+        if amount > (most := getattr(self, limit)):
+            raise Error(
+                f"{what} is {amount:,}, above the limit of {most:,}. If the file is not damaged, "
+                f"raise it with qlab.set_limits({limit}=...) or QLAB_LIMITS={limit}=..."
+            )
+
+    def check_array(self, shape: Iterable[int | None], itemsize: int, what: str) -> None:
+        """Raise unless an array of this shape may be made."""
+        sizes = [1 if size is None else size for size in shape]
+        self.check("rank", len(sizes), f"The number of axes of {what}")
+        self.check("tensor_bytes", math.prod(sizes) * itemsize, f"The size in bytes of {what}")
+
+
+_in_force: list[Limits] = []  # the last counts
+
+
+def current_limits() -> Limits:
+    """Give the limits in force. They start from QLAB_LIMITS, as in "nodes=1e6,rank=20"."""
+    if not _in_force:
+        settings = (part.partition("=") for part in os.environ.get("QLAB_LIMITS", "").split(","))
+        changes = {name.strip(): _number(value) for name, _, value in settings if name.strip()}
+        _in_force.append(_changed(Limits(), changes))
+    return _in_force[-1]
+
+
+def set_limits(**changes: float) -> AbstractContextManager[object]:
+    """Change some of the `Limits`, for good or for the length of a `with` block."""
+    _in_force.append(_changed(current_limits(), changes))
+    undo = ExitStack()
+    undo.callback(_in_force.__delitem__, slice(len(_in_force) - 1, None))
+    return undo
+
+
+def _number(text: str) -> object:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _changed(limits: Limits, changes: dict[str, object] | dict[str, float]) -> Limits:
+    for name, value in changes.items():
+        check_choice("limit", name, [field.name for field in fields(Limits)])
+        if not (isinstance(value, Real) and 1 <= float(value) < math.inf):
+            raise Error(f"The limit {name} must be a finite number of at least 1, not {value!r}.")
+        limits = replace(limits, **{name: int(float(value))})
+    return limits

@@ -1,0 +1,72 @@
+"""Reading and writing whole files, with errors that say what is in the way."""
+
+import os
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeAlias
+from uuid import uuid4
+
+from qlab.errors import Error
+from qlab.limits import current_limits
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def as_path(path: PathLike) -> Path:
+    """Take what a user gave as a path."""
+    if not isinstance(path, str | os.PathLike):
+        raise Error(f"Expected the path of a file, but got a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises for an unknown user
+
+
+def read_file(path: PathLike, most: int | None = None) -> bytes:
+    """Give a file's bytes, or just the first ones."""
+    file, limits = as_path(path), current_limits()
+    try:
+        if file.is_dir():
+            raise Error(f"{path} is a folder. Name a file inside it.")
+        with file.open("rb") as stream:
+            if most is not None:
+                return stream.read(most)
+            limits.check("file_bytes", file.stat().st_size, f"The size in bytes of {path}")
+            if file.is_file():
+                return stream.read()
+            content = bytearray()  # a pipe or a device has no size, and perhaps no end
+            while block := stream.read(1 << 20):
+                content += block
+                limits.check("file_bytes", len(content), f"The number of bytes from {path}")
+            return bytes(content)
+    except FileNotFoundError:
+        raise Error(f"There is no file {path}. Check the name and the current folder.") from None
+    except MemoryError:
+        raise Error(f"There is not enough memory to read {path}.") from None
+    except (OSError, ValueError) as problem:
+        raise Error(f"Cannot read {path}: {getattr(problem, 'strerror', problem)}.") from None
+
+
+def write_file(path: PathLike, content: bytes) -> None:
+    """Write a file whole or not at all, so that a full disk or Ctrl-C loses nothing."""
+    try:
+        if (target := as_path(path)).exists() and not target.is_file():
+            target.write_bytes(content)  # a device or a pipe must not be replaced by a file
+        else:
+            _replace(target.resolve(), content)
+    except (OSError, ValueError, RuntimeError) as problem:
+        raise Error(f"Cannot write {path}: {getattr(problem, 'strerror', problem)}.") from None
+
+
+def _replace(target: Path, content: bytes) -> None:
+    if target.exists() and not os.access(target, os.W_OK):
+        raise Error(f"Cannot write {target}: it is read-only.")
+    draft = target.parent / f".{uuid4().hex}.part"
+    try:
+        with draft.open("xb") as stream:
+            stream.write(content)
+            stream.flush()
+            os.fsync(stream.fileno())  # some disks report that they are full only now
+        with suppress(OSError):
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
