@@ -26,7 +26,8 @@ from qlab.analysis import (
 from qlab.authoring import kernel, op, plan_over_reals
 from qlab.bars import progress
 from qlab.builder import Builder, PatchBuilder
-from qlab.errors import Error
+from qlab.data import load_data
+from qlab.errors import DataWarning, Error
 from qlab.files import load, save
 from qlab.frozen import Array
 from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
@@ -86,6 +87,7 @@ __all__ = [
     "Calibrator",
     "Check",
     "Comparison",
+    "DataWarning",
     "Decision",
     "Declined",
     "Diff",
@@ -134,6 +136,7 @@ __all__ = [
     "infer",
     "kernel",
     "load",
+    "load_data",
     "op",
     "plan",
     "plan_over_reals",

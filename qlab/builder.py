@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qlab.errors import Error, unknown
-from qlab.frozen import Array
+from qlab.frozen import Array, array_of_numbers
 from qlab.graph import ABSENT, Graph, Node, Patch, Tensor
 from qlab.inference import infer_outputs
 from qlab.quant import QuantParams, code_range, is_integer, parse_type
@@ -249,12 +249,7 @@ def _is_shape(shape: object) -> bool:
 
 
 def _constant_values(data: ArrayLike, dtype: Any) -> Array:
-    try:
-        values = np.asarray(data)
-    except ValueError as problem:
-        raise Error(f"A constant must be a rectangular array: {problem}") from None
-    if values.dtype.kind not in "biufc":
-        raise Error(f"A constant must hold numbers, not {values.dtype}.")
+    values = array_of_numbers(data, "A constant")
     if dtype is None and not isinstance(data, np.ndarray | np.generic):
         dtype = {"f": "float32", "i": "int32"}.get(values.dtype.kind)
     if dtype is None:

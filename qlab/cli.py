@@ -1,6 +1,7 @@
 """The `qlab` command. A user's error is one line on standard error, and exit status 2."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -34,10 +35,16 @@ def commands() -> None:
     """
 
 
+def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
+    click.echo(f"qlab: warning: {printable(str(message))}", err=True)
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit."""
     try:
-        sys.exit(commands.main(arguments, "qlab", standalone_mode=False) or 0)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            sys.exit(commands.main(arguments, "qlab", standalone_mode=False) or 0)
     except click.exceptions.NoArgsIsHelpError as usage:
         click.echo(usage.format_message())
         sys.exit(0)
@@ -47,5 +54,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         message = f"{problem.format_message()} See qlab --help."
     except qlab.Error as problem:
         message = str(problem)
+    except MemoryError:
+        message = "There is not enough memory. Try fewer samples."
+    except OSError as problem:  # such as a full disk behind standard output
+        message = f"{problem.strerror or problem}."
     click.echo(f"qlab: {printable(message)}", err=True)
     sys.exit(_USER_ERROR)

@@ -12,6 +12,10 @@ class Error(Exception):
     """Something is wrong with a model, an input, an option or a plugin."""
 
 
+class DataWarning(UserWarning):
+    """The data can be run, but is probably not what the model was made for."""
+
+
 class UnknownNameError(Error, KeyError):
     """A name that refers to nothing. It is a `KeyError` too, as a mapping's callers expect."""
 

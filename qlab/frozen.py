@@ -1,12 +1,13 @@
 """Read-only arrays and mappings, so that running a cell twice gives the same answer."""
 
+import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from qlab.errors import unknown
+from qlab.errors import Error, unknown
 
 Array: TypeAlias = NDArray[Any]
 Value = TypeVar("Value")
@@ -19,6 +20,24 @@ def frozen_array(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
         array = array.copy()
         array.flags.writeable = False
     return array
+
+
+def array_of_numbers(value: Any, what: str) -> Array:
+    """Take a list, an array or a PyTorch tensor as an array. `what` starts an error's sentence."""
+    if isinstance(value, str | os.PathLike):
+        raise Error(f"{what} must be numbers, not text. qlab.load_data(path, graph) reads a file.")
+    try:
+        if hasattr(value, "detach"):  # it may record gradients, lie on a GPU, or be bfloat16
+            value = value.detach().cpu()
+            value = value.float() if str(value.dtype).endswith("bfloat16") else value
+        array = np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as problem:
+        is_pair = isinstance(value, list | tuple) and len(value) == 2
+        hint = " If it is a pair of inputs and labels, leave the labels out." if is_pair else ""
+        raise Error(f"{what} is no rectangular array: {problem}{hint}") from None
+    if array.dtype.kind not in "biufc":
+        raise Error(f"{what} must hold numbers, not {array.dtype}.")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def read_only_view(values: ArrayLike) -> Array:

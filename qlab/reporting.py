@@ -10,7 +10,7 @@ from qlab.analysis import Audit, Comparison, Profile, audit, compare, profile
 from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
-from qlab.storage import PathLike, write_file
+from qlab.storage import PathLike, as_path, write_file
 from qlab.text import html_table, printable
 
 _ROWS_PER_PICTURE, _MOST_NODES_DRAWN = 200, 2000
@@ -42,6 +42,8 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
     With `data` it has the profile too, and with a float `twin` as well, the ranking of the layers.
     """
     check_graph(graph)
+    if as_path(path).suffix.lower() not in (".html", ".htm"):  # nor can it replace a model then
+        raise Error(f"A report is a web page, so {path} must end in .html.")
     if twin is not None and data is None:
         raise Error("Ranking the layers against a float twin needs data too.")
     data = list(map(deepcopy, data)) if twin and isinstance(data, Iterator) else data

@@ -60,4 +60,6 @@ def html_table(caption: str, header: Sequence[str], rows: Iterable[Sequence[obje
 
     body = "".join(row_of("td", row) for row in rows)
     table = f"<table><thead>{row_of('th', header)}</thead><tbody>{body}</tbody></table>"
-    return f"<p>{escape(printable(caption))}</p>{table if body else ''}"
+    # The classes keep Jupyter from taking the text between two dollar signs for a formula.
+    start = '<div class="tex2jax_ignore mathjax_ignore">'
+    return f"{start}<p>{escape(printable(caption))}</p>{table if body else ''}</div>"

@@ -10,14 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from qlab.data import read_arrays
+from qlab.data import RAW_SUFFIXES, read_arrays
 from qlab.errors import Error, unknown
-from qlab.frozen import Array
+from qlab.frozen import Array, array_of_numbers
 from qlab.graph import Graph, Shape, Tensor
 from qlab.quant import code_range, is_integer
 from qlab.storage import read_file
 
-_RAW_SUFFIXES = (".bin", ".raw", ".dat")
 _HOW_TO_NAME = "Name each for its tensor, its node, or its tensor's index in the model file."
 
 
@@ -47,10 +46,10 @@ def read_dump(graph: Graph, source: Any) -> dict[str, Array]:
 def _files_in(folder: Path) -> dict[str, Array | bytes]:
     files = [f for f in sorted(folder.iterdir()) if f.is_file() and not f.name.startswith(".")]
     found: dict[str, Array | bytes] = {}
-    for file in (f for f in files if f.suffix.lower() in (".npy", *_RAW_SUFFIXES)):
+    for file in (f for f in files if f.suffix.lower() in (".npy", *RAW_SUFFIXES)):
         if file.stem in found:
             raise Error(f"{folder} has two files named {file.stem}. Remove one.")
-        is_raw = file.suffix.lower() in _RAW_SUFFIXES
+        is_raw = file.suffix.lower() in RAW_SUFFIXES
         found[file.stem] = read_file(file) if is_raw else next(iter(read_arrays(file).values()))
     if not found:
         raise Error(f"{folder} holds no .npy, .bin, .raw or .dat file. {_HOW_TO_NAME}")
@@ -76,12 +75,7 @@ def _in_type_of(tensor: Tensor, value: Any) -> Array:
         if dtype is None or dtype.hasobject or len(value) % dtype.itemsize:
             raise Error(f"{start} has {len(value)} bytes, which are no {tensor.type_name} values.")
         return np.frombuffer(value, dtype.newbyteorder("<")).astype(dtype)
-    try:
-        array = np.asarray(value)
-    except ValueError as problem:
-        raise Error(f"{start} is no array: {problem}") from None
-    if array.dtype.kind not in "biufc":
-        raise Error(f"{start} must hold numbers, not {array.dtype}.")
+    array = array_of_numbers(value, start)
     if is_integer(dtype):
         low, high = code_range(tensor.type_name)
         if array.dtype.kind not in "iu":

@@ -1,5 +1,6 @@
 """Holding each pass to what it declared, by running the graph before and after each step."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 
 from qlab.analysis.calls import real_values
 from qlab.analysis.probes import probes_for
-from qlab.errors import Error
+from qlab.errors import DataWarning, Error
 from qlab.frozen import Array
 from qlab.graph import Graph, Tensor, plain
 from qlab.quant import quantize
@@ -110,13 +111,15 @@ def verify(trace: Trace, data: Any = None) -> Verification:
         guarantee = trace.passes[decision.pass_name].guarantee
         try:
             comparison = _Comparison(first, before, after, guarantee)
-            changes[step], culprit = comparison.over(samples)
+            with warnings.catch_warnings(action="ignore", category=DataWarning):  # probes go far
+                changes[step], culprit = comparison.over(samples)
         except Error as problem:
             raise Error(
                 f"At step {step} ({decision.pass_name} at {decision.node}): {problem}"
             ) from None
         if culprit is not None:
-            small, evidence = _shrunk(first, *culprit, comparison)
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                small, evidence = _shrunk(first, *culprit, comparison)
             case = Counterexample(step, decision, guarantee, small, *evidence)
             return Verification(len(samples), changes, case)
     return Verification(len(samples), changes, None)

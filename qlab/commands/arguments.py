@@ -1,25 +1,31 @@
 """From what is typed on a command line to graphs, arrays and options."""
 
 import ast
+import os
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import click
+
 from qlab import examples
-from qlab.data import read_arrays
+from qlab.data import load_data, read_arrays
+from qlab.data.images import IMAGE_SUFFIXES, describe_images
+from qlab.data.loading import files_in
 from qlab.errors import Error
 from qlab.files import load
 from qlab.frozen import Array
 from qlab.graph import Graph, Node
-from qlab.runtime.inputs import fits_input
+from qlab.storage import as_path
 from qlab.text import join_words
 
 
 def model_path(model: str) -> Path:
     """Take a path, or else the name of a bundled example."""
     is_example = model in examples.names() and not Path(model).exists()
-    return examples.path(model) if is_example else Path(model)
+    return examples.path(model) if is_example else as_path(model)
 
 
 def load_model(model: str) -> Graph:
@@ -27,21 +33,50 @@ def load_model(model: str) -> Graph:
     return load(model_path(model))
 
 
-def load_inputs(graph: Graph, arguments: Sequence[str]) -> dict[str, Array]:
-    """Read FILE and NAME=FILE arguments. Files without a name fill the inputs in their order."""
-    pairs = [_name_and_path(graph, argument) for argument in arguments]
-    inputs = {name: _array_for(graph, name, path) for name, path in pairs if name is not None}
-    for path in (path for name, path in pairs if name is None):
-        open_names = [name for name in graph.inputs if name not in inputs]
-        if not open_names:
-            raise Error(f"The model has no input left for {path}. Join samples into one array.")
-        arrays = read_arrays(path)
-        named = {name: arrays[name] for name in open_names if name in arrays}
-        inputs |= named or {open_names[0]: _pick(graph, open_names[0], arrays, path)}
-    if missing := [name for name in graph.inputs if name not in inputs]:
-        wanted = join_words(f"{name!r} ({graph.tensors[name].describe()})" for name in missing)
-        raise Error(f"The model needs data for {wanted}. Give it with --input FILE.npy.")
-    return inputs
+@dataclass(frozen=True)
+class DataFiles:
+    """The FILE and NAME=FILE arguments of a command, and the options of `load_data`."""
+
+    arguments: Sequence[str]
+    pixels: str | None
+    resize: str
+    values: str | None
+
+    def __bool__(self) -> bool:
+        return bool(self.arguments)
+
+    def paths(self, graph: Graph) -> list[Path]:
+        """Give the files that are read."""
+        given = [as_path(_name_and_path(graph, argument)[1]) for argument in self.arguments]
+        return [file for path in given for file in (files_in(path) if path.is_dir() else [path])]
+
+    def load(self, graph: Graph) -> dict[str, Array]:
+        """Read the data. Files without a name fill the inputs in their order."""
+        pairs = [_name_and_path(graph, argument) for argument in self.arguments]
+        inputs = {name: self._load(graph, name, path) for name, path in pairs if name is not None}
+        for path in (path for name, path in pairs if name is None):
+            open_names = [name for name in graph.inputs if name not in inputs]
+            if not open_names:
+                raise Error(
+                    f"The model has no input left for {path}. Put the samples in one folder."
+                )
+            arrays = read_arrays(path) if len(open_names) > 1 and path.endswith(".npz") else {}
+            named = {name: arrays[name] for name in open_names if name in arrays}
+            inputs |= named or {open_names[0]: self._load(graph, open_names[0], path)}
+        if missing := [name for name in graph.inputs if name not in inputs]:
+            wanted = join_words(f"{name!r} ({graph.tensors[name].describe()})" for name in missing)
+            raise Error(f"The model needs data for {wanted}. Give it with --input FILE.npy.")
+        return inputs
+
+    def _load(self, graph: Graph, name: str, path: str) -> Array:
+        array: Array = load_data(
+            path, graph, name, pixels=self.pixels, resize=self.resize, values=self.values
+        )
+        first = files_in(as_path(path))[0] if as_path(path).is_dir() else Path(path)
+        if first.suffix.lower() in IMAGE_SUFFIXES:
+            done = describe_images(graph.tensors[name], self.pixels, self.resize)
+            click.echo(f"qlab: {done} See --pixels and --resize.", err=True)
+        return array
 
 
 def _name_and_path(graph: Graph, argument: str) -> tuple[str | None, str]:
@@ -51,30 +86,12 @@ def _name_and_path(graph: Graph, argument: str) -> tuple[str | None, str]:
     return None, argument
 
 
-def _array_for(graph: Graph, name: str, path: str) -> Array:
-    arrays = read_arrays(path)
-    return arrays[name] if name in arrays else _pick(graph, name, arrays, path)
-
-
-def _pick(graph: Graph, name: str, arrays: dict[str, Array], path: str) -> Array:
-    """Give a file's only array, or the only one that fits, such as the images beside labels."""
-    fitting = [array for array in arrays.values() if fits_input(graph.tensors[name], array.shape)]
-    for candidates in (list(arrays.values()), fitting):
-        if len(candidates) == 1:
-            return candidates[0]
-    found = join_words(f"{key!r} {array.shape}" for key, array in arrays.items())
-    raise Error(
-        f"{path} holds {found}, and {'several' if fitting else 'none'} of them could be the input "
-        f"of shape {graph.tensors[name].shape}. Save the right one alone, or as {name!r}."
-    )
-
-
-def check_output(graph: Graph, output: str | None, model: str, inputs: Iterable[str] = ()) -> None:
+def check_output(output: str | None, sources: Iterable[Path]) -> None:
     """Raise if writing `output` would replace a file that the command reads."""
-    if output is None or not (target := Path(output).expanduser()).exists():
+    if output is None or not os.path.exists(as_path(output)):  # noqa: PTH110  # it never raises
         return
-    for source in (model_path(model), *(Path(_name_and_path(graph, i)[1]) for i in inputs)):
-        if source.expanduser().exists() and target.samefile(source.expanduser()):
+    for source in sources:
+        if os.path.exists(source) and as_path(output).samefile(source):  # noqa: PTH110
             raise Error(f"The output would replace {source}. Choose another name.")
 
 

@@ -8,9 +8,10 @@ import click
 import qlab
 from qlab.commands import shared
 from qlab.commands.arguments import (
+    DataFiles,
     check_output,
-    load_inputs,
     load_model,
+    model_path,
     parse_node,
     parse_options,
 )
@@ -28,7 +29,7 @@ def transform(
     model: str,
     passes: Sequence[str],
     settings: Sequence[str],
-    data: Sequence[str],
+    data: DataFiles,
     output: str | None,
     as_json: bool,
 ) -> None:
@@ -37,8 +38,8 @@ def transform(
     Without a PASS, this runs remove-trivial-activation. `qlab plugins` lists the others.
     """
     graph, options = load_model(model), parse_options(settings)
-    check_output(graph, output, model, data)
-    options |= {"data": load_inputs(graph, data)} if data else {}
+    check_output(output, [model_path(model), *data.paths(graph)])
+    options |= {"data": data.load(graph)} if data else {}
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
     if output is not None:
         qlab.save(trace.graph, output)
@@ -70,7 +71,7 @@ def transform(
 @shared.as_json
 def quantize(
     model: str,
-    data: Sequence[str],
+    data: DataFiles,
     output: str,
     skip: Sequence[str],
     override: Sequence[str],
@@ -79,7 +80,7 @@ def quantize(
 ) -> None:
     """Quantize a float model, and print the audit of the result."""
     graph = load_model(model)
-    check_output(graph, output, model, data)
+    check_output(output, [model_path(model), *data.paths(graph)])
     if not data:
         raise qlab.Error("Quantizing needs some typical inputs. Give them with --data FILE.npy.")
     overrides: dict[Any, dict[str, Any]] = {}
@@ -89,7 +90,7 @@ def quantize(
             raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {setting!r}.")
         overrides.setdefault(parse_node(graph, node).name, {}).update(parse_options([option]))
     skipped = [parse_node(graph, node) for node in skip]
-    samples = load_inputs(graph, data)
+    samples = data.load(graph)
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
     found = qlab.audit(qlab.load(output))
     shared.show(found, as_json, f"Wrote {printable(output)}.\n{found}")

@@ -1,6 +1,5 @@
 """The commands that look into a model."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import click
@@ -8,13 +7,14 @@ import click
 import qlab
 from qlab.commands import shared
 from qlab.commands.arguments import (
+    DataFiles,
     check_output,
-    load_inputs,
     load_model,
+    model_path,
     parse_index,
     parse_node,
 )
-from qlab.data import write_arrays
+from qlab.data import write_arrays, write_table
 from qlab.records import SEVERITIES
 from qlab.text import printable
 
@@ -24,22 +24,28 @@ _FINDINGS = 1  # the exit status of a failed audit
 @click.command()
 @shared.model
 @shared.inputs
-@click.option("--output", "-o", metavar="FILE.npz", help="Write the tensors here, by name.")
-@click.option("--keep", type=click.Choice(["outputs", "all"]), default="outputs", help="Which.")
+@click.option(
+    "--output", "-o", metavar="FILE.npz|FILE.csv", help="Write the tensors here, by name."
+)
+@click.option(
+    "--keep",
+    type=click.Choice(["outputs", "all"]),
+    default="outputs",
+    help="Which tensors to write.",
+)
 @shared.arithmetic
 @click.option("--backend", default="auto", metavar="NAME", help="Which kernels to prefer.")
 @click.option("--threads", default=1, help="How many threads share the samples.")
 @shared.as_json
-def run(
-    model: str, inputs: Sequence[str], output: str | None, as_json: bool, **options: Any
-) -> None:
+def run(model: str, data: DataFiles, output: str | None, as_json: bool, **options: Any) -> None:
     """Run a model, and print its outputs."""
     graph = load_model(model)
-    check_output(graph, output, model, inputs)
+    check_output(output, [model_path(model), *data.paths(graph)])
     runner = qlab.prepare(graph, **options)
-    result = runner(load_inputs(graph, inputs))
+    result = runner(data.load(graph))
     if output is not None:
-        write_arrays(output, result.tensors)
+        write = write_table if output.lower().endswith(".csv") else write_arrays
+        write(output, result.tensors)
     shared.show(result, as_json)
 
 
@@ -53,7 +59,7 @@ def run(
 @shared.as_json
 def explain(
     model: str,
-    inputs: Sequence[str],
+    data: DataFiles,
     node: str,
     index: str | None,
     output: str | None,
@@ -62,9 +68,9 @@ def explain(
 ) -> None:
     """Follow one output value of a node from start to end."""
     graph = load_model(model)
-    check_output(graph, output, model, inputs)
+    check_output(output, [model_path(model), *data.paths(graph)])
     chosen, place = parse_node(graph, node), parse_index(index)
-    story = qlab.explain(graph, load_inputs(graph, inputs), chosen, place, arithmetic=arithmetic)
+    story = qlab.explain(graph, data.load(graph), chosen, place, arithmetic=arithmetic)
     if output is not None:
         story.export(output)
     shared.show(story, as_json)
@@ -81,19 +87,13 @@ def explain(
 )
 @shared.arithmetic
 @shared.as_json
-def diff(
-    model: str, inputs: Sequence[str], against: str, arithmetic: str | None, as_json: bool
-) -> None:
+def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_json: bool) -> None:
     """Find where another runtime's tensors, or a device's, depart from qlab's.
 
     A dump that holds the model's inputs needs no --input.
     """
     graph = load_model(model)
-    x = (
-        load_inputs(graph, inputs)
-        if inputs or against in qlab.current_registry().arithmetics
-        else None
-    )
+    x = data.load(graph) if data or against in qlab.current_registry().arithmetics else None
     shared.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
 
 
@@ -115,11 +115,10 @@ def audit(model: str, fail_on: str | None, as_json: bool) -> int:
 @shared.data
 @click.option("--twin", "--float", metavar="MODEL", help="The float model, to rank the layers.")
 @click.option("--output", "-o", required=True, metavar="FILE.html", help="Write the page here.")
-def report(model: str, data: Sequence[str], twin: str | None, output: str) -> None:
+def report(model: str, data: DataFiles, twin: str | None, output: str) -> None:
     """Write one HTML page: findings, graph, ranges and, with data, the profile."""
     graph = load_model(model)
-    for source in filter(None, (model, twin)):
-        check_output(graph, output, source, data)
-    samples = load_inputs(graph, data) if data else None
+    check_output(output, [*map(model_path, filter(None, (model, twin))), *data.paths(graph)])
+    samples = data.load(graph) if data else None
     qlab.report(graph, output, samples, twin=load_model(twin) if twin else None)
     click.echo(f"Wrote {printable(output)}.")

@@ -1,20 +1,64 @@
 """The arguments and options that several commands have."""
 
 import json
+from collections.abc import Callable, Sequence
+from functools import wraps
 from typing import Any
 
 import click
 
-_FILES = "[NAME=]FILE"
-_KINDS = "An .npy or .npz file. Repeat it for a model with several inputs."
+from qlab.commands.arguments import DataFiles
+from qlab.data.images import RESIZINGS
+from qlab.data.loading import VALUE_KINDS
+
+Command = Callable[..., Any]
 
 model = click.argument("model")
 as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-inputs = click.option("--input", "-i", "inputs", multiple=True, metavar=_FILES, help=_KINDS)
-data = click.option("--data", multiple=True, metavar=_FILES, help=f"Typical samples. {_KINDS}")
 arithmetic = click.option(
     "--arithmetic", metavar="NAME", help="Whose rounding to use. Default: the model's own runtime."
 )
+
+
+def _data_files(*flags: str, purpose: str) -> Callable[[Command], Command]:
+    """Add the options that say where the data is and how to read it, as the argument `data`."""
+    kinds = "An .npy, .npz, .bin, image, CSV or text file, or a folder. Repeat it for more inputs."
+    options = (
+        click.option(
+            *flags, "files", multiple=True, metavar="[NAME=]PATH", help=f"{purpose} {kinds}"
+        ),
+        click.option(
+            "--pixels",
+            metavar="LOW..HIGH",
+            help="Black and white as real values. Default: an 8-bit input's codes, or 0..1.",
+        ),
+        click.option(
+            "--resize",
+            type=click.Choice(RESIZINGS),
+            default="stretch",
+            help="How an image gets the input's size. Default: stretch.",
+        ),
+        click.option(
+            "--values", type=click.Choice(VALUE_KINDS), help="What a .bin file or a table holds."
+        ),
+    )
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def with_data(
+            files: Sequence[str], pixels: str | None, resize: str, values: str | None, **others: Any
+        ) -> Any:
+            return command(data=DataFiles(files, pixels, resize, values), **others)
+
+        for option in reversed(options):
+            option(with_data)
+        return with_data
+
+    return decorate
+
+
+inputs = _data_files("--input", "-i", purpose="What to run.")
+data = _data_files("--data", purpose="Typical samples.")
 
 
 def show(result: Any, as_json: bool, text: str | None = None) -> None:

@@ -96,5 +96,5 @@ def _is_iterable_of_batches(data: Any) -> bool:
             for item in data
         )
     return isinstance(data, Iterable) and not (
-        isinstance(data, Mapping | str) or hasattr(data, "__array__")
+        isinstance(data, Mapping | str | bytes) or hasattr(data, "__array__")
     )

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from qlab.errors import Error, check_choice
-from qlab.frozen import Array, read_only_view
+from qlab.frozen import Array, array_of_numbers, read_only_view
 from qlab.graph import Graph, Shape, Tensor
 from qlab.quant import code_range, is_integer, quantize
+from qlab.runtime.scaling_slips import warn_if_misscaled
 from qlab.text import counted, join_words
 
 
@@ -30,7 +31,7 @@ def arrays_by_input(graph: Graph, x: Any, needed: Collection[str]) -> dict[str, 
             f"No value was given for the input {join_words(missing)}. "
             f"Pass a dict with the keys {join_words(map(repr, graph.inputs))}."
         )
-    return {name: _as_array(name, value) for name, value in given.items()}
+    return {name: array_of_numbers(value, f"The input {name!r}") for name, value in given.items()}
 
 
 def stacks_of(
@@ -74,16 +75,6 @@ def _by_name(graph: Graph, x: Any, needed: Collection[str]) -> Mapping[str, Any]
         way_out = f"a dict with the keys {keys}" if graph.inputs else "no data"
         raise Error(f"The graph has {counted(len(graph.inputs), 'input')}. Pass {way_out}.")
     return dict.fromkeys(names, x)
-
-
-def _as_array(name: str, value: Any) -> Array:
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError, RuntimeError) as problem:
-        raise Error(f"The value for the input {name!r} is no array: {problem}") from None
-    if array.dtype.kind not in "biufc":
-        raise Error(f"The input {name!r} takes an array of numbers, not of {array.dtype}.")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
 def fits_input(tensor: Tensor, shape: Shape) -> bool:
@@ -140,6 +131,8 @@ def _in_type_of(tensor: Tensor, stack: Array, rounding: str, first: int) -> Arra
                 "If these are real values, pass x.astype('float32'), scaled as in training, "
                 f"and they get quantized. If they are codes, pass {_as_codes(stack, tensor)}."
             )
+        if first == 0:
+            warn_if_misscaled(tensor, stack)
         codes = np.empty(stack.shape, dtype)
         for index in range(len(stack)):
             try:

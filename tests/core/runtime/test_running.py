@@ -114,7 +114,7 @@ def test_a_profile_is_data():
         (np.full((2, 8, 8, 1), np.nan), {}, "Sample 0 .* is NaN"),
         (None, {}, "No value was given for the input"),
         ({"picture": IMAGES}, {}, "no input 'picture'"),
-        ("digit.png", {}, "takes an array of numbers"),
+        ("digit.png", {}, "qlab.load_data"),
         (IMAGES, {"thread": 2}, "no option 'thread'. Did you mean 'threads'"),
         (IMAGES, {"threads": 0}, "at least 1"),
         (IMAGES, {"keep": "everything"}, "Choose from 'outputs' or 'all'"),
