@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint bench notebooks clean
+.PHONY: lab test lint bench notebooks docs clean
 
 lab: $(VENV)/.all
 	$(BIN)/qlab lab $(ARGS)
@@ -24,6 +24,13 @@ bench: $(VENV)/.dev
 # Run the notebooks again and store their outputs.
 notebooks: $(VENV)/.dev
 	$(BIN)/python tools/run_notebooks.py notebooks/*.ipynb
+
+# Write the generated pages again.
+docs: $(VENV)/.dev
+	$(BIN)/python tools/write_op_table.py > docs/ops.md
+	$(BIN)/python tools/write_pass_table.py > docs/passes.md
+	$(BIN)/python tools/write_api_page.py > docs/api.md
+	$(BIN)/python tools/write_command_page.py > docs/command-line.md
 
 clean:
 	rm -rf $(VENV) dist

@@ -9,11 +9,17 @@ import pytest
 import qlab
 
 CHECKOUT = Path(__file__).parent.parent
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
-    ("tool", "page"), [("write_op_table", "ops"), ("write_pass_table", "passes")]
+    ("tool", "page"),
+    [
+        ("write_op_table", "ops"),
+        ("write_pass_table", "passes"),
+        ("write_api_page", "api"),
+        ("write_command_page", "command-line"),
+    ],
 )
 def test_a_generated_page_is_current(tool, page):
     table = runpy.run_path(str(CHECKOUT / "tools" / f"{tool}.py"))["table"]

@@ -23,6 +23,7 @@ _NUMBER = {
     for mark, point in ((".", r"\."), (",", ","))
 }
 _MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+_COMMENT = re.compile(r"\s*#(\s|$)")  # but not a spreadsheet's #DIV/0!
 _LINES_TRIED = 200  # in each dialect, before one is chosen
 _SURELY_A_HEADER = 8  # columns that are numbered 0, 1, 2, ..., as pandas writes them
 
@@ -61,7 +62,7 @@ def read_table(path: PathLike, values_per_sample: int | None = None) -> Array:
     if "\0" in text:
         raise Error(f"{path} is no text, array or image. If it holds raw values, name it .bin.")
     lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-    lines = [(number, line) for number, line in lines if not line.lstrip().startswith("#")]
+    lines = [(number, line) for number, line in lines if not _COMMENT.match(line)]
     try:
         readings = [_Reading(*each, _rows(lines[:_LINES_TRIED], each[0])) for each in _DIALECTS]
         start = _likeliest(readings, values_per_sample)
@@ -121,7 +122,8 @@ def _as_numbers(reading: _Reading) -> Array:
     width = len(rows[0][1])
     for line, cells in above:  # a damaged first row must not pass for a header
         count = sum(reading.is_numbers([cell]) for cell in cells)
-        if len(cells) == width and 2 * count >= width and not _is_numbering(cells[1:]):
+        could_be_data = count > 0 if len(cells) == width else count > len(cells) / 2
+        if could_be_data and not _is_numbering(cells[1:]):
             raise _no_number(reading, (line, cells))
     for line, cells in rows:
         if not reading.is_numbers(cells):

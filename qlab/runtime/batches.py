@@ -92,7 +92,7 @@ def samples_of(
 def _is_iterable_of_batches(data: Any) -> bool:
     if isinstance(data, list | tuple):  # nested lists of numbers are one array
         return all(
-            isinstance(item, Mapping) or (hasattr(item, "__array__") and np.ndim(item))
+            isinstance(item, Mapping) or (hasattr(item, "__array__") and getattr(item, "ndim", 1))
             for item in data
         )
     return isinstance(data, Iterable) and not (

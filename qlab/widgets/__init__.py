@@ -13,10 +13,11 @@ from qlab.widgets.quantizer_view import quantizer
 from qlab.widgets.reorder_view import dequantization_past_relu
 from qlab.widgets.stepper_view import stepper
 from qlab.widgets.view import View
-from qlab.widgets.what_if_view import what_if
+from qlab.widgets.what_if_view import WhatIf, what_if
 
 __all__ = [
     "View",
+    "WhatIf",
     "dequantization_past_relu",
     "dequantizer",
     "explainer",

@@ -69,6 +69,8 @@ def test_the_decimal_mark_may_show_late(load):
         ("1,234\t5\t6", "'1,234' may mark decimals or thousands"),
         ("1,2,3\n4,,6", "line 2, column 2, the cell is empty"),
         ("1,2,x\n4,5,6", "line 1, column 3, 'x' is no number"),
+        ("1,n/a,n/a\n4,5,6", "line 1, column 2, 'n/a' is no number"),
+        ("1,2,3\n#DIV/0!,5,6", "line 2, column 1, '#DIV/0!' is no number"),
         ("1,2,3\n4,5", "Line 2 has 2 numbers, but line 1 has 3"),
         ("1.5;2;3\n4,5;5;6", "line 2, column 1, '4,5' is no number"),
         ("1,2,3,cat\n4,5,6,dog", "column 4, 'dog' is no number"),
