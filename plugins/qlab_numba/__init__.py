@@ -1,9 +1,33 @@
-"""Fast kernels, compiled by Numba."""
+"""Fast kernels for 8-bit codes, compiled by Numba. They give the integers of the NumPy kernels.
+
+The modules here prepare: they check a node, take its multipliers and clamp from the NumPy plan, and
+lay out its weights. `compiled` holds the loops, and is all that imports Numba.
+"""
 
 from qlab import Kernel, hookimpl
+from qlab_numba import conversions, layers, pools, tables
+from qlab_numba.loading import startup
+
+_BY_TABLE = (
+    "add sub mul squared_difference quantize relu relu6 relu_n1_to_1 relu_0_to_1 "
+    "leaky_relu hard_swish logistic tanh"
+)
+_PREPARERS = (
+    ("conv2d", layers.prepare_conv),
+    ("depthwise_conv2d", layers.prepare_depthwise),
+    ("fully_connected", layers.prepare_dense),
+    ("max_pool2d", pools.prepare_max),
+    ("average_pool2d", pools.prepare_average),
+    ("mean", pools.prepare_mean),
+    ("quantize", conversions.prepare_quantize),
+    ("dequantize", conversions.prepare_dequantize),
+    ("quantized_relu", tables.prepare_minmax_relu),
+    ("quantized_relu6", tables.prepare_minmax_relu),
+    *((op, tables.prepare_table) for op in _BY_TABLE.split()),
+)
 
 
 @hookimpl
 def qlab_kernels() -> list[Kernel]:
     """Give the kernels."""
-    return []
+    return [Kernel(op, prepare, "numba", startup) for op, prepare in _PREPARERS]

@@ -1,0 +1,36 @@
+"""Turning a kernel's inputs into the flat arrays that compiled code takes."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qlab import Array, Error, Operand
+from qlab_numba.records import Centering
+
+TO_CHANNELS_LAST, TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+
+
+def centering_of(operand: Operand, zero_point: int) -> Centering:
+    """Say how to read an operand's bytes as q - zero_point."""
+    flip = 128 if operand.dtype.kind == "i" else 0
+    return Centering(flip, zero_point + flip)
+
+
+def flat_bytes(codes: Array, operand: Operand) -> Array:
+    """Give 8-bit codes as a flat array of bytes, with no copy if they lie in order."""
+    if codes.dtype != operand.dtype:
+        raise Error(f"The plan is for {operand.type_name} codes, but got {codes.dtype}.")
+    return codes.ravel().view(np.uint8)
+
+
+def in_memory_order(compute: Callable[..., Array], inputs: Sequence[Array]) -> Array:
+    """Call an element-wise function with the axes as they lie in memory, which spares a copy.
+
+    An NCHW layer gives a view of NHWC codes. That way the next layer gets such a view too.
+    """
+    first = inputs[0]
+    if first.ndim == 4 and not first.flags.c_contiguous:
+        turned = [array.transpose(TO_CHANNELS_LAST) for array in inputs]
+        if turned[0].flags.c_contiguous:
+            return compute(*turned).transpose(TO_CHANNELS_FIRST)
+    return compute(*inputs)

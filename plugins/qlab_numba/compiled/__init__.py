@@ -1,0 +1,11 @@
+"""The code that Numba compiles. Importing it compiles every kernel, or loads it from the disk.
+
+Nothing here checks an index. The preparing code outside this package answers for all sizes. Set
+NUMBA_BOUNDSCHECK=1 to have every access checked, those of vectors too.
+"""
+
+from qlab_numba.compiled.elementwise import clamp, dequantize, look_up, quantize
+from qlab_numba.compiled.layers import convolve
+from qlab_numba.compiled.pools import pool
+
+__all__ = ["clamp", "convolve", "dequantize", "look_up", "pool", "quantize"]

@@ -1,0 +1,105 @@
+"""Convolutions, depthwise convolutions and dense layers on 8-bit codes.
+
+    q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * s_x * s_w / s_y))
+
+The sum is an int32 that wraps around. The codes are exactly those of the NumPy kernels.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from qlab import Array, Declined, Operand, Plan, Site
+from qlab_numba.arrays import TO_CHANNELS_LAST, centering_of, flat_bytes
+from qlab_numba.guards import (
+    EIGHT_BIT,
+    built_in_rule,
+    numpy_plan,
+    require_codes,
+    require_type,
+    scale_and_zero_point,
+)
+from qlab_numba.loading import compiled_code
+from qlab_numba.packing import pack_convolution, pack_depthwise
+from qlab_numba.records import Filters, Windows
+from qlab_numba.scaling import scaling_for
+from qlab_numba.sinks import NewOutput, compiled_plan
+from qlab_numba.windows import (
+    batch_shape,
+    count_images,
+    in_layout,
+    is_channels_first,
+    one_window,
+    windows_of,
+)
+
+
+def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
+    """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * m)), over each window."""
+    plain, centered = _checked(site, x, weights, bias)
+    filters = centered.transpose(TO_CHANNELS_LAST) if is_channels_first(site) else centered
+    windows = windows_of(site, x, filters.shape[1:3])
+    return _plan(plain, site, x, windows, _packed(pack_convolution, filters, bias, windows))
+
+
+def prepare_depthwise(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
+    """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * m)), within a channel."""
+    plain, centered = _checked(site, x, weights, bias)
+    filters = centered.transpose(TO_CHANNELS_LAST if is_channels_first(site) else (3, 1, 2, 0))
+    windows = windows_of(site, x, filters.shape[1:3])
+    # With several outputs for each channel, it is a convolution with a group for each channel.
+    pack = pack_depthwise if len(filters) == windows.channels else pack_convolution
+    return _plan(plain, site, x, windows, _packed(pack, filters, bias, windows))
+
+
+def prepare_dense(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
+    """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * m)), over each row."""
+    plain, centered = _checked(site, x, weights, bias)
+    filters = (centered.T if site.attrs["transposed"] else centered)[:, None, None, :]
+    windows = one_window(1, 1, filters.shape[3])  # each row is an image of one pixel
+    return _plan(plain, site, x, windows, _packed(pack_convolution, filters, bias, windows))
+
+
+def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> tuple[Plan, Array]:
+    """Give the NumPy plan, and the weights less their zero points in int16."""
+    require_codes(x, "input")
+    require_codes(site.output, "output")
+    require_type(weights, "weights", (*EIGHT_BIT, "int4", "int2"))
+    if bias:
+        require_type(bias, "bias", ["int32"])
+    if any(operand and (operand.data is None or operand.is_state) for operand in (weights, bias)):
+        raise Declined("the compiled layers need constant weights and a constant bias")
+    if weights.quant is None:
+        raise Declined(f"the weights {weights.name!r} have no scale; give them one with quant=")
+    built_in_rule(site)
+    plain = numpy_plan(site, x, weights, bias)
+    return plain, weights.values - weights.quant.zero_points(weights.rank).astype(np.int16)
+
+
+def _packed(
+    pack: Callable[..., Filters], filters: Array, bias: Operand | None, windows: Windows
+) -> Filters:
+    return pack(filters, bias.values.ravel() if bias else np.zeros(len(filters), np.int32), windows)
+
+
+def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, filters: Filters) -> Plan:
+    centering = centering_of(x, scale_and_zero_point(x)[1])
+    scaling = scaling_for(built_in_rule(site), plain, filters.outputs)
+    grid = (windows.rows.positions, windows.columns.positions, filters.outputs)
+    convolve, turned = compiled_code().convolve, is_channels_first(site)
+
+    def compute(new_output: NewOutput, codes: Array) -> Array:
+        count = count_images(codes, windows)
+        shape = (count, *grid) if turned else batch_shape(site.output, count * math.prod(grid))
+        output, sink = new_output(shape)
+        convolve(flat_bytes(codes, x), centering, windows, filters, scaling, sink)
+        return output
+
+    return compiled_plan(
+        plain,
+        site,
+        in_layout(site, compute),
+        zero_point=scale_and_zero_point(site.output)[1],
+        footprint=1 + math.prod(x.shape) // math.prod(site.output.shape),
+    )

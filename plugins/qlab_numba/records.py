@@ -1,0 +1,102 @@
+"""What the preparing code hands to the compiled code.
+
+These are named tuples, which Numba can read. Each field has one fixed type, whatever the model, so
+each kernel is compiled just once. For the same reason int8 and uint8 codes both travel as bytes.
+"""
+
+from typing import Annotated, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+# All arrays are flat and contiguous.
+Bytes: TypeAlias = NDArray[np.uint8]
+Int16s: TypeAlias = NDArray[np.int16]
+Int32s: TypeAlias = NDArray[np.int32]
+Int64s: TypeAlias = NDArray[np.int64]
+Float32s: TypeAlias = NDArray[np.float32]
+Float64s: TypeAlias = NDArray[np.float64]
+InputBytes: TypeAlias = Annotated[Bytes, "read only"]
+InputFloats: TypeAlias = Annotated[Float32s, "read only"]
+
+LANES = 8  # the int32 values in a vector
+TILE_PIXELS, TILE_CHANNELS = 4, 2 * LANES  # a tile of sums takes half of AVX2's 16 registers
+TALLY_COPIES = 4
+FAR_OUTSIDE = 2**30  # beyond every code, yet safe to convert to int32
+
+# The rounding modes that are compiled in. A kernel gets a mode's position in this list.
+MODES = ("half-away", "half-even", "half-up", "floor", "toward-zero")
+# The four forms to which all built-in rescaling rules come down.
+ROUND_TWICE, ROUND_ONCE, IN_FLOAT32, IN_FLOAT64 = range(4)
+# What a pool makes of a window.
+LARGEST, AVERAGE, RESCALED_SUM = range(3)
+
+
+class Centering(NamedTuple):
+    """Reads a byte as q - z, which is (byte ^ flip) - zero. `flip` is 128 for int8, else 0."""
+
+    flip: int
+    zero: int
+
+
+class Sweep(NamedTuple):
+    """The path of a window along one axis of an image."""
+
+    size: int  # of the image
+    window: int
+    stride: int
+    dilation: int
+    padding: int  # the cells before the image
+    positions: int
+    reach: int  # from the window's first cell to its last, gaps included
+    span: int  # from the first window's first cell to the last window's last
+
+
+class Windows(NamedTuple):
+    """All positions of a window on an NHWC image."""
+
+    rows: Sweep
+    columns: Sweep
+    channels: int
+
+
+class Filters(NamedTuple):
+    """A layer's weights, cut into blocks of TILE_CHANNELS outputs. `packing` explains the order."""
+
+    outputs: int
+    depthwise: bool
+    weights: Int16s  # (block, step, 2 vectors)
+    bias: Int32s  # (block, 2 vectors)
+    offsets: Int64s  # for each step: from a window's corner to the inputs that it reads
+    first_input: Int64s  # for each block: a channel
+    first_output: Int64s
+
+
+class Scaling(NamedTuple):
+    """A rescaling rule with its multipliers. Each form fills only its own arrays.
+
+    The channels repeat in them, so that a vector can start at any place before `period`.
+    """
+
+    form: int
+    period: int
+    left_shift: Int32s  # ROUND_TWICE
+    mantissa: Int32s
+    early_shift: Int32s  # all bits of the right shift but the last
+    last_shift: Int32s  # that last bit, or 0 if there is no right shift
+    ties_down_below: Int32s
+    factor: Int64s  # ROUND_ONCE
+    shift: Int64s
+    real32: Float32s  # IN_FLOAT32
+    real64: Float64s  # IN_FLOAT64
+
+
+class Sink(NamedTuple):
+    """Where results go: clamp(zero_point + value) into `codes`, and a count into `bins`, if any."""
+
+    codes: Bytes
+    zero_point: int
+    low: int
+    high: int
+    bins: Int64s  # (value - first, TALLY_COPIES)
+    first: int

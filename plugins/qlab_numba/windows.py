@@ -1,0 +1,82 @@
+"""Where a node's windows lie, and running a kernel on images in either layout."""
+
+import math
+from collections.abc import Callable
+
+from qlab import Array, Declined, Error, Operand, Shape, Site
+from qlab_numba.arrays import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
+from qlab_numba.records import Sweep, Windows
+from qlab_numba.sinks import NewOutput
+
+_LARGEST_IMAGE = 2**30  # values, with the padding. It keeps every index far from overflowing.
+
+
+def is_channels_first(site: Site) -> bool:
+    """Tell whether a node works in NCHW."""
+    return bool(site.attrs.get("layout") == "NCHW")
+
+
+def image_shape(site: Site, image: Operand) -> Shape:
+    """Give the (height, width, channels) of a node's input or output."""
+    order = TO_CHANNELS_LAST if is_channels_first(site) else range(4)
+    return tuple(image.shape[axis] for axis in order)[1:]
+
+
+def sweep(size: int, window: int, stride: int, dilation: int, padding: int, count: int) -> Sweep:
+    """Give the path of a window that takes `count` positions."""
+    # A step that is never taken may have any size in a file.
+    stride, dilation = stride if count > 1 else 1, dilation if window > 1 else 1
+    reach = (window - 1) * dilation + 1
+    span = (count - 1) * stride + reach
+    return Sweep(size, window, stride, dilation, min(padding, span), count, reach, span)
+
+
+def one_window(height: int, width: int, channels: int) -> Windows:
+    """Give the window that covers a whole image."""
+    return Windows(sweep(height, height, 1, 1, 0, 1), sweep(width, width, 1, 1, 0, 1), channels)
+
+
+def windows_of(site: Site, x: Operand, window: Shape) -> Windows:
+    """Give a node's windows. How many there are is already settled, by the output's shape."""
+    image, grid, padding = (
+        image_shape(site, x),
+        image_shape(site, site.output),
+        site.attrs["padding"],
+    )
+
+    def along(axis: int) -> Sweep:
+        stride, dilation = site.attrs["stride"][axis], site.attrs["dilation"][axis]
+        if isinstance(padding, str):
+            span = (grid[axis] - 1) * stride + (window[axis] - 1) * dilation + 1
+            missing = 0 if padding == "valid" else max(span - image[axis], 0)
+            before = (missing + (padding == "same_lower")) // 2
+        else:
+            before = padding[axis]
+        return sweep(image[axis], window[axis], stride, dilation, before, grid[axis])
+
+    rows, columns = along(0), along(1)
+    if (values := rows.span * columns.span * image[2]) > _LARGEST_IMAGE:
+        raise Declined(f"the padded image has {values} values, too many for a compiled kernel")
+    return Windows(rows, columns, image[2])
+
+
+def count_images(x: Array, windows: Windows) -> int:
+    """Give the number of images in an array, and raise unless they are whole."""
+    count, rest = divmod(x.size, windows.rows.size * windows.columns.size * windows.channels)
+    if rest:
+        raise Error(f"The plan is for other inputs than those of the shape {x.shape}.")
+    return count
+
+
+def batch_shape(output: Operand, values: int) -> Shape:
+    """Give the output's shape for as many samples as have so many output values."""
+    return (values // math.prod(output.shape[1:]), *output.shape[1:]) if output.shape else ()
+
+
+def in_layout(site: Site, compute: Callable[[NewOutput, Array], Array]) -> Callable[..., Array]:
+    """Let a function of NHWC images take a node's inputs, in its own layout."""
+    if not is_channels_first(site):
+        return lambda new_output, x, *_: compute(new_output, x)
+    return lambda new_output, x, *_: compute(new_output, x.transpose(TO_CHANNELS_LAST)).transpose(
+        TO_CHANNELS_FIRST
+    )
