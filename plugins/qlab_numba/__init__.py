@@ -4,7 +4,9 @@ The modules here prepare: they check a node, take its multipliers and clamp from
 lay out its weights. `compiled` holds the loops, and is all that imports Numba.
 """
 
-from qlab import Kernel, hookimpl
+from collections.abc import Callable
+
+from qlab import Kernel, Plan, hookimpl
 from qlab_numba import conversions, layers, pools, tables
 from qlab_numba.loading import startup
 
@@ -12,7 +14,7 @@ _BY_TABLE = (
     "add sub mul squared_difference quantize relu relu6 relu_n1_to_1 relu_0_to_1 "
     "leaky_relu hard_swish logistic tanh"
 )
-_PREPARERS = (
+_PREPARERS: tuple[tuple[str, Callable[..., Plan]], ...] = (
     ("conv2d", layers.prepare_conv),
     ("depthwise_conv2d", layers.prepare_depthwise),
     ("fully_connected", layers.prepare_dense),

@@ -13,7 +13,7 @@ TO_CHANNELS_LAST, TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
 def centering_of(operand: Operand, zero_point: int) -> Centering:
     """Say how to read an operand's bytes as q - zero_point."""
     flip = 128 if operand.dtype.kind == "i" else 0
-    return Centering(flip, zero_point + flip)
+    return Centering(np.uint8(flip), np.int16(zero_point + flip))
 
 
 def flat_bytes(codes: Array, operand: Operand) -> Array:

@@ -1,7 +1,6 @@
 """From float32 to 8-bit codes, and back. The results are exactly those of the NumPy kernels."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 

@@ -5,13 +5,13 @@
 The sum is an int32 that wraps around. The codes are exactly those of the NumPy kernels.
 """
 
-import math
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
 from qlab import Array, Declined, Operand, Plan, Site
-from qlab_numba.arrays import TO_CHANNELS_LAST, centering_of, flat_bytes
+from qlab_numba.arrays import TO_CHANNELS_LAST, centering_of
 from qlab_numba.guards import (
     EIGHT_BIT,
     built_in_rule,
@@ -24,15 +24,7 @@ from qlab_numba.loading import compiled_code
 from qlab_numba.packing import pack_convolution, pack_depthwise
 from qlab_numba.records import Filters, Windows
 from qlab_numba.scaling import scaling_for
-from qlab_numba.sinks import NewOutput, compiled_plan
-from qlab_numba.windows import (
-    batch_shape,
-    count_images,
-    in_layout,
-    is_channels_first,
-    one_window,
-    windows_of,
-)
+from qlab_numba.windows import is_channels_first, one_window, windowed_plan, windows_of
 
 
 def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
@@ -86,20 +78,8 @@ def _packed(
 def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, filters: Filters) -> Plan:
     centering = centering_of(x, scale_and_zero_point(x)[1])
     scaling = scaling_for(built_in_rule(site), plain, filters.outputs)
-    grid = (windows.rows.positions, windows.columns.positions, filters.outputs)
-    convolve, turned = compiled_code().convolve, is_channels_first(site)
-
-    def compute(new_output: NewOutput, codes: Array) -> Array:
-        count = count_images(codes, windows)
-        shape = (count, *grid) if turned else batch_shape(site.output, count * math.prod(grid))
-        output, sink = new_output(shape)
-        convolve(flat_bytes(codes, x), centering, windows, filters, scaling, sink)
-        return output
-
-    return compiled_plan(
-        plain,
-        site,
-        in_layout(site, compute),
-        zero_point=scale_and_zero_point(site.output)[1],
-        footprint=1 + math.prod(x.shape) // math.prod(site.output.shape),
+    launch = partial(compiled_code().convolve, centering, windows, filters, scaling)
+    y_zero = scale_and_zero_point(site.output)[1]
+    return windowed_plan(
+        plain, site, x, windows, launch, channels=filters.outputs, zero_point=y_zero
     )

@@ -3,12 +3,12 @@
 The codes are exactly those of the NumPy kernels.
 """
 
-import math
+from functools import partial
 
 import numpy as np
 
-from qlab import Array, Declined, Operand, Plan, Site
-from qlab_numba.arrays import centering_of, flat_bytes
+from qlab import Declined, Operand, Plan, Site
+from qlab_numba.arrays import centering_of
 from qlab_numba.guards import (
     built_in_rule,
     mode_number,
@@ -20,15 +20,7 @@ from qlab_numba.guards import (
 from qlab_numba.loading import compiled_code
 from qlab_numba.records import AVERAGE, LARGEST, RESCALED_SUM, Scaling, Sweep, Windows
 from qlab_numba.scaling import NO_SCALING, scaling_for
-from qlab_numba.sinks import NewOutput, compiled_plan
-from qlab_numba.windows import (
-    batch_shape,
-    count_images,
-    in_layout,
-    is_channels_first,
-    one_window,
-    windows_of,
-)
+from qlab_numba.windows import one_window, windowed_plan, windows_of
 
 _MOST_CELLS = 2**22  # so many codes cannot sum to more than FAR_OUTSIDE
 
@@ -83,17 +75,7 @@ def _plan(
         for operand in (x, site.output)
     )
     centering, mode = centering_of(x, x_zero), mode_number(site)
-    grid = (windows.rows.positions, windows.columns.positions, windows.channels)
-    pool, turned = compiled_code().pool, is_channels_first(site)
-
-    def compute(new_output: NewOutput, codes: Array) -> Array:
-        count = count_images(codes, windows)
-        shape = (count, *grid) if turned else batch_shape(site.output, count * math.prod(grid))
-        output, sink = new_output(shape)
-        pool(flat_bytes(codes, x), centering, windows, kind, mode, scaling, sink)
-        return output
-
-    footprint = 1 + math.prod(x.shape) // math.prod(site.output.shape)
-    return compiled_plan(
-        plain, site, in_layout(site, compute), zero_point=y_zero, footprint=footprint
+    launch = partial(compiled_code().pool, centering, windows, kind, mode, scaling)
+    return windowed_plan(
+        plain, site, x, windows, launch, channels=windows.channels, zero_point=y_zero
     )

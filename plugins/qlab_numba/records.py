@@ -2,6 +2,9 @@
 
 These are named tuples, which Numba can read. Each field has one fixed type, whatever the model, so
 each kernel is compiled just once. For the same reason int8 and uint8 codes both travel as bytes.
+
+Numba widens all integer arithmetic to int64. LLVM narrows it again, and so fits more values in a
+vector, only where all operands were narrow. Hence the narrow types of some fields.
 """
 
 from typing import Annotated, NamedTuple, TypeAlias
@@ -35,8 +38,8 @@ LARGEST, AVERAGE, RESCALED_SUM = range(3)
 class Centering(NamedTuple):
     """Reads a byte as q - z, which is (byte ^ flip) - zero. `flip` is 128 for int8, else 0."""
 
-    flip: int
-    zero: int
+    flip: np.uint8
+    zero: np.int16
 
 
 class Sweep(NamedTuple):
@@ -75,7 +78,7 @@ class Filters(NamedTuple):
 class Scaling(NamedTuple):
     """A rescaling rule with its multipliers. Each form fills only its own arrays.
 
-    The channels repeat in them, so that a vector can start at any place before `period`.
+    The channels repeat in them up to the length `period`, which is a number of whole vectors.
     """
 
     form: int
@@ -95,8 +98,8 @@ class Sink(NamedTuple):
     """Where results go: clamp(zero_point + value) into `codes`, and a count into `bins`, if any."""
 
     codes: Bytes
-    zero_point: int
-    low: int
-    high: int
+    zero_point: np.int32
+    low: np.int32
+    high: np.int32
     bins: Int64s  # (value - first, TALLY_COPIES)
-    first: int
+    first: np.int32

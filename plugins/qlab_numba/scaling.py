@@ -1,5 +1,6 @@
 """Laying out a rescaling rule's multipliers for the compiled code."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from qlab import Array, Declined, Plan
 from qlab.quant import RESCALES, Rescale
 from qlab_numba.records import IN_FLOAT32, IN_FLOAT64, LANES, ROUND_ONCE, ROUND_TWICE, Scaling
 
+_LEAST_PERIOD = 256  # so that starting over costs little
 _INT32, _INT64 = np.zeros(0, np.int32), np.zeros(0, np.int64)
 NO_SCALING = Scaling(
     form=ROUND_TWICE,
@@ -60,8 +62,9 @@ def scaling_for(rule: Rescale, plain: Plan, channels: int) -> Scaling:
 
 
 def _laid_out(form: int, channels: int, **fields: Array) -> Scaling:
-    period = channels * -(-LANES // channels)
-    places = np.arange(period + LANES)
+    shortest = math.lcm(channels, LANES)
+    period = shortest * math.ceil(_LEAST_PERIOD / shortest)
+    places = np.arange(period)
     arrays: dict[str, Any] = {
         name: np.take(values, places, mode="wrap").astype(getattr(NO_SCALING, name).dtype)
         for name, values in fields.items()

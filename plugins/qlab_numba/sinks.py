@@ -30,20 +30,21 @@ def compiled_plan(
 ) -> Plan:
     """Let `compute(new_output, *input arrays)` do the running for a NumPy plan."""
     clamp, dtype = clamp_of(plain), site.output.dtype
+    zero, low, high = map(np.int32, (zero_point, clamp.low, clamp.high))
 
-    def new_output(bins: Array, first: int, shape: Shape) -> tuple[Array, Sink]:
+    def new_output(bins: Array, first: np.int32, shape: Shape) -> tuple[Array, Sink]:
         codes = np.empty(math.prod(shape), np.uint8)
-        sink = Sink(codes, zero_point, clamp.low, clamp.high, bins, first)
+        sink = Sink(codes, zero, low, high, bins, first)
         return codes.view(dtype).reshape(shape), sink
 
     def tallied(counts: Array, first: int, *inputs: Array | None) -> Array:
         if abs(first) + len(counts) > FAR_OUTSIDE // 4:
             raise Error(f"Values that are counted must lie within {FAR_OUTSIDE // 4} of zero.")
         bins = np.zeros((len(counts), TALLY_COPIES), np.int64)
-        output = compute(partial(new_output, bins.ravel(), int(first)), *inputs)
+        output = compute(partial(new_output, bins.ravel(), np.int32(first)), *inputs)
         for copy in bins.T:
             counts += copy
         return output
 
-    run = partial(compute, partial(new_output, _NO_BINS, 0))
+    run = partial(compute, partial(new_output, _NO_BINS, np.int32(0)))
     return replace(plain, run=run, tallied=tallied, footprint=footprint)

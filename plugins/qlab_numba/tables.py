@@ -4,6 +4,7 @@ One input has 256 codes, and two have 65,536 pairs. The NumPy kernel works them 
 table holds exactly its integers, however the runtime rounds, and costs one read for each value.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -66,15 +67,14 @@ def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:
     return np.asarray(np.clip(values, -FAR_OUTSIDE, FAR_OUTSIDE), np.int32).ravel()
 
 
-def _clamping(plain: Plan, x: Operand):
+def _clamping(plain: Plan, x: Operand) -> Callable[[Array], Array]:
     clamp, flip = clamp_of(plain), centering_of(x, 0).flip
+    low, high = (np.uint8(bound + int(flip)) for bound in (clamp.low, clamp.high))
     clamp_bytes = compiled_code().clamp
 
     def clamp_all(codes: Array) -> Array:
         output = np.empty(codes.shape, x.dtype)
-        clamp_bytes(
-            flat_bytes(codes, x), flip, clamp.low + flip, clamp.high + flip, flat_bytes(output, x)
-        )
+        clamp_bytes(flat_bytes(codes, x), flip, low, high, flat_bytes(output, x))
         return output
 
     return lambda codes: in_memory_order(clamp_all, [codes])

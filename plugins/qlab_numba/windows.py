@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 
-from qlab import Array, Declined, Error, Operand, Shape, Site
-from qlab_numba.arrays import TO_CHANNELS_FIRST, TO_CHANNELS_LAST
-from qlab_numba.records import Sweep, Windows
-from qlab_numba.sinks import NewOutput
+from qlab import Array, Declined, Error, Operand, Plan, Shape, Site
+from qlab_numba.arrays import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, flat_bytes
+from qlab_numba.records import Sink, Sweep, Windows
+from qlab_numba.sinks import NewOutput, compiled_plan
 
 _LARGEST_IMAGE = 2**30  # values, with the padding. It keeps every index far from overflowing.
 
@@ -60,23 +60,29 @@ def windows_of(site: Site, x: Operand, window: Shape) -> Windows:
     return Windows(rows, columns, image[2])
 
 
-def count_images(x: Array, windows: Windows) -> int:
-    """Give the number of images in an array, and raise unless they are whole."""
-    count, rest = divmod(x.size, windows.rows.size * windows.columns.size * windows.channels)
-    if rest:
-        raise Error(f"The plan is for other inputs than those of the shape {x.shape}.")
-    return count
+def windowed_plan(
+    plain: Plan,
+    site: Site,
+    x: Operand,
+    windows: Windows,
+    launch: Callable[[Array, Sink], None],
+    *,
+    channels: int,
+    zero_point: int,
+) -> Plan:
+    """Plan a kernel that gives `channels` codes for each window: `launch(NHWC bytes, sink)`."""
+    image_size = windows.rows.size * windows.columns.size * windows.channels
+    grid = (windows.rows.positions, windows.columns.positions, channels)
+    turned = is_channels_first(site)
+    shape = (-1, *site.output.shape[1:])
 
+    def compute(new_output: NewOutput, codes: Array, *_: Array | None) -> Array:
+        images, rest = divmod(codes.size, image_size)
+        if rest:
+            raise Error(f"The plan is for inputs of the shape {x.shape}, not {codes.shape}.")
+        output, sink = new_output((images, *grid))
+        launch(flat_bytes(codes.transpose(TO_CHANNELS_LAST) if turned else codes, x), sink)
+        return output.transpose(TO_CHANNELS_FIRST) if turned else output.reshape(shape)
 
-def batch_shape(output: Operand, values: int) -> Shape:
-    """Give the output's shape for as many samples as have so many output values."""
-    return (values // math.prod(output.shape[1:]), *output.shape[1:]) if output.shape else ()
-
-
-def in_layout(site: Site, compute: Callable[[NewOutput, Array], Array]) -> Callable[..., Array]:
-    """Let a function of NHWC images take a node's inputs, in its own layout."""
-    if not is_channels_first(site):
-        return lambda new_output, x, *_: compute(new_output, x)
-    return lambda new_output, x, *_: compute(new_output, x.transpose(TO_CHANNELS_LAST)).transpose(
-        TO_CHANNELS_FIRST
-    )
+    footprint = 1 + image_size // math.prod(grid)
+    return compiled_plan(plain, site, compute, zero_point=zero_point, footprint=footprint)

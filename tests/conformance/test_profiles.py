@@ -4,7 +4,7 @@ import pytest
 
 import qlab
 from support import oracle
-from support.agreement import ARITHMETICS, TRIALS, assert_same
+from support.agreement import ARITHMETICS, TRIALS, assert_same, on_each_backend
 from support.cases import CASES
 from support.draws import Draw
 
@@ -25,9 +25,10 @@ def test_exact_unless_it_says_otherwise(name, kernels):
     for seed in range(TRIALS):
         case = CASES[name](Draw(seed))
         graph = case.graph()
-        run = qlab.run(
-            graph, dict(zip(graph.inputs, case.feed, strict=True)), arithmetic=ARITHMETICS[kernels]
-        )
+        feed = dict(zip(graph.inputs, case.feed, strict=True))
+        runs = on_each_backend(graph, feed, arithmetic=ARITHMETICS[kernels])
+        run = runs["numpy"]
+        assert all(other.caveats == run.caveats for other in runs.values())
         if any("is not known" in caveat for caveat in run.caveats.values()):
             assert "May differ" in str(run)
             return
@@ -39,5 +40,5 @@ def test_exact_unless_it_says_otherwise(name, kernels):
             if refusals == seed + 1 == 5:
                 pytest.skip("TFLite Micro does not run this case")
             continue
-        if not run.caveats:
-            assert_same(run.outputs[0], expected[0], f"seed {seed}")
+        for backend, each in () if run.caveats else runs.items():
+            assert_same(each.outputs[0], expected[0], f"seed {seed} on {backend}")

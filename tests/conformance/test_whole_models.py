@@ -8,7 +8,14 @@ from PIL import Image
 
 import qlab
 from support import corpus, oracle
-from support.agreement import ARITHMETICS, assert_identical, assert_same
+from support.agreement import (
+    ARITHMETICS,
+    assert_identical,
+    assert_same,
+    backends_for,
+    check_kernels,
+    on_each_backend,
+)
 from support.tflite_files import pack, unpack
 
 RUNNABLE = [*corpus.TFLITE_EXAMPLES, *corpus.RUNNABLE_MODELS]
@@ -29,12 +36,14 @@ def test_every_tensor_equals_litert(name):
     large = graph.tensors[graph.inputs[0]].shape[1] > 100
     calls = corpus.varied_inputs(graph, 30 if name in corpus.STATEFUL_MODELS else 2 if large else 8)
     expected = litert_tensors(name, calls, graph.nodes)
-    runner = qlab.prepare(graph, keep="all")
-    for call, tensors in zip(calls, expected, strict=True):
-        run = runner(corpus.feed(graph, call))
-        assert not run.caveats
-        for tensor, values in tensors.items():
-            assert_same(run[tensor], values, f"{graph.producer(tensor)}")
+    for backend in backends_for(graph):
+        runner = qlab.prepare(graph, keep="all", backend=backend)
+        for call, tensors in zip(calls, expected, strict=True):
+            run = runner(corpus.feed(graph, call))
+            assert not run.caveats
+            for tensor, values in tensors.items():
+                assert_same(run[tensor], values, f"{graph.producer(tensor)} on {backend}")
+        check_kernels(run, backend)
 
 
 @pytest.mark.parametrize("name", corpus.MIXED_MODELS)
@@ -50,8 +59,9 @@ def test_each_op_equals_litert_from_its_own_inputs(name):
         for node in graph.nodes:
             fed = {tensor: tensors[tensor] for tensor in node.inputs if tensor in tensors}
             alone = replace(graph, nodes=[node], inputs=list(fed), outputs=node.outputs)
-            for found, tensor in zip(qlab.run(alone, fed).outputs, node.outputs, strict=True):
-                assert_same(found, tensors[tensor], str(node))
+            for backend, run in on_each_backend(alone, fed).items():
+                for found, tensor in zip(run.outputs, node.outputs, strict=True):
+                    assert_same(found, tensors[tensor], f"{node} on {backend}")
 
 
 @pytest.mark.parametrize("name", corpus.STATEFUL_MODELS)
@@ -65,14 +75,13 @@ def test_state_carries_through_a_batch_and_ends_at_reset(name):
     )
     (tensor,) = last.outputs
     expected = np.concatenate([tensors[tensor] for tensors in litert_tensors(name, calls, [last])])
-    runner, samples = (
-        qlab.prepare(graph, outputs=[tensor]),
-        np.concatenate([call[0] for call in calls]),
-    )
-    assert_identical(runner(samples)[tensor], expected)
-    assert not np.array_equal(runner(samples)[tensor], expected)
-    runner.reset()
-    assert_identical(runner(samples)[tensor], expected)
+    samples = np.concatenate([call[0] for call in calls])
+    for backend in backends_for(graph):
+        runner = qlab.prepare(graph, outputs=[tensor], backend=backend)
+        assert_identical(runner(samples)[tensor], expected)
+        assert not np.array_equal(runner(samples)[tensor], expected)
+        runner.reset()
+        assert_identical(runner(samples)[tensor], expected)
 
 
 @pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8", "selfie_segmentation_f16"])
@@ -85,9 +94,9 @@ def test_a_model_runs_up_to_its_custom_op(name):
     subgraph.outputs = [list(graph.tensors).index(tensor) for tensor in wanted]
     (call,) = corpus.varied_inputs(graph, 1)
     (expected,) = litert_tensors(name, [call], graph.nodes[:place], pack(model))
-    run = qlab.run(graph, call[0], outputs=wanted, keep="all")
-    for tensor in expected.keys() & set(run):
-        assert_same(run[tensor], expected[tensor], tensor)
+    for run in on_each_backend(graph, call[0], outputs=wanted, keep="all").values():
+        for tensor in expected.keys() & set(run):
+            assert_same(run[tensor], expected[tensor], tensor)
     with pytest.raises(qlab.Error, match=f"no kernel for the op '{custom.op}'"):
         qlab.run(graph, call[0])
 
@@ -107,16 +116,16 @@ def test_a_profile_equals_its_runtime(name, kernels):
     )
     model.subgraphs[0].outputs = [list(graph.tensors).index(tensor) for tensor in wanted]
     samples = np.concatenate([call[0] for call in calls])
-    run = qlab.run(graph, samples, arithmetic=ARITHMETICS[kernels], outputs=wanted)
+    runs = on_each_backend(graph, samples, arithmetic=ARITHMETICS[kernels], outputs=wanted).values()
     if (name, kernels) == ("mnist_lstm_int8", "micro"):  # its LSTM rounds in ways of its own
-        assert list(run.caveats) == ["lstm_0"]
+        assert all(list(run.caveats) == ["lstm_0"] for run in runs)
         return
-    assert not run.caveats
     for file in (pack(model), corpus.path(name).read_bytes()):
-        for found, parts in zip(
-            run.outputs, zip(*oracle.outputs(file, calls, kernels), strict=True), strict=False
-        ):
-            assert_identical(found, np.concatenate(parts))
+        by_output = list(zip(*oracle.outputs(file, calls, kernels), strict=True))
+        for run in runs:
+            assert not run.caveats
+            for found, parts in zip(run.outputs, by_output, strict=False):
+                assert_identical(found, np.concatenate(parts))
 
 
 def test_arms_int16_model_gives_arms_own_output():
@@ -133,8 +142,8 @@ def test_grace_hopper_wears_a_military_uniform(name):
 def test_resnet_scores_as_published():
     cifar = corpus.sample("cifar10.npz")
     codes = (cifar["x"].astype(np.int16) - 128).astype(np.int8)
-    (scores,) = qlab.run(corpus.load("mlperf_resnet8_int8"), codes).outputs
-    assert np.sum(scores.argmax(1) == cifar["y"]) == 441  # 88.2% of 500
+    for run in on_each_backend(corpus.load("mlperf_resnet8_int8"), codes).values():
+        assert np.sum(run.outputs[0].argmax(1) == cifar["y"]) == 441  # 88.2% of 500
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """Holding qlab to a real runtime."""
 
 import os
+from importlib.util import find_spec
 
 import numpy as np
 
@@ -27,25 +28,70 @@ def assert_identical(found, expected, what=""):
     np.testing.assert_array_equal(found, expected, err_msg=what, strict=True)
 
 
+# On 8-bit codes, a compiled kernel must take every node with one of these ops.
+COMPILED_OPS = (
+    "conv2d depthwise_conv2d fully_connected add sub mul average_pool2d max_pool2d "
+    "quantize dequantize relu relu6 relu_n1_to_1 relu_0_to_1"
+)
+
+
+def must_be_compiled(graph, node):
+    if node.op not in COMPILED_OPS.split():
+        return False
+    x, *others = (graph.tensors[name] for name in node.present_inputs)
+    if node.op in ("conv2d", "depthwise_conv2d", "fully_connected") and any(
+        tensor.data is None for tensor in others
+    ):
+        return False
+    ends = [x, graph.tensors[node.outputs[0]]]
+    codes = [t for t in ends if t.type_name != "float32"] if "quantize" in node.op else ends
+    return all(
+        t.type_name in ("int8", "uint8") and t.quant and not t.quant.per_channel for t in codes
+    )
+
+
+def backends_for(graph):
+    """Give "numpy", and "numba" too if it could take any node of the graph."""
+    kernels = qlab.current_registry().kernels
+    offered = any(k.backend == "numba" for node in graph.nodes for k in kernels.get(node.op, ()))
+    has_codes = any(tensor.type_name in ("int8", "uint8") for tensor in graph.tensors.values())
+    return ["numpy", "numba"] if offered and has_codes and find_spec("numba") else ["numpy"]
+
+
+def check_kernels(run, backend):
+    """A back end that fell back to the other would pass every comparison."""
+    for name, kernel in run.kernels.items():
+        if backend == "numpy" or must_be_compiled(run.graph, run.graph.node(name)):
+            assert kernel.split("/")[1] == backend, name
+
+
+def on_each_backend(graph, x, **options):
+    """Give the run of each back end that has a part in the graph."""
+    runs = {name: qlab.run(graph, x, backend=name, **options) for name in backends_for(graph)}
+    for backend, run in runs.items():
+        check_kernels(run, backend)
+    return runs
+
+
 def check_one_op(case, *, compare=assert_same, what=""):
     """Compare a one-op model with LiteRT's reference, and a batch with single runs."""
     (expected,) = oracle.outputs(case.file(), [case.feed])
     graph = case.graph()
     feed = dict(zip(graph.inputs, case.feed, strict=True))
-    run = qlab.run(graph, feed)
-    assert not any("is not known" in caveat for caveat in run.caveats.values()), what
-    for found, wanted in zip(run.outputs, expected, strict=True):
-        compare(found, wanted, what)
-    _check_batch(graph, feed, what)
+    for backend, run in on_each_backend(graph, feed).items():
+        assert not any("is not known" in caveat for caveat in run.caveats.values()), what
+        for found, wanted in zip(run.outputs, expected, strict=True):
+            compare(found, wanted, f"{what} on {backend}")
+        _check_batch(graph, feed, backend, f"{what} on {backend}")
 
 
-def _check_batch(graph, feed, what):
+def _check_batch(graph, feed, backend, what):
     batched = {name for name, array in feed.items() if array.shape[:1] == (1,)}
     if not batched:
         return
     other = {name: np.flip(array) if name in batched else array for name, array in feed.items()}
     both = {n: np.concatenate([feed[n], other[n]]) if n in batched else feed[n] for n in feed}
-    runner = qlab.prepare(graph)
+    runner = qlab.prepare(graph, backend=backend)
     singles = [runner(feed).outputs, runner(other).outputs]
     runner.reset()
     for found, *parts in zip(runner(both).outputs, *singles, strict=True):

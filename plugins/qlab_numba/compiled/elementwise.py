@@ -36,11 +36,10 @@ def look_up(first: InputBytes, second: InputBytes, table: Int32s, sink: Sink) ->
 
 
 @kernel
-def clamp(x: InputBytes, flip: int, low: int, high: int, y: Bytes) -> None:
+def clamp(x: InputBytes, flip: np.uint8, low: np.uint8, high: np.uint8, y: Bytes) -> None:
     """q_y = min(max(q_x, low), high), where the bounds are flipped as the bytes are."""
-    lowest, highest = np.uint8(low), np.uint8(high)
     for at in range(len(x)):
-        y[at] = min(max(np.uint8(x[at] ^ flip), lowest), highest) ^ flip
+        y[at] = min(max(np.uint8(x[at] ^ flip), low), high) ^ flip
 
 
 @kernel

@@ -1,6 +1,6 @@
 """One kernel for convolutions, depthwise convolutions and dense layers.
 
-It takes the output rows of all samples as one long list, and works on pieces that stay in the cache:
+It takes the output rows of all samples as one long list, and works on pieces that fit the cache:
 
 1. A *band* holds the input lines under some output rows: padded, and less their zero point.
 2. A *strip* holds the int32 sums of some of the band's pixels, which are computed tile by tile.
@@ -64,19 +64,19 @@ def _find_corners(corners: Int64s, windows: Windows, first_row: int, end_row: in
     rows, columns, channels = windows
     top, pixel = _top_line(rows, first_row), 0
     for row in range(first_row, end_row):
-        start = (_top_line(rows, row) - top) * columns.span
-        for column in range(columns.positions):
-            corners[np.uint64(pixel)] = (start + column * columns.stride) * channels
-            pixel += 1
+        corner = (_top_line(rows, row) - top) * columns.span * channels
+        for _ in range(columns.positions):
+            corners[pixel] = corner
+            pixel, corner = pixel + 1, corner + columns.stride * channels
 
 
 @kernel
 def convolve(
-    x: InputBytes,
     centering: Centering,
     windows: Windows,
     filters: Filters,
     scaling: Scaling,
+    x: InputBytes,
     sink: Sink,
 ) -> None:
     """q_y = clamp(z_y + round((sum((q_x - z_x) * weights) + bias) * multiplier))."""

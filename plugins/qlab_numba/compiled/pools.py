@@ -21,7 +21,13 @@ from qlab_numba.records import (
 
 @helper
 def _fold_window(
-    totals: Int32s, image: InputBytes, flip: int, windows: Windows, top: int, left: int, kind: int
+    totals: Int32s,
+    image: InputBytes,
+    flip: np.uint8,
+    windows: Windows,
+    top: int,
+    left: int,
+    kind: int,
 ) -> int:
     """Sum the bytes of one window, or find the largest. Give how many cells are on the image."""
     rows, columns, channels = windows
@@ -41,12 +47,12 @@ def _fold_window(
 
 @kernel
 def pool(
-    x: InputBytes,
     centering: Centering,
     windows: Windows,
     kind: int,
     mode: int,
     scaling: Scaling,
+    x: InputBytes,
     sink: Sink,
 ) -> None:
     """q_y = clamp(z_y + f(q_x - z_x)), where f is the largest, the average or a rescaled sum."""

@@ -47,30 +47,27 @@ def round_to_int32(value: Any, mode: int) -> np.int32:
 @helper
 def rescale(sums: Int32s, count: int, scaling: Scaling) -> None:
     """sums = round(sums * multiplier), for whole pixels. It may spoil LANES values past `count`."""
-    channel, period = 0, scaling.period
-    if scaling.form == ROUND_TWICE:
-        for at in range(0, count, LANES):
-            shifted = load(sums, at, 0) << load(scaling.left_shift, channel, 0)
-            high = high_multiply(shifted, load(scaling.mantissa, channel, 0))
-            # Taking 1 off moves only an exact tie to the other side.
-            high = high + minus_one_if_less(high, load(scaling.ties_down_below, channel, 0))
-            # The half is added just before the last bit goes. Any earlier, it could overflow.
-            last = load(scaling.last_shift, channel, 0)
-            store(sums, at, 0, ((high >> load(scaling.early_shift, channel, 0)) + last) >> last)
-            channel = channel + LANES if channel + LANES < period else channel + LANES - period
-    elif scaling.form == IN_FLOAT32:
-        for at in range(0, count, LANES):
-            multipliers = load(scaling.real32, channel, 0)
-            store(sums, at, 0, float32_multiply(load(sums, at, 0), multipliers))
-            channel = channel + LANES if channel + LANES < period else channel + LANES - period
-    else:
-        # Runtimes use these only in dense layers, if at all, where sums are few and long.
-        for at in range(count):
-            if scaling.form == ROUND_ONCE:
-                shift = scaling.shift[channel]
-                whole = (sums[at] * scaling.factor[channel] + ((1 << shift) >> 1)) >> shift
-                sums[at] = min(max(whole, -FAR_OUTSIDE), FAR_OUTSIDE)
-            else:
-                real = min(max(sums[at] * scaling.real64[channel], -FAR_OUTSIDE), FAR_OUTSIDE)
-                sums[at] = round_to_int32(real, np.int64(_HALF_AWAY))
-            channel = channel + 1 if channel + 1 < period else 0
+    for start in range(0, count, scaling.period):
+        length = min(scaling.period, count - start)
+        if scaling.form == ROUND_TWICE:
+            for at in range(0, length, LANES):
+                shifted = load(sums, start, at) << load(scaling.left_shift, 0, at)
+                high = high_multiply(shifted, load(scaling.mantissa, 0, at))
+                # Taking 1 off moves only an exact tie to the other side.
+                high = high + minus_one_if_less(high, load(scaling.ties_down_below, 0, at))
+                # The half is added just before the last bit goes. Any earlier, it could overflow.
+                early, last = load(scaling.early_shift, 0, at), load(scaling.last_shift, 0, at)
+                store(sums, start, at, ((high >> early) + last) >> last)
+        elif scaling.form == IN_FLOAT32:
+            for at in range(0, length, LANES):
+                multipliers = load(scaling.real32, 0, at)
+                store(sums, start, at, float32_multiply(load(sums, start, at), multipliers))
+        elif scaling.form == ROUND_ONCE:
+            for at in range(length):
+                shift = scaling.shift[at]
+                whole = (sums[start + at] * scaling.factor[at] + ((1 << shift) >> 1)) >> shift
+                sums[start + at] = min(max(whole, -FAR_OUTSIDE), FAR_OUTSIDE)
+        else:
+            for at in range(length):
+                real = min(max(sums[start + at] * scaling.real64[at], -FAR_OUTSIDE), FAR_OUTSIDE)
+                sums[start + at] = round_to_int32(real, _HALF_AWAY)

@@ -1,8 +1,4 @@
-"""The last step of every integer kernel: add the zero point, clamp, and perhaps count.
-
-Numba widens all integer arithmetic to int64. The casts to int32 here and in the other plain loops
-let LLVM put twice as many values in a vector.
-"""
+"""The last step of every integer kernel: add the zero point, clamp, and perhaps count."""
 
 import numpy as np
 
@@ -25,7 +21,6 @@ def emit(values: Int32s, count: int, sink: Sink, start: int) -> None:
         last = np.int32(first + len(bins) // TALLY_COPIES - 1)
         # Neighbours are often equal. In one shared bin, each would wait for the last one's store.
         for at in range(count):
-            place = min(max(values[at], first), last) - first
-            values[at] = place * TALLY_COPIES + (at & (TALLY_COPIES - 1))
+            values[at] = min(max(values[at], first), last) - first
         for at in range(count):
-            bins[np.uint32(values[at])] += 1
+            bins[np.uint32(values[at]) * TALLY_COPIES + at % TALLY_COPIES] += 1

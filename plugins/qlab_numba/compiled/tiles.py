@@ -3,10 +3,15 @@
 The pixels are a, b, c and d, and each has two vectors of sums. So a step reads two vectors of
 weights and four of inputs for eight vector products.
 
+- In a step of a convolution, one pair of inputs meets the weights of 16 filters.
+- In a step of a depthwise layer, 16 channels meet one weight each. Every other weight is zero, so
+  one vector sums the even channels and the other the odd ones.
+
 Both loops round `count` up to whole tiles. With fewer than 16 outputs, a pixel's spare lanes spill
 into the places of the next pixels, whose own sums then replace them.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 from qlab_numba.compiled.jit import helper
@@ -29,61 +34,44 @@ def _add_products(sums: Any, inputs: Any, weights: Any) -> Any:
 
 
 @helper
-def sum_across_channels(
-    band: Int16s, corners: Int64s, count: int, filters: Filters, sums: Int32s
-) -> None:
-    """Sum windows for a convolution. In each step, one pair of inputs meets 16 filters."""
-    offsets, weights, width = filters.offsets, filters.weights, filters.outputs
-    for block in range(len(filters.first_output)):
-        at = block * TILE_CHANNELS
-        bias = load(filters.bias, at, 0), load(filters.bias, at, LANES)
-        channel, first_weight = filters.first_input[block], block * len(offsets) * _STEP
-        for tile in range((count + TILE_PIXELS - 1) // TILE_PIXELS):
-            pixel = tile * TILE_PIXELS
-            at_a, at_b = corners[pixel] + channel, corners[pixel + 1] + channel
-            at_c, at_d = corners[pixel + 2] + channel, corners[pixel + 3] + channel
-            a = b = c = d = bias
-            for step in range(len(offsets)):
-                offset, at = offsets[step], first_weight + step * _STEP
-                pairs = load(weights, at, 0), load(weights, at, TILE_CHANNELS)
-                a = _add_products(a, load_repeated_pair(band, at_a, offset), pairs)
-                b = _add_products(b, load_repeated_pair(band, at_b, offset), pairs)
-                c = _add_products(c, load_repeated_pair(band, at_c, offset), pairs)
-                d = _add_products(d, load_repeated_pair(band, at_d, offset), pairs)
-            at = pixel * width + filters.first_output[block]
-            for low, high in (a, b, c, d):
-                store(sums, at, 0, low)
-                store(sums, at, LANES, high)
-                at += width
+def _interleaved(sums: Any) -> Any:
+    return interleave_low(sums[0], sums[1]), interleave_high(sums[0], sums[1])
 
 
-@helper
-def sum_within_channels(
-    band: Int16s, corners: Int64s, count: int, filters: Filters, sums: Int32s
-) -> None:
-    """Sum windows for a depthwise layer. In each step, 16 channels meet one weight each.
+def _tile_loop(*, depthwise: bool) -> Callable[..., None]:
+    """Make the loop for one kind of layer, so that no step has to ask which kind it is in."""
+    read = load if depthwise else load_repeated_pair
 
-    Every other weight is zero, so one vector sums the even channels and the other the odd ones.
-    """
-    offsets, weights, width = filters.offsets, filters.weights, filters.outputs
-    for block in range(len(filters.first_output)):
-        at = block * TILE_CHANNELS
-        bias = load(filters.bias, at, 0), load(filters.bias, at, LANES)
-        channel, first_weight = filters.first_input[block], block * len(offsets) * _STEP
-        for tile in range((count + TILE_PIXELS - 1) // TILE_PIXELS):
-            pixel = tile * TILE_PIXELS
-            at_a, at_b = corners[pixel] + channel, corners[pixel + 1] + channel
-            at_c, at_d = corners[pixel + 2] + channel, corners[pixel + 3] + channel
-            a = b = c = d = bias
-            for step in range(len(offsets)):
-                offset, at = offsets[step], first_weight + step * _STEP
-                pairs = load(weights, at, 0), load(weights, at, TILE_CHANNELS)
-                a = _add_products(a, load(band, at_a, offset), pairs)
-                b = _add_products(b, load(band, at_b, offset), pairs)
-                c = _add_products(c, load(band, at_c, offset), pairs)
-                d = _add_products(d, load(band, at_d, offset), pairs)
-            at = pixel * width + filters.first_output[block]
-            for even, odd in (a, b, c, d):
-                store(sums, at, 0, interleave_low(even, odd))
-                store(sums, at, LANES, interleave_high(even, odd))
-                at += width
+    @helper
+    def sum_tiles(
+        band: Int16s, corners: Int64s, count: int, filters: Filters, sums: Int32s
+    ) -> None:
+        offsets, weights, width = filters.offsets, filters.weights, filters.outputs
+        for block in range(len(filters.first_output)):
+            at = block * TILE_CHANNELS
+            bias = load(filters.bias, at, 0), load(filters.bias, at, LANES)
+            channel, first_weight = filters.first_input[block], block * len(offsets) * _STEP
+            place = filters.first_output[block]
+            for tile in range((count + TILE_PIXELS - 1) // TILE_PIXELS):
+                pixel = tile * TILE_PIXELS
+                at_a, at_b = corners[pixel] + channel, corners[pixel + 1] + channel
+                at_c, at_d = corners[pixel + 2] + channel, corners[pixel + 3] + channel
+                a = b = c = d = bias
+                for step in range(len(offsets)):
+                    offset, at = offsets[step], first_weight + step * _STEP
+                    pairs = load(weights, at, 0), load(weights, at, TILE_CHANNELS)
+                    a = _add_products(a, read(band, at_a, offset), pairs)
+                    b = _add_products(b, read(band, at_b, offset), pairs)
+                    c = _add_products(c, read(band, at_c, offset), pairs)
+                    d = _add_products(d, read(band, at_d, offset), pairs)
+                for done in (a, b, c, d):
+                    low, high = _interleaved(done) if depthwise else done
+                    store(sums, place, 0, low)
+                    store(sums, place, LANES, high)
+                    place += width
+
+    return sum_tiles
+
+
+sum_across_channels = _tile_loop(depthwise=False)
+sum_within_channels = _tile_loop(depthwise=True)

@@ -18,6 +18,7 @@ from qlab_numba.records import FAR_OUTSIDE, LANES
 _extending: Any = extending  # Numba's own annotations cover too little
 _types: Any = types
 _cgutils: Any = cgutils
+_intrinsic: Callable[[Any], Callable[..., Any]] = _extending.intrinsic
 
 _I32 = ir.IntType(32)
 _I32_LANES = ir.VectorType(_I32, LANES)
@@ -62,7 +63,7 @@ def _pick(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(chosen))(chosen))
 
 
-@_extending.intrinsic
+@_intrinsic
 def load(_: Any, array: Any, start: Any, offset: Any) -> Any:
     """Read a vector from array[start + offset] on."""
     vector = _VECTOR_OF[array.dtype]
@@ -74,7 +75,7 @@ def load(_: Any, array: Any, start: Any, offset: Any) -> Any:
     return vector(array, _types.intp, _types.intp), emit
 
 
-@_extending.intrinsic
+@_intrinsic
 def load_repeated_pair(_: Any, array: Any, start: Any, offset: Any) -> Any:
     """Read two int16 from array[start + offset] on, and fill a vector with them."""
 
@@ -87,7 +88,7 @@ def load_repeated_pair(_: Any, array: Any, start: Any, offset: Any) -> Any:
     return INT16S(array, _types.intp, _types.intp), emit
 
 
-@_extending.intrinsic
+@_intrinsic
 def store(_: Any, array: Any, start: Any, offset: Any, vector: Any) -> Any:
     """Write a vector from array[start + offset] on."""
 
