@@ -19,6 +19,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 bench: $(VENV)/.dev
+	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/widgets.py
 
 # Run the notebooks again and store their outputs.

@@ -27,7 +27,7 @@ def test_a_profile_is_the_same_on_both_back_ends(name):
 
 @pytest.mark.parametrize("name", ["mlperf_resnet8_quant.onnx", "shufflenet_v2_qoperator.onnx"])
 def test_onnx_models_give_the_same_tensors_on_both_back_ends(name):
-    graph = corpus.load(name)
+    graph = qlab.transform(corpus.load(name), "fold-qdq").graph
     feed = corpus.feed(graph, corpus.varied_inputs(graph, 1)[0])
     plain, compiled = (qlab.run(graph, feed, backend=b, keep="all") for b in ("numpy", "numba"))
     assert any(kernel.startswith("conv2d/numba") for kernel in compiled.kernels.values())
