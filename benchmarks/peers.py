@@ -51,8 +51,8 @@ def litert(path: Path, kernels: str, batch: int = 1, histograms: bool = False) -
         for start in range(0, len(x), batch):
             interpreter.set_tensor(given["index"], x[start : start + batch])
             interpreter.invoke()
-            for row, view in zip(counts, views, strict=True):
-                row += np.bincount(view().ravel().view(np.uint8), minlength=256)
+            for row, view in enumerate(views):
+                counts[row] += np.bincount(view().ravel().view(np.uint8), minlength=256)
         return counts
 
     return count

@@ -3,11 +3,24 @@
 from collections.abc import Callable, Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from qlab import Array, Error, Operand
 from qlab_numba.records import Centering
 
 TO_CHANNELS_LAST, TO_CHANNELS_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
+_CACHE_LINE = 64
+
+
+def aligned(array: Array, dtype: DTypeLike | None = None) -> Array:
+    """Give a flat copy that starts a cache line, so that no vector lies across two."""
+    dtype = array.dtype if dtype is None else np.dtype(dtype)
+    size = array.size * dtype.itemsize
+    memory = np.empty(size + _CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    flat = memory[start : start + size].view(dtype)
+    flat.reshape(array.shape)[...] = array
+    return flat
 
 
 def centering_of(operand: Operand, zero_point: int) -> Centering:

@@ -37,7 +37,7 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
 
         return in_memory_order(quantize_all, [reals])
 
-    return compiled_plan(plain, site, compute, zero_point=zero_point, footprint=5)
+    return compiled_plan(plain, site, compute, zero_point=zero_point)
 
 
 def prepare_dequantize(site: Site, x: Operand) -> Plan:
@@ -52,4 +52,4 @@ def prepare_dequantize(site: Site, x: Operand) -> Plan:
         dequantize(flat_bytes(codes, x), centering, np.float32(scale), output.ravel())
         return output
 
-    return replace(plain, run=lambda codes: in_memory_order(dequantize_all, [codes]), footprint=5)
+    return replace(plain, run=lambda codes: in_memory_order(dequantize_all, [codes]), footprint=4)

@@ -8,9 +8,8 @@ they meet adds nothing.
 import numpy as np
 
 from qlab import Array
+from qlab_numba.arrays import aligned
 from qlab_numba.records import LANES, TILE_CHANNELS, Filters, Windows
-
-_CACHE_LINE = 64
 
 
 def pack_convolution(weights: Array, bias: Array, windows: Windows) -> Filters:
@@ -36,7 +35,7 @@ def pack_convolution(weights: Array, bias: Array, windows: Windows) -> Filters:
     if runs.shape[-1] % 2:
         runs = np.concatenate([runs, np.zeros_like(runs[..., :1])], axis=-1)
     pairs = np.ascontiguousarray(runs).reshape(*members.shape, -1).view(np.int32)
-    packed = _aligned(pairs.swapaxes(1, 2)).view(np.int16)
+    packed = aligned(pairs.swapaxes(1, 2)).view(np.int16)
     first_output = members[:, 0].copy()
     steps = offsets[:, ::2].flatten()
     return Filters(outputs, False, packed, bias[members].ravel(), steps, first_input, first_output)
@@ -57,7 +56,7 @@ def pack_depthwise(weights: Array, bias: Array, windows: Windows) -> Filters:
     pairs[:, :, 1, :, 1] = by_cell[odd].swapaxes(1, 2)
     first, steps = members[:, 0].copy(), _cell_offsets(windows).ravel()
     ordered_bias = bias[np.hstack([even, odd])].ravel()
-    return Filters(outputs, True, _aligned(pairs), ordered_bias, steps, first, first)
+    return Filters(outputs, True, aligned(pairs), ordered_bias, steps, first, first)
 
 
 def _blocks(outputs: int) -> Array:
@@ -75,12 +74,3 @@ def _cell_offsets(windows: Windows) -> Array:
     rows, columns, channels = windows
     down, across = (np.arange(s.window, dtype=np.int64) * s.dilation for s in (rows, columns))
     return np.asarray((down[:, None] * columns.span + across) * channels)
-
-
-def _aligned(array: Array) -> Array:
-    """Give a flat copy that starts a cache line, so that no vector lies across two."""
-    memory = np.empty(array.nbytes + _CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % _CACHE_LINE
-    flat = memory[start : start + array.nbytes].view(array.dtype)
-    flat.reshape(array.shape)[...] = array
-    return flat

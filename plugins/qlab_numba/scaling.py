@@ -7,6 +7,7 @@ import numpy as np
 
 from qlab import Array, Declined, Plan
 from qlab.quant import RESCALES, Rescale
+from qlab_numba.arrays import aligned
 from qlab_numba.records import IN_FLOAT32, IN_FLOAT64, LANES, ROUND_ONCE, ROUND_TWICE, Scaling
 
 _LEAST_PERIOD = 256  # so that starting over costs little
@@ -57,16 +58,18 @@ def scaling_for(rule: Rescale, plain: Plan, channels: int) -> Scaling:
         shift = np.maximum(15 - exponent, 0)
         return _laid_out(ROUND_ONCE, real.size, factor=multiplier.short_mantissa, shift=shift)
     if rule == RESCALES["coarse"]:
-        return _laid_out(ROUND_ONCE, real.size, factor=np.rint(256 * real), shift=np.array(8))
+        return _laid_out(
+            ROUND_ONCE, real.size, factor=np.rint(256 * real), shift=np.full(real.shape, 8)
+        )
     raise Declined(f"the rescaling rule {rule.name!r} is not compiled")
 
 
 def _laid_out(form: int, channels: int, **fields: Array) -> Scaling:
     shortest = math.lcm(channels, LANES)
     period = shortest * math.ceil(_LEAST_PERIOD / shortest)
-    places = np.arange(period)
+    places = np.arange(period) % channels
     arrays: dict[str, Any] = {
-        name: np.take(values, places, mode="wrap").astype(getattr(NO_SCALING, name).dtype)
+        name: aligned(np.ravel(values)[places], getattr(NO_SCALING, name).dtype)
         for name, values in fields.items()
     }
     return NO_SCALING._replace(form=form, period=period, **arrays)

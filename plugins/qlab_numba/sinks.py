@@ -26,7 +26,7 @@ def clamp_of(plain: Plan) -> Clamp:
 
 
 def compiled_plan(
-    plain: Plan, site: Site, compute: Callable[..., Array], *, zero_point: int, footprint: int
+    plain: Plan, site: Site, compute: Callable[..., Array], *, zero_point: int
 ) -> Plan:
     """Let `compute(new_output, *input arrays)` do the running for a NumPy plan."""
     clamp, dtype = clamp_of(plain), site.output.dtype
@@ -47,4 +47,5 @@ def compiled_plan(
         return output
 
     run = partial(compute, partial(new_output, _NO_BINS, np.int32(0)))
-    return replace(plain, run=run, tallied=tallied, footprint=footprint)
+    # The kernels work on pieces of a fixed size, so only the output grows with the batch.
+    return replace(plain, run=run, tallied=tallied, footprint=dtype.itemsize)

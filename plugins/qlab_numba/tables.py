@@ -43,7 +43,7 @@ def prepare_table(site: Site, *inputs: Operand) -> Plan:
             arrays = np.broadcast_arrays(*arrays[: len(inputs)])
         return in_memory_order(partial(look_all_up, new_output), arrays)
 
-    plan = compiled_plan(plain, site, compute, zero_point=0, footprint=1 + len(inputs))
+    plan = compiled_plan(plain, site, compute, zero_point=0)
     if inputs[0].dtype == site.output.dtype and np.array_equal(table, codes[0]):
         return replace(plan, run=_clamping(plain, inputs[0]))  # as most ReLUs do
     return plan
@@ -54,7 +54,7 @@ def prepare_minmax_relu(site: Site, codes: Operand, low: Operand, high: Operand)
     require_codes(codes, "input")
     plain = numpy_plan(site, codes, low, high, settings=[low, high])
     clamped = _clamping(plain, codes)
-    return replace(plain, run=lambda codes, low, high: (clamped(codes), low, high), footprint=2)
+    return replace(plain, run=lambda codes, low, high: (clamped(codes), low, high), footprint=1)
 
 
 def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:

@@ -1,6 +1,5 @@
 """Where a node's windows lie, and running a kernel on images in either layout."""
 
-import math
 from collections.abc import Callable
 
 from qlab import Array, Declined, Error, Operand, Plan, Shape, Site
@@ -84,5 +83,4 @@ def windowed_plan(
         launch(flat_bytes(codes.transpose(TO_CHANNELS_LAST) if turned else codes, x), sink)
         return output.transpose(TO_CHANNELS_FIRST) if turned else output.reshape(shape)
 
-    footprint = 1 + image_size // math.prod(grid)
-    return compiled_plan(plain, site, compute, zero_point=zero_point, footprint=footprint)
+    return compiled_plan(plain, site, compute, zero_point=zero_point)
