@@ -98,8 +98,8 @@ class Sink(NamedTuple):
     """Where results go: clamp(zero_point + value) into `codes`, and a count into `bins`, if any."""
 
     codes: Bytes
-    zero_point: np.int32
-    low: np.int32
-    high: np.int32
+    zero_point: np.int16
+    low: np.int16
+    high: np.int16
     bins: Int64s  # (value - first, TALLY_COPIES)
     first: np.int32

@@ -30,7 +30,7 @@ def compiled_plan(
 ) -> Plan:
     """Let `compute(new_output, *input arrays)` do the running for a NumPy plan."""
     clamp, dtype = clamp_of(plain), site.output.dtype
-    zero, low, high = map(np.int32, (zero_point, clamp.low, clamp.high))
+    zero, low, high = map(np.int16, (zero_point, clamp.low, clamp.high))
 
     def new_output(bins: Array, first: np.int32, shape: Shape) -> tuple[Array, Sink]:
         codes = np.empty(math.prod(shape), np.uint8)

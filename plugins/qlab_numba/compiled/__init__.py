@@ -1,7 +1,7 @@
 """The code that Numba compiles. Importing it compiles every kernel, or loads it from the disk.
 
-Nothing here checks an index. The preparing code outside this package answers for all sizes. Set
-NUMBA_BOUNDSCHECK=1 to have every access checked, those of vectors too.
+Nothing here checks a type or an index. The preparing code outside this package answers for both.
+Set NUMBA_BOUNDSCHECK=1 to have every call and every access checked, those of vectors too.
 """
 
 from qlab_numba.compiled.elementwise import clamp, dequantize, look_up, quantize

@@ -15,6 +15,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _numba: Any = numba  # its own annotations cover too little
 # No divisor is ever zero, and Python's check for that would keep loops from being vectorized.
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_dispatchers: list[Any] = []  # they own the compiled code
 
 
 def helper(function: Function) -> Function:
@@ -23,22 +24,27 @@ def helper(function: Function) -> Function:
 
 
 def kernel(function: Function) -> Function:
-    """Compile a function now, for the types in its annotations and no others. It frees the GIL."""
+    """Compile a function now, for the types in its annotations and no others. It frees the GIL.
+
+    Numba would check the types on every call, which takes longer than a small layer does. So it
+    gets to do that only under NUMBA_BOUNDSCHECK=1.
+    """
     hints = [hint for name, hint in function.__annotations__.items() if name != "return"]
     signature = tuple(map(_numba_type, hints))
+    _dispatchers.append(checked := _compile(function, signature))
+    return cast(Function, checked if _numba.config.BOUNDSCHECK else checked.get_overload(signature))
 
-    def build(*, cache: bool) -> Function:
-        return cast(Function, _numba.njit(signature, nogil=True, cache=cache, **_OPTIONS)(function))
 
+def _compile(function: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     if folder := disk_cache.writable_folder():
         usual_folder, _numba.config.CACHE_DIR = _numba.config.CACHE_DIR, str(folder)
         try:
-            return build(cache=True)
+            return _numba.njit(signature, nogil=True, cache=True, **_OPTIONS)(function)
         except Exception:  # a damaged file or a full disk; any other fault shows again below
             _forget(function, folder)
         finally:
             _numba.config.CACHE_DIR = usual_folder
-    return build(cache=False)
+    return _numba.njit(signature, nogil=True, **_OPTIONS)(function)
 
 
 def _forget(function: Callable[..., Any], folder: Path) -> None:

@@ -5,15 +5,19 @@ import numpy as np
 from qlab_numba.compiled.jit import helper
 from qlab_numba.records import TALLY_COPIES, Int32s, Sink
 
+_INT16_LOW, _INT16_HIGH = np.int32(-(2**15)), np.int32(2**15 - 1)
+
 
 @helper
 def emit(values: Int32s, count: int, sink: Sink, start: int) -> None:
     """Write clamp(zero_point + values) to the codes from `start` on. It may spoil `values`."""
     # The bounds move in place of the values, to which adding the zero point could overflow.
     zero_point, codes = sink.zero_point, sink.codes[start:]
-    low, high = np.int32(sink.low - zero_point), np.int32(sink.high - zero_point)
+    low, high = np.int16(sink.low - zero_point), np.int16(sink.high - zero_point)
     for at in range(count):
-        codes[at] = min(max(values[at], low), high) + zero_point
+        # Processors have an instruction for this, and the rest then runs on twice as many lanes.
+        saturated = np.int16(min(max(values[at], _INT16_LOW), _INT16_HIGH))
+        codes[at] = min(max(saturated, low), high) + zero_point
 
     bins = sink.bins
     if len(bins):

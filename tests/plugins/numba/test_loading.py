@@ -79,7 +79,8 @@ guess, outer = startup(), compiled_code().outer
 assert startup() == 0
 print(guess, len(outer.stats.cache_hits), outer(1))
 """
-    words = python("-B", "-c", script, PYTHONPATH=package.parent, NUMBA_CACHE_DIR=cache).split()
+    settings = {"NUMBA_CACHE_DIR": cache, "NUMBA_BOUNDSCHECK": 1}  # which leaves `stats` in reach
+    words = python("-B", "-c", script, PYTHONPATH=package.parent, **settings).split()
     return float(words[0]), words[1] == "1", int(words[2])
 
 
