@@ -17,6 +17,7 @@ from qlab_numba.guards import (
     built_in_rule,
     numpy_plan,
     require_codes,
+    require_method,
     require_type,
     scale_and_zero_point,
 )
@@ -64,6 +65,7 @@ def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> 
         raise Declined("the compiled layers need constant weights and a constant bias")
     if weights.quant is None:
         raise Declined(f"the weights {weights.name!r} have no scale; give them one with quant=")
+    require_method(site, "reference")
     built_in_rule(site)
     plain = numpy_plan(site, x, weights, bias)
     return plain, weights.values - weights.quant.zero_points(weights.rank).astype(np.int16)
@@ -79,7 +81,7 @@ def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, filters: Filter
     centering = centering_of(x, scale_and_zero_point(x)[1])
     scaling = scaling_for(built_in_rule(site), plain, filters.outputs)
     launch = partial(compiled_code().convolve, centering, windows, filters, scaling)
-    y_zero = scale_and_zero_point(site.output)[1]
+    y_zero, turned = scale_and_zero_point(site.output)[1], is_channels_first(site)
     return windowed_plan(
-        plain, site, x, windows, launch, channels=filters.outputs, zero_point=y_zero
+        plain, site, x, windows, launch, channels=filters.outputs, zero_point=y_zero, turned=turned
     )

@@ -18,9 +18,9 @@ from qlab_numba.guards import (
     scale_and_zero_point,
 )
 from qlab_numba.loading import compiled_code
-from qlab_numba.records import AVERAGE, LARGEST, RESCALED_SUM, Scaling, Sweep, Windows
+from qlab_numba.records import AVERAGE, LARGEST, RESCALED_SUM, Sweep, Windows
 from qlab_numba.scaling import NO_SCALING, scaling_for
-from qlab_numba.windows import one_window, windowed_plan, windows_of
+from qlab_numba.windows import is_channels_first, one_window, windowed_plan, windows_of
 
 _MOST_CELLS = 2**22  # so many codes cannot sum to more than FAR_OUTSIDE
 
@@ -28,34 +28,42 @@ _MOST_CELLS = 2**22  # so many codes cannot sum to more than FAR_OUTSIDE
 def prepare_max(site: Site, x: Operand) -> Plan:
     """q_y = clamp(max(q_x))."""
     _check(site, x)
-    windows = windows_of(site, x, site.attrs["window"])
-    return _plan(numpy_plan(site, x), site, x, windows, LARGEST)
+    plain, windows = numpy_plan(site, x), windows_of(site, x, site.attrs["window"])
+    # ONNX Runtime goes through floats where the parameters change.
+    if site.rounding.method == "qlinear" and x.quant != site.output.quant:
+        raise Declined("a max pool that rescales is not compiled")
+    return _plan(plain, site, x, windows, LARGEST, is_channels_first(site))
 
 
 def prepare_average(site: Site, x: Operand) -> Plan:
-    """q_y = clamp(round(sum(q_x) / cells inside the image))."""
+    """q_y = clamp(round(sum(q_x) / cells inside the image)).
+
+    ONNX Runtime takes the average of a whole image as in `prepare_mean`, and all others in float.
+    """
     _check(site, x)
-    windows = windows_of(site, x, site.attrs["window"])
-    plain = numpy_plan(site, x)
+    plain, windows = numpy_plan(site, x), windows_of(site, x, site.attrs["window"])
     if _misses_the_image(windows.rows) or _misses_the_image(windows.columns):
         raise Declined("a window lies wholly on the padding, and has no average")
-    return _plan(plain, site, x, windows, AVERAGE)
+    kind = RESCALED_SUM if site.rounding.method == "qlinear" else AVERAGE
+    return _plan(plain, site, x, windows, kind, is_channels_first(site))
 
 
 def prepare_mean(site: Site, x: Operand, axes: Operand) -> Plan:
     """q_y = clamp(z_y + round(sum(q_x - z_x) * m)), where m includes the division by the count."""
     _check(site, x)
-    if x.rank != 4 or {axis % 4 for axis in axes.integers()} != {1, 2}:
-        raise Declined("the only compiled mean is that over the axes 1 and 2 of four")
-    rule, plain = built_in_rule(site), numpy_plan(site, x, axes, settings=[axes])
-    scaling = scaling_for(rule, plain, 1)
-    return _plan(plain, site, x, one_window(*x.shape[1:]), RESCALED_SUM, scaling)
+    gone = sorted({axis % 4 for axis in axes.integers()})
+    if x.rank != 4 or gone not in ([1, 2], [2, 3]):
+        raise Declined("the only compiled mean is that over the height and width of images")
+    turned = gone == [2, 3]
+    windows = one_window(x.shape[gone[0]], x.shape[gone[1]], x.shape[1 if turned else 3])
+    plain = numpy_plan(site, x, axes, settings=[axes])
+    return _plan(plain, site, x, windows, RESCALED_SUM, turned)
 
 
 def _check(site: Site, x: Operand) -> None:
     require_codes(x, "input")
     require_codes(site.output, "output")
-    require_method(site, "reference")
+    require_method(site, "reference", "qlinear")
 
 
 def _misses_the_image(sweep: Sweep) -> bool:
@@ -64,18 +72,15 @@ def _misses_the_image(sweep: Sweep) -> bool:
     return not ((cells >= 0) & (cells < sweep.size)).any(axis=1).all()
 
 
-def _plan(
-    plain: Plan, site: Site, x: Operand, windows: Windows, kind: int, scaling: Scaling = NO_SCALING
-) -> Plan:
+def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, kind: int, turned: bool) -> Plan:
     if (cells := windows.rows.window * windows.columns.window) > _MOST_CELLS:
         raise Declined(f"a window has {cells} cells, too many for a compiled kernel")
-    # Pools work on raw codes.
-    x_zero, y_zero = (
-        scale_and_zero_point(operand)[1] if kind == RESCALED_SUM else 0
-        for operand in (x, site.output)
-    )
+    scaling, x_zero, y_zero = NO_SCALING, 0, 0  # for the kinds that work on raw codes
+    if kind == RESCALED_SUM:
+        scaling = scaling_for(built_in_rule(site), plain, 1)
+        x_zero, y_zero = scale_and_zero_point(x)[1], scale_and_zero_point(site.output)[1]
     centering, mode = centering_of(x, x_zero), mode_number(site)
     launch = partial(compiled_code().pool, centering, windows, kind, mode, scaling)
     return windowed_plan(
-        plain, site, x, windows, launch, channels=windows.channels, zero_point=y_zero
+        plain, site, x, windows, launch, channels=windows.channels, zero_point=y_zero, turned=turned
     )

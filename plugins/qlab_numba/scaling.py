@@ -31,7 +31,7 @@ def scaling_for(rule: Rescale, plain: Plan, channels: int) -> Scaling:
     """Bring a built-in rule, with the multiplier of a NumPy plan, into one of the four forms."""
     multiplier = plain.multipliers.get("output")
     if multiplier is None or multiplier.real.size not in (1, channels):
-        raise Declined("the NumPy kernel does not show a multiplier for its output")
+        raise Declined("the runtime does not rescale an integer sum here")
     real, mantissa, exponent = multiplier.real, multiplier.mantissa, multiplier.exponent
     if real.max() >= 2**30:
         raise Declined(f"the multiplier {real.max():.3g} would shift every bit out of an int32")

@@ -1,4 +1,4 @@
-"""Where a node's windows lie, and running a kernel on images in either layout."""
+"""Where a node's windows lie, and the plan of a kernel that slides them over images in either layout."""
 
 from collections.abc import Callable
 
@@ -68,11 +68,14 @@ def windowed_plan(
     *,
     channels: int,
     zero_point: int,
+    turned: bool,
 ) -> Plan:
-    """Plan a kernel that gives `channels` codes for each window: `launch(NHWC bytes, sink)`."""
+    """Plan a kernel that gives `channels` codes for each window: `launch(NHWC bytes, sink)`.
+
+    If the node is `turned`, its own images are NCHW.
+    """
     image_size = windows.rows.size * windows.columns.size * windows.channels
     grid = (windows.rows.positions, windows.columns.positions, channels)
-    turned = is_channels_first(site)
     shape = (-1, *site.output.shape[1:])
 
     def compute(new_output: NewOutput, codes: Array, *_: Array | None) -> Array:
@@ -81,6 +84,6 @@ def windowed_plan(
             raise Error(f"The plan is for inputs of the shape {x.shape}, not {codes.shape}.")
         output, sink = new_output((images, *grid))
         launch(flat_bytes(codes.transpose(TO_CHANNELS_LAST) if turned else codes, x), sink)
-        return output.transpose(TO_CHANNELS_FIRST) if turned else output.reshape(shape)
+        return (output.transpose(TO_CHANNELS_FIRST) if turned else output).reshape(shape)
 
     return compiled_plan(plain, site, compute, zero_point=zero_point)

@@ -55,10 +55,12 @@ def random_shapes(draw, op):
     return (batch, *image, channels), (1, *window, outputs), 3, attrs
 
 
-def random_layer(draw, op):
+def random_layer(draw, op, usual_types=False):
     x_shape, w_shape, axis, attrs = random_shapes(draw, op)
     x_type, y_type = draw.pick("int8", "uint8"), draw.pick("int8", "uint8")
     w_type, outputs = draw.pick("int8", "uint8", "int4"), w_shape[axis]
+    if usual_types:
+        w_type = y_type = x_type
     low, high = qlab.quant.code_range(w_type)
     weights = draw.values(w_type.replace("4", "8"), w_shape, low, high)
     count = draw.pick(1, outputs)
@@ -82,7 +84,7 @@ def test_odd_shapes_types_and_layouts(op, check):
 @pytest.mark.parametrize("op", OPS)
 def test_every_profile(op, arithmetic, check):
     for seed in range(TRIALS // 4):
-        check(*random_layer(Draw(seed), op), arithmetic)
+        check(*random_layer(Draw(seed), op, usual_types=True), arithmetic)
 
 
 @pytest.mark.parametrize("rule", RESCALES)
@@ -159,6 +161,10 @@ def test_a_rule_that_only_shares_a_name_is_left_to_numpy(declined):
 )
 def test_it_says_why_it_declines(options, reason, declined):
     assert reason in declined(small_conv(**options))
+
+
+def test_a_layer_that_the_runtime_computes_in_float_is_left_to_numpy(declined):
+    assert "'via float' is not compiled" in declined(small_conv(y_type="uint8"), "onnxruntime")
 
 
 def test_weights_that_arrive_at_run_time_are_left_to_numpy(declined):

@@ -46,9 +46,15 @@ def test_a_window_that_lies_wholly_on_the_padding(check, declined):
     assert "wholly on the padding" in declined(pool("average_pool2d", x, QuantParams(1.0), **attrs))
 
 
-def test_an_average_in_float_is_left_to_numpy(declined):
-    graph = pool("average_pool2d", np.ones((1, 2, 2, 3), np.int8), QuantParams(1.0), window=(2, 2))
-    assert "'via float' is not compiled" in declined(graph, "onnxruntime")
+@pytest.mark.parametrize("layout", ["NHWC", "NCHW"])
+def test_onnx_runtimes_pools(layout, check, declined):
+    x, attrs = Draw(0).values("uint8", (2, 5, 5, 5)), {"layout": layout, "window": (5, 5)}
+    same, other = QuantParams(0.1, 30), QuantParams(0.03, 100)
+    check(pool("average_pool2d", x, same, quant=other, **attrs), {"x": x}, "onnxruntime")
+    check(pool("max_pool2d", x, same, **attrs), {"x": x}, "onnxruntime")
+    assert "rescales" in declined(pool("max_pool2d", x, same, quant=other, **attrs), "onnxruntime")
+    in_float = pool("average_pool2d", x, same, layout=layout, window=(2, 2))
+    assert "does not rescale an integer sum" in declined(in_float, "onnxruntime")
 
 
 def mean(draw, x, axes):
@@ -64,8 +70,8 @@ def test_the_mean_of_an_image(rule, check):
     for seed in range(TRIALS // 4):
         draw = Draw(seed)
         x = draw.values(draw.pick("int8", "uint8"), (*draw.shape(3, 3), draw.pick(1, 9, 300)))
-        check(mean(draw, x, draw.pick([1, 2], [-2, 1])), {"x": x}, arithmetic)
+        check(mean(draw, x, draw.pick([1, 2], [-2, 1], [2, 3])), {"x": x}, arithmetic)
 
 
 def test_other_means_are_left_to_numpy(declined):
-    assert "axes 1 and 2" in declined(mean(Draw(0), np.ones((1, 2, 3, 4), np.int8), [1, 3]))
+    assert "height and width" in declined(mean(Draw(0), np.ones((1, 2, 3, 4), np.int8), [1, 3]))
