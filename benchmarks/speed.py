@@ -4,7 +4,7 @@
 
 Times are per sample and on one thread, unless a table says otherwise. Both sides have their model
 ready before the clock starts, but for `qlab.profile`, which prepares it on every call. qlab always
-computes the integers of LiteRT's reference kernels, and each part first checks that it does.
+computes the integers of LiteRT's reference kernels, and its answers are checked before any timing.
 """
 
 import argparse

@@ -36,14 +36,16 @@ def _fingerprint() -> str:
     if numba and numba.origin:
         sources.append(Path(numba.origin))
     files = [(str(path), path.stat().st_mtime_ns, path.read_bytes()) for path in sources]
-    settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
+    # Worker pools set a number of threads, which changes no code.
+    names = [name for name in os.environ if name.startswith("NUMBA_") and "THREAD" not in name]
+    settings = {name: os.environ[name] for name in sorted(names)}
     state = (files, settings, sys.version, platform.machine())
     return hashlib.sha256(repr(state).encode()).hexdigest()[:16]
 
 
 def writable_folder() -> Path | None:
     """Give the folder, unless it cannot be written. Then every process compiles for itself."""
-    if not _folder().is_absolute() and _folder().parts[0] == "~":
+    if _folder().parts[0] == "~":  # there is no home
         return None
     try:
         _folder().mkdir(parents=True, exist_ok=True)

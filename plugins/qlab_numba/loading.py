@@ -1,6 +1,7 @@
 """Loading the compiled code, which nothing does until a kernel takes a node."""
 
 import math
+import warnings
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
@@ -45,6 +46,11 @@ def _load() -> ModuleType | str:
         return f"Numba cannot be imported ({problem}); run pip install 'qlab-toolkit[fast]'"
     if numba.config.DISABLE_JIT:
         return "NUMBA_DISABLE_JIT is set"
-    code = import_module("qlab_numba.compiled")
+    try:
+        code = import_module("qlab_numba.compiled")
+    except Exception as problem:  # such as a change in Numba; the NumPy kernels still work
+        reason = f"Numba {numba.__version__} cannot compile the kernels: {problem}"
+        warnings.warn(reason, stacklevel=1)
+        return reason
     disk_cache.mark_warm()
     return code

@@ -100,6 +100,18 @@ def test_the_cache_is_used_unless_it_is_damaged_or_out_of_date(tiny_copy, tmp_pa
     assert set(tiny_copy.rglob("*")) == installed  # so that folder may be read-only
 
 
+def test_a_failure_to_compile_leaves_the_numpy_kernels(tiny_copy, tmp_path):
+    (tiny_copy / "compiled/__init__.py").write_text("raise TypeError('no such intrinsic')")
+    script = f"""{START}
+import warnings
+with warnings.catch_warnings(record=True) as caught:
+    assert all("/numpy/" in name for name in qlab.run(graph, x, backend="numba").kernels.values())
+assert startup() == math.inf
+print(*(warning.message for warning in caught))
+"""
+    assert "no such intrinsic" in python("-c", script, PYTHONPATH=tmp_path)
+
+
 def test_it_works_with_nowhere_to_write(tiny_copy, tmp_path):
     (tmp_path / "file").touch()
     installed = set(tiny_copy.rglob("*"))
