@@ -78,21 +78,22 @@ def check_one_op(case, *, compare=assert_same, what=""):
     (expected,) = oracle.outputs(case.file(), [case.feed])
     graph = case.graph()
     feed = dict(zip(graph.inputs, case.feed, strict=True))
-    for backend, run in on_each_backend(graph, feed).items():
+    for backend in backends_for(graph):
+        runner = qlab.prepare(graph, backend=backend)
+        check_kernels(run := runner(feed), backend)
         assert not any("is not known" in caveat for caveat in run.caveats.values()), what
         for found, wanted in zip(run.outputs, expected, strict=True):
             compare(found, wanted, f"{what} on {backend}")
-        _check_batch(graph, feed, backend, f"{what} on {backend}")
+        _check_batch(runner, feed, run, f"{what} on {backend}")
 
 
-def _check_batch(graph, feed, backend, what):
+def _check_batch(runner, feed, first_run, what):
     batched = {name for name, array in feed.items() if array.shape[:1] == (1,)}
     if not batched:
         return
     other = {name: np.flip(array) if name in batched else array for name, array in feed.items()}
     both = {n: np.concatenate([feed[n], other[n]]) if n in batched else feed[n] for n in feed}
-    runner = qlab.prepare(graph, backend=backend)
-    singles = [runner(feed).outputs, runner(other).outputs]
+    singles = [first_run.outputs, runner(other).outputs]
     runner.reset()
     for found, *parts in zip(runner(both).outputs, *singles, strict=True):
         assert_identical(found, np.concatenate([np.atleast_1d(p) for p in parts]), what)
