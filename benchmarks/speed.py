@@ -104,6 +104,7 @@ def profile(workloads: list[Workload], stopwatch: Stopwatch) -> None:
 
 @cache
 def _own_runner(workload: Workload, half: int) -> Callable[[], object]:
+    """Give a runner with its samples. `half` only keeps the two apart in the cache."""
     graph, x = workload.load()
     return partial(qlab.prepare(graph, backend="numba"), x)
 

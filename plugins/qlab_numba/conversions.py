@@ -31,7 +31,7 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     def compute(new_output: NewOutput, reals: Array) -> Array:
         def quantize_all(turned: Array) -> Array:
             output, sink = new_output(turned.shape)
-            if quantize(np.require(turned.ravel(), requirements="A"), factor, divides, mode, sink):
+            if quantize(np.require(turned.ravel(), np.float32, "A"), factor, divides, mode, sink):
                 plain.run(reals)  # which raises, and says where the NaN is
             return output
 

@@ -74,7 +74,8 @@ def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> 
 def _packed(
     pack: Callable[..., Filters], filters: Array, bias: Operand | None, windows: Windows
 ) -> Filters:
-    return pack(filters, bias.values.ravel() if bias else np.zeros(len(filters), np.int32), windows)
+    biases = bias.values.ravel() if bias else np.zeros(len(filters))
+    return pack(filters, biases.astype(np.int32), windows)  # in this machine's byte order
 
 
 def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, filters: Filters) -> Plan:

@@ -11,7 +11,7 @@ from qlab import Declined
 from qlab_numba import disk_cache
 
 # Rough times on one core of a recent processor.
-_SECONDS_TO_LOAD, _SECONDS_TO_COMPILE = 1.0, 10.0
+_SECONDS_TO_LOAD, _SECONDS_TO_COMPILE = 0.8, 8.0
 
 _outcome: list[ModuleType | str] = []  # once tried: the code, or why there is none
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from qlab import Array, Declined, Error, Plan, Shape, Site
 from qlab.quant import Clamp
+from qlab_numba.loading import compiled_code
 from qlab_numba.records import FAR_OUTSIDE, TALLY_COPIES, Sink
 
 NewOutput: TypeAlias = Callable[[Shape], tuple[Array, Sink]]
@@ -31,6 +32,7 @@ def compiled_plan(
     """Let `compute(new_output, *input arrays)` do the running for a NumPy plan."""
     clamp, dtype = clamp_of(plain), site.output.dtype
     zero, low, high = map(np.int16, (zero_point, clamp.low, clamp.high))
+    merge_copies = compiled_code().merge_copies
 
     def new_output(bins: Array, first: np.int32, shape: Shape) -> tuple[Array, Sink]:
         codes = np.empty(math.prod(shape), np.uint8)
@@ -40,10 +42,10 @@ def compiled_plan(
     def tallied(counts: Array, first: int, *inputs: Array | None) -> Array:
         if abs(first) + len(counts) > FAR_OUTSIDE // 4:
             raise Error(f"Values that are counted must lie within {FAR_OUTSIDE // 4} of zero.")
-        bins = np.zeros((len(counts), TALLY_COPIES), np.int64)
-        output = compute(partial(new_output, bins.ravel(), np.int32(first)), *inputs)
-        for copy in bins.T:
-            counts += copy
+        bins = np.zeros(len(counts) * TALLY_COPIES, np.int64)
+        output = compute(partial(new_output, bins, np.int32(first)), *inputs)
+        merge_copies(bins, totals := np.empty(len(counts), np.int64))
+        counts += totals
         return output
 
     run = partial(compute, partial(new_output, _NO_BINS, np.int32(0)))

@@ -39,8 +39,8 @@ def prepare_table(site: Site, *inputs: Operand) -> Plan:
         return output
 
     def compute(new_output: NewOutput, *arrays: Array) -> Array:
-        if len(arrays) != len(inputs) or arrays[0].shape != arrays[-1].shape:
-            arrays = np.broadcast_arrays(*arrays[: len(inputs)])
+        if arrays[0].shape != arrays[-1].shape:
+            arrays = np.broadcast_arrays(*arrays)
         return in_memory_order(partial(look_all_up, new_output), arrays)
 
     plan = compiled_plan(plain, site, compute, zero_point=0)

@@ -1,4 +1,4 @@
-"""Where a node's windows lie, and the plan of a kernel that slides them over images in either layout."""
+"""Where a node's windows lie, and the plan of a kernel that slides them, in either layout."""
 
 from collections.abc import Callable
 
@@ -7,7 +7,7 @@ from qlab_numba.arrays import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, flat_bytes
 from qlab_numba.records import Sink, Sweep, Windows
 from qlab_numba.sinks import NewOutput, compiled_plan
 
-_LARGEST_IMAGE = 2**30  # values, with the padding. It keeps every index far from overflowing.
+_LARGEST_IMAGE = 2**28  # values, with the padding. It keeps every index far from overflowing.
 
 
 def is_channels_first(site: Site) -> bool:

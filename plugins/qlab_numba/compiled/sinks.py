@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from qlab_numba.compiled.jit import helper
-from qlab_numba.records import TALLY_COPIES, Int32s, Sink
+from qlab_numba.compiled.jit import helper, kernel
+from qlab_numba.records import TALLY_COPIES, Int32s, Int64s, Sink
 
 _INT16_LOW, _INT16_HIGH = np.int32(-(2**15)), np.int32(2**15 - 1)
 
@@ -28,3 +28,13 @@ def emit(values: Int32s, count: int, sink: Sink, start: int) -> None:
             values[at] = min(max(values[at], first), last) - first
         for at in range(count):
             bins[np.uint32(values[at]) * TALLY_COPIES + at % TALLY_COPIES] += 1
+
+
+@kernel
+def merge_copies(bins: Int64s, totals: Int64s) -> None:
+    """totals[value] = the sum of bins[value, copy] over the copies."""
+    for at in range(len(totals)):
+        total = 0
+        for copy in range(TALLY_COPIES):
+            total += bins[at * TALLY_COPIES + copy]
+        totals[at] = total
