@@ -38,7 +38,14 @@ def section(name: str, command: click.Command) -> str:
     """Give a command's usage, its summary and its options."""
     context = click.Context(command)
     usage = " ".join(["qlab", name, *command.collect_usage_pieces(context)])
-    records = filter(None, (each.get_help_record(context) for each in command.params))
+    records = filter(
+        None,
+        (
+            each.get_help_record(context)
+            for each in command.params
+            if isinstance(each, click.Option)
+        ),
+    )
     rows = [
         "| `{}` | {} |".format(*(cell.replace("|", "\\|") for cell in each)) for each in records
     ]

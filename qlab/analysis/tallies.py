@@ -20,6 +20,12 @@ class CodeTally:
 
     def add(self, values: Array) -> None:
         """Count some integers."""
+        if values.dtype.itemsize == 1:  # all lie well inside, and bytes are counted as they are
+            codes = np.arange(256, dtype=np.uint8).view(values.dtype).astype(np.int64)
+            self.counts[codes - self.first] += np.bincount(
+                values.ravel("K").view(np.uint8), minlength=256
+            )
+            return
         places = np.subtract(values.ravel("K"), self.first, dtype=np.int64)
         np.clip(places, 0, len(self.counts) - 1, out=places)
         self.counts += np.bincount(places, minlength=len(self.counts))

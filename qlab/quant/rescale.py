@@ -15,7 +15,7 @@ Most agree over the reals, and differ by one code on or near a tie. With the mul
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, SupportsIndex, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -67,6 +67,11 @@ class Rescale:
         """Give the rounded products, in int64."""
         *_, (_, result) = self.steps(values, multiplier)
         return result
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        # Kernels know the built-in rules by identity, so another process must get its own.
+        is_built_in = RESCALES.get(self.name) is self
+        return self.name.upper() if is_built_in else super().__reduce_ex__(protocol)
 
 
 def _times_mantissa(values: Array, multiplier: Multiplier) -> Array:

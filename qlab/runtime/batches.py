@@ -14,7 +14,7 @@ from qlab.records import Arithmetic
 from qlab.runtime.inputs import arrays_by_input, fits_input, in_input_types, stacks_of
 from qlab.runtime.planning import Planner
 
-_MOST_SAMPLES, _MOST_INPUT_VALUES = 64, 1 << 19
+_MOST_SAMPLES, _MOST_INPUT_VALUES = 64, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)

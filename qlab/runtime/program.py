@@ -79,7 +79,8 @@ class Program:
         state = self.planner.state
         state_before = dict(state)
         try:
-            with one_blas_thread():
+            # Floats overflow to infinity or NaN without a word, as they do in a runtime.
+            with one_blas_thread(), np.errstate(all="ignore"):
                 chunks = self._run_chunks({**self._constant_stacks(), **inputs}, threads, observer)
         except BaseException:  # after Ctrl-C too, the state is as it was
             state.clear()
@@ -125,7 +126,7 @@ class Program:
             return chunks + [run(start, size) for start in starts]
         pool = ThreadPoolExecutor(threads)
         try:
-            # A copy of the context takes an activated registry along to each thread.
+            # A copy of the context takes an activated registry, and NumPy's settings, along to each thread.
             futures = [pool.submit(copy_context().run, run, start, size) for start in starts]
             return chunks + [future.result() for future in futures]
         finally:

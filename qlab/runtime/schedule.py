@@ -11,6 +11,7 @@ from qlab.runtime.planning import Planner
 from qlab.runtime.step import Step
 
 _CHUNK_BYTES = 1 << 21  # what the hungriest step may work on, so that it stays in the cache
+_FEW_SAMPLES, _MOST_CHUNK_BYTES = 8, 1 << 24
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,14 @@ def make_schedule(
         frozenset(per_sample),
         state,
         stateful,
-        chunk_size=1 if stateful else max(1, _CHUNK_BYTES // largest),
+        chunk_size=1 if stateful else _chunk_size(largest),
     )
+
+
+def _chunk_size(bytes_per_sample: int) -> int:
+    fitting = _CHUNK_BYTES // bytes_per_sample
+    # Where hardly a sample fits the cache, a few together at least share each call's overhead.
+    return max(fitting, min(_FEW_SAMPLES, _MOST_CHUNK_BYTES // bytes_per_sample), 1)
 
 
 def _needed_nodes(planner: Planner, wanted: Iterable[str]) -> list[Node]:

@@ -73,13 +73,14 @@ class Step:
         return outputs
 
     def _compute(self, stacks: Sequence[Array | None], instrument: Instrument) -> list[Array]:
-        sizes = [0 if stack is None else len(stack) for stack in stacks]
-        count = max([1, *sizes])
-        varying = {position for position, size in enumerate(sizes) if size > 1}
-        if not varying & self.computed_settings:
-            choice = self.choose_for(_sample(stacks, 0))
+        varying = {i for i, stack in enumerate(stacks) if stack is not None and len(stack) > 1}
+        count = max((len(stack) for stack in stacks if stack is not None), default=1)
+        if varying.isdisjoint(self.computed_settings):
+            arrays = _sample(stacks, 0)
+            choice = self.choose_for(arrays)
             if varying.issubset(choice.plan.batch_inputs):
-                arrays = _joined(stacks, choice.plan.batch_inputs, count)
+                for position in choice.plan.batch_inputs if varying else ():
+                    arrays[position] = _joined(stacks[position], count)
                 return self._run(choice, arrays, count, instrument)
 
         samples = [_sample(stacks, index) for index in range(count)]
@@ -91,8 +92,7 @@ class Step:
         self, choice: Choice, arrays: Sequence[Array | None], count: int, instrument: Instrument
     ) -> list[Array]:
         culprit = choice.culprit
-        # Floats overflow to infinity or NaN without a word, as they do in a runtime.
-        with at_node(self.node, culprit), np.errstate(all="ignore"):
+        with at_node(self.node, culprit):
             run = instrument(self.node, choice.plan) if instrument else choice.plan.run
             answer = run(*arrays)
             results = answer if isinstance(answer, tuple | list) else (answer,)
@@ -116,15 +116,11 @@ def _sample(stacks: Sequence[Array | None], index: int) -> list[Array | None]:
     return [None if stack is None else stack[index % len(stack), ...] for stack in stacks]
 
 
-def _joined(
-    stacks: Sequence[Array | None], positions: Sequence[int], count: int
-) -> list[Array | None]:
-    """Give a kernel's inputs, with all samples along axis 0 of those at `positions`."""
-    arrays = _sample(stacks, 0)
-    for position in positions if count > 1 else ():
-        if (stack := stacks[position]) is not None:
-            arrays[position] = merge_samples(np.broadcast_to(stack, (count, *stack.shape[1:])))
-    return arrays
+def _joined(stack: Array | None, count: int) -> Array | None:
+    """Give all samples along axis 0, as a kernel takes them."""
+    if stack is not None and len(stack) != count:
+        stack = np.broadcast_to(stack, (count, *stack.shape[1:]))
+    return None if stack is None else merge_samples(stack)
 
 
 def merge_samples(stack: Array) -> Array:

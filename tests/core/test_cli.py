@@ -90,7 +90,7 @@ def test_plugins_lists_the_built_in_ones():
         ("run missing.tflite -i x.npy", "no file missing.tflite"),
         ("run x.npy -i x.npy", "NumPy array, which is data"),
         ("run model.tflite", "needs data for .*--input"),
-        ("run model.tflite -i model.tflite", "no .npy or .npz file"),
+        ("run model.tflite -i model.tflite", "no text, array or image"),
         ("run model.tflite -i pixels.npy", "uint8 data could mean two things"),
         ("run model.tflite -i objects.npy", "holds Python objects"),
         ("run model.tflite -i x.npy -i x.npy", "no input left"),

@@ -102,3 +102,8 @@ def test_a_plugin_that_cannot_be_sent_gets_advice():
         pytest.raises(qlab.Error, match="installed package"),
     ):
         qlab.profile(bumped(), [[5.0]], Elsewhere())
+
+
+def test_a_profile_object_keeps_its_built_in_rules_on_the_way():
+    arithmetic = qlab.current_registry().arithmetics["xnnpack"]
+    assert pickle.loads(pickle.dumps(arithmetic)) == arithmetic
