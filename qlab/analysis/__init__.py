@@ -10,7 +10,8 @@ from qlab.analysis.explanation import Explanation
 from qlab.analysis.profiles import Profile, TensorProfile
 from qlab.analysis.profiling import profile
 from qlab.analysis.ranges import NodeRange, node_ranges
-from qlab.analysis.verifying import Verification, verify
+from qlab.analysis.verification import Verification
+from qlab.analysis.verifying import verify
 from qlab.analysis.weights import ChannelRanges, channel_ranges
 
 __all__ = [

@@ -109,10 +109,8 @@ class Explanation:
         named += [("output zero point", self.zero_point), *self.steps, ("expected", self.value)]
         if self.clamp:
             named += [("clamp low", self.clamp.low), ("clamp high", self.clamp.high)]
-        lines, uses = (
-            [_c_comment(self.title), "#pragma once", "#include <stdint.h>"],
-            Counter[str](),
-        )
+        lines = [_c_comment(self.title), "#pragma once", "#include <stdint.h>"]
+        uses = Counter[str]()
         for label, value in named:
             if value is not None and np.size(value) and np.asarray(value).dtype.kind in "biuf":
                 # A label's own figures, such as a zero point, would make the name vary by case.

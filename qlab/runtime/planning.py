@@ -102,6 +102,12 @@ class Planner:
         backends = dict.fromkeys((self._backend, _PLAIN_BACKEND))
         return [kernel for backend in backends for kernel in kernels if kernel.backend == backend]
 
+    def _passed_over(self, op: str) -> dict[str, str]:
+        if self._backend != "auto":
+            return {}
+        slow = (k for k in self._kernels[op] if k.startup and k.startup() > self.patience)
+        return dict.fromkeys((kernel.name for kernel in slow), _TOO_SLOW_TO_START)
+
     def choose(self, node: Node, inputs: Sequence[Operand | None]) -> Choice:
         """Try the kernels for a completed node in turn."""
         definition = self.definition(node)
@@ -126,13 +132,8 @@ class Planner:
             )
 
         site = Site(node, outputs, rounding or Rounding(), self.state)
-        candidates, declined = self._candidates(node.op), dict[str, str]()
-        passed_over = {
-            k.name: _TOO_SLOW_TO_START
-            for k in self._kernels[node.op]
-            if k.startup and k not in candidates and self._backend == "auto"
-        }
-        for kernel in candidates:
+        declined: dict[str, str] = {}
+        for kernel in self._candidates(node.op):
             with at_node(node, culprit := self._culprit(kernel)):
                 try:
                     plan = kernel.prepare(site, *inputs)
@@ -141,7 +142,7 @@ class Planner:
                     continue
                 if not isinstance(plan, Plan):
                     raise Error(f"{culprit} must give a Plan, not {plan!r}.")
-            reasons, caveat = passed_over | declined, caveat or plan.caveat
+            reasons, caveat = self._passed_over(node.op) | declined, caveat or plan.caveat
             return Choice(kernel, plan, outputs, reasons, caveat, site.rounding, culprit)
         with at_node(node):
             raise Error(f"No kernel can run it: {'; '.join(dict.fromkeys(declined.values()))}.")

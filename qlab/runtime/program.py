@@ -126,7 +126,7 @@ class Program:
             return chunks + [run(start, size) for start in starts]
         pool = ThreadPoolExecutor(threads)
         try:
-            # A copy of the context takes an activated registry, and NumPy's settings, along to each thread.
+            # The context holds an activated registry and NumPy's settings. Each thread gets a copy.
             futures = [pool.submit(copy_context().run, run, start, size) for start in starts]
             return chunks + [future.result() for future in futures]
         finally:
