@@ -5,10 +5,15 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from qlab.errors import Error
-from qlab.graph import Graph, NodeRef, check_graph
+from qlab.analysis.auditing import as_its_runtime_runs_it
+from qlab.errors import Error, check_choice
+from qlab.graph import Graph, Node, NodeRef, Tensor, check_graph
 from qlab.records import Calibrator
-from qlab.rewrite import transform
+from qlab.registry import current_registry
+from qlab.rewrite import Trace, transform
+
+_FOR_OUTPUTS = ("activations", "calibrator", "output_range")
+_FOR_WEIGHTS = ("weight_bits", "per_channel", "weight_rounding", "bias_correction")
 
 
 def quantize(
@@ -41,7 +46,8 @@ def quantize(
         weight_rounding: "nearest", "gptq", or "auto", which is GPTQ below 8 bits.
         bias_correction: Whether to move each layer's mean error into its bias.
         overrides: Other values of the six options above for some nodes, or their output's range:
-            `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`.
+            `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`. One that can have no effect
+            is an error.
         skip: Nodes to leave in float.
         float_edges: Whether the model still takes and gives floats.
         executor: Shares out the run that finds the ranges.
@@ -50,9 +56,53 @@ def quantize(
     check_graph(float_graph)
     if data is None:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
+    if any(tensor.is_quantized for tensor in float_graph.tensors.values()):
+        _check_has_floats(as_its_runtime_runs_it(float_graph))
     # A fused activation costs nothing, and tells a profile which values are meant to be cut.
     trace = transform(float_graph, "to-integer", keep_activations=True, **options)
     if not any(decision.pass_name == "quantize-nodes" for decision in trace.decisions) and not skip:
-        raise Error(f"{float_graph.name} has no float node to quantize. Start from its float twin.")
+        raise _nothing_to_do(float_graph)
+    for ref, own in (overrides or {}).items():
+        _check_took_effect(trace, float_graph.node(ref), own)
     kind = activations if weight_bits == 8 else f"{activations}-w{weight_bits}"
-    return replace(trace.graph, name=f"{float_graph.name}-as-{kind}")
+    tensors = {name: _without_plans(tensor) for name, tensor in trace.graph.tensors.items()}
+    return replace(trace.graph, name=f"{float_graph.name}-as-{kind}", tensors=tensors)
+
+
+def _nothing_to_do(graph: Graph) -> Error:
+    return Error(f"{graph.name} has no float node to quantize. Start from its float twin.")
+
+
+def _check_has_floats(graph: Graph) -> None:
+    """Refuse a QDQ model: its layers look like float ones until its runtime has folded them."""
+    ops = current_registry().ops
+    layers = [n for n in graph.nodes if n.op in ops and ops[n.op].positions(n, "weights")]
+    if layers and all(graph.tensors[layer.outputs[0]].is_quantized for layer in layers):
+        raise _nothing_to_do(graph)
+
+
+def _check_took_effect(trace: Trace, node: Node, options: Mapping[str, Any]) -> None:
+    """Raise if a node's overrides have been passed over."""
+    decisions = {d.pass_name: d for d in trace.decisions if d.node.name == node.name}
+    for option in options:
+        check_choice("option for a single node", option, (*_FOR_OUTPUTS, *_FOR_WEIGHTS))
+        start = f"The {option} for {node} would have no effect"
+        if (converted := decisions.get("quantize-nodes")) is None:
+            raise Error(
+                f"{start}: that node is skipped, is not float, or becomes part of the layer "
+                "before it. In the last case, name that layer."
+            )
+        if not converted.applied:
+            raise Error(f"{start}: that node stays in float, because {converted.reason}.")
+        definition = current_registry().ops[converted.node.op]
+        if option in _FOR_WEIGHTS and not definition.positions(converted.node, "weights"):
+            raise Error(f"{start}: that node has no weights.")
+        if option == "output_range" and (asked := decisions.get("set-ranges")) and asked.failed:
+            raise Error(f"{start}: {asked.reason}.")
+
+
+def _without_plans(tensor: Tensor) -> Tensor:
+    """Take from a tensor that has stayed in float what was planned for its codes."""
+    if tensor.is_quantized:
+        return tensor
+    return replace(tensor, quant=None, real_range=None, code_type=None)

@@ -4,7 +4,8 @@ import numpy as np
 
 from qlab import Array, GraphView, Node, QuantParams, Tensor
 from qlab.quant import code_range
-from qlab_passes.edits import reading, tensors_with_role
+from qlab_passes.edits import reading
+from qlab_passes.lookups import tensors_with_role
 
 
 def bias_tensor(

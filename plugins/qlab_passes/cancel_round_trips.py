@@ -1,7 +1,9 @@
 """Remove a `quantize` that only undoes a `dequantize`."""
 
 from qlab import Check, Decision, GraphView, Node, rule
-from qlab_passes.edits import bypass, same_codes, writer_of
+from qlab_passes.checks import same_codes
+from qlab_passes.edits import bypass
+from qlab_passes.lookups import writer_of
 
 
 @rule("cancel-round-trips", guarantee="bit-exact", ops=["quantize"])

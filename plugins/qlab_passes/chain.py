@@ -6,6 +6,7 @@ import numpy as np
 
 from qlab import Array, Check, GraphView, Node, PatchBuilder, Tensor
 from qlab.quant import is_integer
+from qlab_passes.lookups import fused_activation
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ def is_shared(graph: GraphView, chain: Chain) -> bool:
 def _link(graph: GraphView, tensor: str, op: str) -> Node | None:
     """Give the node that writes `tensor`, if it is a plain `op` that does not give integers."""
     node = graph.producer(tensor)
-    if node is None or node.op != op or node.attrs.get("activation", "none") != "none":
+    if node is None or node.op != op or fused_activation(node) != "none":
         return None
     return None if is_integer(graph.tensors[tensor].dtype) else node
 

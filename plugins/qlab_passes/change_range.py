@@ -8,7 +8,8 @@ from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, r
 from qlab.quant import dequantize, quantize
 from qlab_passes.biases import rescaled_bias
 from qlab_passes.code_types import parameters_for
-from qlab_passes.edits import Span, checked_span, tensors_with_role
+from qlab_passes.lookups import tensors_with_role
+from qlab_passes.ranges import Span, checked_span
 
 
 @rule("change-range", guarantee="lossy")

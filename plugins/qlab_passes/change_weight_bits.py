@@ -7,8 +7,10 @@ import numpy as np
 from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, rule
 from qlab.quant import dequantize
 from qlab_passes.biases import real_bias, rescaled_bias
+from qlab_passes.checks import all_passed, runnable
 from qlab_passes.code_types import least_weight_scales, weight_codes, weight_parameters
-from qlab_passes.edits import reading, runnable, tensors_with_role
+from qlab_passes.edits import reading
+from qlab_passes.lookups import tensors_with_role
 
 
 @rule("change-weight-bits", guarantee="lossy")
@@ -40,7 +42,7 @@ def change_weight_bits(
         ),
         Check("its weights", "computed" if old.data is None else "constant", "==", "constant"),
     ]
-    if old.data is None or not (old.quant and x.quant and all(check.passed for check in checks)):
+    if old.data is None or not (old.quant and x.quant and all_passed(checks)):
         return Decision(node, action, tuple(checks))
 
     reals = dequantize(old.data, old.quant) if real_weights is None else np.asarray(real_weights)

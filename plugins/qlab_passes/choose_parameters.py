@@ -5,8 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, rule
+from qlab_passes.checks import all_passed
 from qlab_passes.code_types import Activations, fixed_parameters, parameters_for
-from qlab_passes.edits import is_float
+from qlab_passes.lookups import is_float
+from qlab_passes.ranges import fixed_range
 
 _WIDEST = float(np.finfo(np.float32).max)
 
@@ -25,13 +27,12 @@ def choose_parameters(
         Check(f"the width of the range of {tensor.name}", high - low, "<", _WIDEST)
         for tensor, (low, high) in spans.items()
     )
-    if not all(check.passed for check in checks):
+    if not all_passed(checks):
         return Decision(node, "choose parameters", checks)
 
-    is_fixed = node.op in graph.ops and graph.ops[node.op].fixed_range
     chosen = []
     for tensor, span in spans.items():
-        choose = fixed_parameters if is_fixed and tensor.name in node.outputs else parameters_for
+        choose = fixed_parameters if fixed_range(graph, tensor) else parameters_for
         chosen.append(replace(tensor, quant=choose(*span, activations), code_type=activations))
     action = "choose " + " and ".join(str(tensor.quant) for tensor in chosen)
     return Decision(node, action, checks, Patch(tensors=tuple(chosen)))

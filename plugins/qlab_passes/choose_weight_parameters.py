@@ -1,10 +1,10 @@
 """Choose the scales of a layer's weights."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Patch, rule
+from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
+from qlab.quant import dequantize
+from qlab_passes.checks import all_passed, either
 from qlab_passes.code_types import (
     Activations,
     WeightBits,
@@ -12,7 +12,8 @@ from qlab_passes.code_types import (
     parameters_as,
     weight_parameters,
 )
-from qlab_passes.edits import float_weights, reading, tensors_with_role
+from qlab_passes.edits import reading
+from qlab_passes.lookups import float_weights, is_float, tensors_with_role
 
 
 @rule("choose-weight-parameters", guarantee="bit-exact")
@@ -28,26 +29,45 @@ def choose_weight_parameters(
 
     A scale is widened where the bias, which is counted in steps of the input's scale times this
     one, would not fit its type.
+
+    A dynamic-range layer has codes for weights already. They are kept if they are what is asked
+    for, and else rounded anew from the values that they stand for.
     """
-    weights = float_weights(graph, node)
-    if weights is None or weights.data is None or weights.quant:
+    weights = _without_parameters(graph, node, weight_bits, per_channel)
+    if weights is None or weights.data is None:
         return None
-    biases, data = (tensors_with_role(graph, node, role) for role in ("bias", "data"))
-    x_params = parameters_as(data[0], activations)
+    x_params = parameters_as(tensors_with_role(graph, node, "data")[0], activations)
     checks = (
-        Check("its input's range", "known" if x_params else "unknown", "==", "known"),
+        either("its input's range", x_params, "known", "unknown"),
         Check("the largest weight", float(np.abs(weights.data).max(initial=0)), "<", np.inf),
     )
-    if x_params is None or not checks[1].passed:
+    if x_params is None or not all_passed(checks):
         return Decision(node, "choose scales for its weights", checks)
 
     axis = graph.ops[node.op].channel_axis(node) % weights.data.ndim if per_channel else None
-    least = least_weight_scales(
-        biases[0].data if biases else None, float(x_params.scale), activations
-    )
+    biases = tensors_with_role(graph, node, "bias")
+    bias = biases[0].data if biases else None
+    least = least_weight_scales(bias, float(x_params.scale), activations)
     params = weight_parameters(weights.data, axis, int(weight_bits), least)
+    code_type = f"int{int(weight_bits)}"
     # A copy, since another layer may share these weights and need other scales.
-    own = replace(weights, name=graph.fresh_name("c"), quant=params, origin={})
-    own = replace(own, code_type=f"int{int(weight_bits)}")
+    own = Tensor(graph.fresh_name("c"), quant=params, data=weights.data, code_type=code_type)
     patch = Patch((reading(node, {weights.name: own.name}),), (own,))
-    return Decision(node, f"give its weights {own.code_type} codes, with {params}", checks, patch)
+    return Decision(node, f"give its weights {code_type} codes, with {params}", checks, patch)
+
+
+def _without_parameters(
+    graph: GraphView, node: Node, bits: int, per_channel: bool
+) -> Tensor | None:
+    """Give a float layer's weights as real values, if they have yet to get their parameters."""
+    if weights := float_weights(graph, node):
+        return None if weights.quant else weights
+    stored = tensors_with_role(graph, node, "weights")
+    if len(stored) != 1 or not is_float(tensors_with_role(graph, node, "data")[0]):
+        return None
+    (codes,) = stored
+    if codes.data is None or codes.quant is None or codes.quant_fault:
+        return None
+    if codes.type_name == f"int{bits}" and (per_channel or not codes.quant.per_channel):
+        return None
+    return Tensor(codes.name, data=dequantize(codes.data, codes.quant))

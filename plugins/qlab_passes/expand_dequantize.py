@@ -3,6 +3,7 @@
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.checks import all_passed
 
 # float32 holds these codes, and their distance from a zero point, exactly.
 _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2")
@@ -19,7 +20,7 @@ def expand_dequantize(graph: GraphView, node: Node) -> Decision:
         checks.append(Check("the input's quantization", found, "==", "valid"))
     elif params.per_channel and codes.shape is None:
         checks.append(Check("the input's rank", "unknown", "==", "known"))
-    if params is None or not all(check.passed for check in checks):
+    if params is None or not all_passed(checks):
         return Decision(node, action, tuple(checks))
 
     b, rank = PatchBuilder(graph), len(codes.shape or ())

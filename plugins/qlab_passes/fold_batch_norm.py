@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
-from qlab_passes.edits import is_float, only_reader, tensors_with_role
+from qlab_passes.checks import all_passed, only_reader
+from qlab_passes.lookups import fused_activation, is_float, tensors_with_role
 
 
 @rule("fold-batch-norm", guarantee="equal-over-reals", ops=["batch_norm", "mul", "add"])
@@ -55,7 +56,7 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
         ),
     )
     action = f"fold it into {layer}"
-    if not all(check.passed for check in checks):
+    if not all_passed(checks):
         return Decision(node, action, checks)
 
     position = definition.positions(layer, "weights")[0]
@@ -75,7 +76,7 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
         for at, name in enumerate(definition.complete(layer).inputs)
     ]
     folded = replace(layer, inputs=tuple(inputs), outputs=node.outputs)
-    if (activation := node.attrs.get("activation", "none")) != "none":
+    if (activation := fused_activation(node)) != "none":
         folded = folded.with_attrs(activation=activation)
     return Decision(node, action, checks, Patch((folded,), tuple(new.values()), (node.name,)))
 

@@ -1,7 +1,6 @@
 """Turn dequantize, op, quantize into one integer op, as a runtime does with a QDQ model."""
 
 from dataclasses import replace
-from itertools import zip_longest
 
 import numpy as np
 
@@ -16,8 +15,9 @@ from qlab import (
     current_registry,
     rule,
 )
-from qlab.quant import ACTIVATION_BOUNDS, dequantize
-from qlab_passes.edits import integer_kernel, is_float, same_codes, writer_of
+from qlab.quant import dequantize
+from qlab_passes.checks import all_passed, integer_kernel, same_codes
+from qlab_passes.lookups import as_activation, fused_activation, is_float, writer_of
 
 
 @rule("fold-quantized-nodes", guarantee="equal-over-reals")
@@ -32,56 +32,48 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
         return None
     if not (definition.rounds or definition.keeps_quantization):
         return None
-    inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
-    data, weights, biases = (
-        definition.positions(node, role) for role in ("data", "weights", "bias")
-    )
-    sources = {i: writer_of(graph, inputs[i].name, "dequantize") for i in data + weights}
+    data, weights = (definition.positions(node, role) for role in ("data", "weights"))
+    sources = {i: writer_of(graph, node.inputs[i], "dequantize") for i in data + weights}
     if not (any(sources.values()) and is_float(graph.tensors[node.outputs[0]])):
         return None
 
-    action, floats = (
-        "fold it into an integer op",
-        sum(source is None for source in sources.values()),
-    )
+    action = "fold it into an integer op"
+    floats = sum(source is None for source in sources.values())
     followers, activation = _followers(graph, node, fuses="activation" in definition.attrs)
     ending = followers[-1].op if followers else "something else as well, or nothing"
     checks = [
         Check("the number of its inputs with no codes", floats, "==", 0),
         Check("what reads its result", ending, "==", "quantize"),
     ]
-    if not all(check.passed for check in checks):
+    if not all_passed(checks):
         return Decision(node, action, tuple(checks))
 
+    inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
     inputs |= {i: graph.tensors[source.inputs[0]] for i, source in sources.items() if source}
-    output, added = graph.tensors[followers[-1].outputs[0]], []
-    if fault := next(filter(None, (t.quant_fault for t in (*inputs.values(), output))), None):
-        return Decision(node, action, (Check("a fault in its parameters", fault, "==", "absent"),))
+    output = graph.tensors[followers[-1].outputs[0]]
+    for tensor in (*inputs.values(), output):
+        if fault := tensor.quant_fault:
+            check = Check("a fault in its parameters", fault, "==", "absent")
+            return Decision(node, action, (check,))
     if definition.keeps_quantization and not (definition.rescales or _rescales_anyway(graph, node)):
         checks += [same_codes(inputs[i], output) for i in data]
-    for position in biases:
-        bias, check = _rescaled_bias(
-            graph, inputs[position], inputs[data[0]], inputs[weights[0]], output
-        )
+    added = []
+    for i in definition.positions(node, "bias"):
+        bias, check = _rescaled_bias(graph, inputs[i], inputs[data[0]], inputs[weights[0]], output)
         checks.append(check)
         if bias:
             added.append(bias)
-            inputs[position] = bias
+            inputs[i] = bias
+
     names = tuple(inputs[i].name if name else name for i, name in enumerate(node.inputs))
     integer = replace(node, inputs=names, outputs=(output.name,))
     if activation:
-        integer, action = (
-            integer.with_attrs(activation=activation),
-            f"{action}, with a fused {activation}",
-        )
-    if all(check.passed for check in checks):
+        integer = integer.with_attrs(activation=activation)
+        action += f", with a fused {activation}"
+    if all_passed(checks):
         checks.append(integer_kernel(graph, integer, added))
-    return Decision(
-        node,
-        action,
-        tuple(checks),
-        Patch((integer,), tuple(added), tuple(n.name for n in followers)),
-    )
+    patch = Patch((integer,), tuple(added), tuple(follower.name for follower in followers))
+    return Decision(node, action, tuple(checks), patch)
 
 
 def _rescales_anyway(graph: GraphView, node: Node) -> bool:
@@ -90,34 +82,21 @@ def _rescales_anyway(graph: GraphView, node: Node) -> bool:
     return rounding is not None and rounding.method == "via float"
 
 
-def _only_reader(graph: GraphView, node: Node) -> Node | None:
+def _next_node(graph: GraphView, node: Node) -> Node | None:
+    """Give the node that reads this one's result, if nothing else needs that."""
     readers = graph.readers(node.outputs[0])
     return readers[0] if len(readers) == 1 and not graph.is_output(node.outputs[0]) else None
 
 
 def _followers(graph: GraphView, node: Node, *, fuses: bool) -> tuple[list[Node], str | None]:
     """Give the node after this one, or the two after it if the first can be fused."""
-    if (first := _only_reader(graph, node)) is None:
+    if (first := _next_node(graph, node)) is None:
         return [], None
-    activation = (
-        _as_activation(graph, first)
-        if fuses and node.attrs.get("activation", "none") == "none"
-        else None
-    )
-    if activation and (second := _only_reader(graph, first)):
+    has_room = fuses and fused_activation(node) == "none"
+    activation = as_activation(graph, first) if has_room else None
+    if activation and (second := _next_node(graph, first)):
         return [first, second], activation
     return [first], None
-
-
-def _as_activation(graph: GraphView, node: Node) -> str | None:
-    if node.op != "clip":
-        return node.op if node.op in ACTIVATION_BOUNDS else None
-    given = [
-        graph.tensors[name].data if name else np.array(end)
-        for name, end in zip_longest(node.inputs[1:], (-np.inf, np.inf), fillvalue="")
-    ]
-    bounds = tuple(None if end is None or end.size != 1 else end.item() for end in given)
-    return next((name for name, known in ACTIVATION_BOUNDS.items() if known == bounds), None)
 
 
 def _rescaled_bias(
@@ -131,16 +110,13 @@ def _rescaled_bias(
         or x.quant.per_channel
     ):
         return None, Check("its bias", "computed, or without a known scale", "==", "constant")
-    reals = (
-        dequantize(stored.data, stored.quant, np.float64)
-        if source and stored.quant
-        else stored.data
-    )
+    reals = stored.data
+    if source and stored.quant:
+        reals = dequantize(reals, stored.quant, np.float64)
     params = QuantParams(x.quant.scales() * weights.quant.scales(), axis=0)
+    steps = np.nan_to_num(reals.ravel() / np.asarray(params.scale))
     # Codes beyond an int32 are cut off, and so show as a large move.
-    codes = np.clip(
-        np.rint(np.nan_to_num(reals.ravel() / np.asarray(params.scale))), -(2**30), 2**30
-    )
+    codes = np.clip(np.rint(steps), -(2**30), 2**30)
     moved = np.abs(codes * params.scale - reals.ravel()).max(initial=0) / np.min(output.quant.scale)
     check = Check("its bias's move, in output codes", float(moved), "<=", 0.5)
     return Tensor(graph.fresh_name("c"), quant=params, data=codes.astype(np.int32)), check

@@ -3,7 +3,9 @@
 from dataclasses import replace
 
 from qlab import Decision, GraphView, Node, Patch, rule
-from qlab_passes.edits import bypass, is_float, only_reader, reading
+from qlab_passes.checks import only_reader
+from qlab_passes.edits import bypass, reading
+from qlab_passes.lookups import is_float
 
 
 @rule("make-edges-integer", guarantee="equal-over-reals", ops=["quantize", "dequantize"])

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
-from qlab_passes.edits import is_float, writer_of
+from qlab_passes.lookups import is_float, writer_of
 
 
 @rule(

@@ -11,6 +11,8 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import code_range
 from qlab_passes.chain import Affine, affine_of
+from qlab_passes.checks import all_passed
+from qlab_passes.lookups import fused_activation
 
 _CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
 
@@ -54,7 +56,7 @@ def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | 
                 "constant",
             )
         )
-    if not all(check.passed for check in checks):
+    if not all_passed(checks):
         return Decision(node, action, tuple(checks))
 
     b = PatchBuilder(graph)
@@ -64,7 +66,7 @@ def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | 
     result = b.op("mul", b.op("cast", sums, to="float32"), b.constant(scales))
     if node.op != "matmul" and node.inputs[2]:
         result = b.op("add", result, b.op("reshape", node.inputs[2], b.constant(spread)))
-    if (activation := node.attrs.get("activation", "none")) != "none":
+    if (activation := fused_activation(node)) != "none":
         result = b.op(activation, result)
     return Decision(node, action, tuple(checks), b.replace(node, result))
 

@@ -10,6 +10,7 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, Patch, PatchBuilder, Tensor, rule
 from qlab.quant import code_range
 from qlab_passes.chain import Chain, find_chain, is_shared
+from qlab_passes.checks import all_passed
 
 Subtract = Literal["keep", "decline", "move"]
 
@@ -39,7 +40,7 @@ def move_dequantization_after_relu(
 
     only_scale = chain.sub and subtract == "keep"
     action = f"move the {'scale' if only_scale else 'dequantization'} behind the relu"
-    passed = all(check.passed for check in checks)
+    passed = all_passed(checks)
     return Decision(
         node, action, tuple(checks), _move(graph, node, chain, subtract) if passed else None
     )

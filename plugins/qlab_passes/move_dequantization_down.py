@@ -11,6 +11,8 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab_passes.chain import Affine, affine_of
+from qlab_passes.checks import all_passed
+from qlab_passes.lookups import fused_activation
 
 _MOVERS = ("reshape", "transpose", "squeeze", "expand_dims")
 _CLAMPS = ("clip", *(name for name in ACTIVATION_BOUNDS if name not in ("none", "relu")))
@@ -20,10 +22,10 @@ def _decide(
     graph: GraphView, node: Node, checks: Sequence[Check], build: Callable[[PatchBuilder], str]
 ) -> Decision:
     patch = None
-    if all(check.passed for check in checks):
+    if all_passed(checks):
         b = PatchBuilder(graph)
         result = build(b)
-        if (activation := node.attrs.get("activation", "none")) != "none":
+        if (activation := fused_activation(node)) != "none":
             result = b.op(activation, result)
         patch = b.replace(node, result)
     return Decision(node, f"move the dequantization behind the {node.op}", tuple(checks), patch)

@@ -21,7 +21,8 @@ from qlab import (
 )
 from qlab.quant import Distribution, code_range
 from qlab_passes.code_types import Activations
-from qlab_passes.edits import Span, is_float
+from qlab_passes.lookups import is_float
+from qlab_passes.ranges import Span
 
 
 def _calibrate(

@@ -7,6 +7,7 @@ definitions, so a plugin's op brings its own.
 from dataclasses import replace
 
 from qlab import Check, Decision, GraphView, Node, Patch, rule
+from qlab_passes.checks import all_passed
 
 
 @rule("propagate-data-types", guarantee="bit-exact")
@@ -20,7 +21,7 @@ def propagate_data_types(graph: GraphView, node: Node) -> Decision | None:
         Check(f"the type of {name}", graph.tensors[name].type_name, "!=", "unknown")
         for name in dict.fromkeys(node.present_inputs)
     ]
-    if not all(check.passed for check in checks):
+    if not all_passed(checks):
         return Decision(node, "type its outputs", tuple(checks), waiting=True)
 
     outputs = [graph.tensors[name] for name in node.outputs]

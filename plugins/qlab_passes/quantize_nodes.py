@@ -21,8 +21,12 @@ from qlab import (
 )
 from qlab.quant import quantize
 from qlab_passes.biases import bias_tensor
+from qlab_passes.checks import runnable
 from qlab_passes.code_types import parameters_as, parameters_for
-from qlab_passes.edits import is_float, runnable, tensors_with_role, writer_of
+from qlab_passes.lookups import is_float, tensors_with_role, writer_of
+
+# These work on raw numbers, and still give the same answer for codes as for real values.
+_BLIND_TO_SCALE = ("arg_max", "arg_min", "shape")
 
 
 @rule("quantize-nodes", guarantee="lossy")
@@ -36,10 +40,13 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     data = [tensor for tensor in tensors_with_role(graph, node, "data") if is_float(tensor)]
     if definition is None or definition.converts or definition.stateful or not data:
         return None
-    outputs = [graph.tensors[name] for name in node.outputs]
-    floats = [tensor for tensor in (*data, *outputs) if is_float(tensor) and tensor.data is None]
-    bare = [t for t in floats if t.quant is None and (t in outputs or t.real_range is None)]
     action = "make it compute on codes"
+    if not (definition.rounds or definition.keeps_quantization or node.op in _BLIND_TO_SCALE):
+        check = Check("its op", "one that takes codes as plain numbers", "==", "aware of scales")
+        return Decision(node, action, (check,))
+    outputs = [graph.tensors[name] for name in node.outputs]
+    bare = [x for x in data if x.data is None and x.quant is None and x.real_range is None]
+    bare += [y for y in outputs if is_float(y) and y.quant is None]
     checks = [Check("the number of its tensors with no range", len(bare), "==", 0)]
     if bare:
         return Decision(node, action, tuple(checks))
@@ -60,38 +67,17 @@ class _Conversion:
     """Gathers the nodes and tensors that take the place of one float node."""
 
     def __init__(self, graph: GraphView, code_type: str) -> None:
-        self._graph, self._type = graph, code_type
+        self._graph = graph
+        self._type = code_type
         self._nodes: list[Node] = []
         self._tensors: dict[str, Tensor] = {}
 
     def of(self, node: Node) -> Node:
         """Give the integer node."""
-        graph, definition = self._graph, self._graph.ops[node.op]
-        outputs = [graph.tensors[name] for name in node.outputs]
-        shared = (
-            outputs[0].quant if definition.keeps_quantization and not definition.rescales else None
-        )
-        inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
-        data, weights, biases = (
-            [
-                position
-                for position in definition.positions(node, role)
-                if is_float(inputs[position])
-            ]
-            for role in ("data", "weights", "bias")
-        )
-        inputs |= {position: self._codes_of(inputs[position], shared) for position in data}
-        inputs |= {position: self._weights(inputs[position]) for position in weights}
-        for position in biases:
-            inputs[position] = self._bias(
-                inputs[position], inputs[data[0]], inputs[definition.positions(node, "weights")[0]]
-            )
-
-        codes = [
-            self._new(tensor, tensor.quant) if is_float(tensor) else tensor for tensor in outputs
-        ]
-        names = tuple(inputs[i].name if name else name for i, name in enumerate(node.inputs))
-        integer = replace(node, inputs=names, outputs=tuple(t.name for t in codes), origin={})
+        inputs = self._inputs(node)
+        outputs = [self._graph.tensors[name] for name in node.outputs]
+        codes = [self._new(y, y.quant) if is_float(y) else y for y in outputs]
+        integer = replace(node, inputs=inputs, outputs=tuple(y.name for y in codes), origin={})
         self._nodes.append(integer)
         for source, target in zip(codes, outputs, strict=True):
             if source is not target:
@@ -102,6 +88,27 @@ class _Conversion:
         """Give the patch."""
         return Patch(tuple(self._nodes), tuple(self._tensors.values()))
 
+    def _inputs(self, node: Node) -> tuple[str, ...]:
+        """Give the names of a node's inputs, with codes for its float data, weights and bias."""
+        graph = self._graph
+        definition = graph.ops[node.op]
+        inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
+
+        def floats(role: str) -> list[int]:
+            return [i for i in definition.positions(node, role) if is_float(inputs[i])]
+
+        is_tied = definition.keeps_quantization and not definition.rescales
+        shared = graph.tensors[node.outputs[0]].quant if is_tied else None
+        for i in floats("data"):
+            inputs[i] = self._codes_of(inputs[i], shared)
+        for i in floats("weights"):
+            inputs[i] = self._weights(inputs[i])
+        for i in floats("bias"):
+            x = inputs[definition.positions(node, "data")[0]]
+            weights = inputs[definition.positions(node, "weights")[0]]
+            inputs[i] = self._bias(inputs[i], x, weights)
+        return tuple(inputs[i].name if name else name for i, name in enumerate(node.inputs))
+
     def _source(self, tensor: Tensor) -> Tensor:
         """Give the codes that a float tensor was made from, or else the tensor itself."""
         producer = writer_of(self._graph, tensor.name, "dequantize")
@@ -110,27 +117,25 @@ class _Conversion:
 
     def _weights(self, tensor: Tensor) -> Tensor:
         source = self._source(tensor)
-        return (
-            source
-            if source.is_quantized and source.data is not None
-            else self._codes_of(tensor, None)
-        )
+        if source.data is None:  # kernels assume symmetric 8-bit weights, whatever a file says
+            raise Error("its weights are not constant")
+        return source if source.is_quantized else self._codes_of(tensor, None)
 
     def _codes_of(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
         """Give a float tensor as codes, with these parameters or else with its own."""
         if (values := tensor.data) is not None:
-            params = params or parameters_for(
-                values.min(initial=0), values.max(initial=0), self._type
-            )
+            low, high = values.min(initial=0), values.max(initial=0)
+            params = params or parameters_for(low, high, self._type)
             return self._new(tensor, params, quantize(values, params, self._type))
-        graph, source = self._graph, self._source(tensor)
-        params = params or (source.quant if source.type_name == self._type else None)
-        if (params := params or parameters_as(tensor, self._type)) is None:
+        source = self._source(tensor)
+        if params is None and source.type_name == self._type:
+            params = source.quant
+        params = params or parameters_as(tensor, self._type)
+        if params is None:
             raise Error(f"{tensor.name!r} has no range")
         # Another reader may have had it quantized already.
-        twins = [
-            graph.tensors[n.outputs[0]] for n in graph.readers(source.name) if n.op == "quantize"
-        ]
+        quantizers = [each for each in self._graph.readers(source.name) if each.op == "quantize"]
+        twins = [self._graph.tensors[each.outputs[0]] for each in quantizers]
         for candidate in (source, *twins):
             if candidate.type_name == self._type and candidate.quant == params:
                 return candidate

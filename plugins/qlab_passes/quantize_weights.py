@@ -2,7 +2,8 @@
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
 from qlab_passes.code_types import weight_codes
-from qlab_passes.edits import float_weights, reading
+from qlab_passes.edits import reading
+from qlab_passes.lookups import float_weights
 
 
 @rule("quantize-weights", guarantee="lossy")

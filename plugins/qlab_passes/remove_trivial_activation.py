@@ -8,6 +8,7 @@ from typing import Literal
 
 from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, rule
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, is_integer, representable_range
+from qlab_passes.lookups import fused_activation
 
 
 @rule("remove-trivial-activation", guarantee="bit-exact")
@@ -28,7 +29,7 @@ def remove_trivial_activation(
     """
     if keep_activations:
         return None
-    activation = node.attrs.get("activation", "none")
+    activation = fused_activation(node)
     # An opaque op may mean something else by an attribute of this name.
     if activation == "none" or node.op not in graph.ops:
         return None

@@ -10,7 +10,8 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Tensor, rule
 from qlab.quant import ACTIVATION_BOUNDS, code_range
-from qlab_passes.edits import bypass, same_codes
+from qlab_passes.checks import all_passed, same_codes
+from qlab_passes.edits import bypass
 from qlab_passes.remove_trivial_activation import activation_checks
 
 _RELUS = [name for name in ACTIVATION_BOUNDS if name != "none"]
@@ -36,7 +37,7 @@ def remove_trivial_clamp(
     ]
     if node.op in _RELUS:
         checks = activation_checks(node.op, x, test, "input")
-    if all(check.passed for check in checks):
+    if all_passed(checks):
         checks.append(same_codes(x, graph.tensors[node.outputs[0]]))
     return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))
 

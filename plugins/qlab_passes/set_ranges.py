@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from qlab import Check, Decision, GraphView, Node, Patch, rule
-from qlab_passes.edits import Span, checked_span, is_float
+from qlab import Decision, GraphView, Node, Patch, rule
+from qlab_passes.lookups import is_float
+from qlab_passes.ranges import Span, checked_span, range_is_free, range_text
 
 
 @rule("set-ranges", guarantee="bit-exact")
@@ -13,10 +14,10 @@ def set_ranges(
     """Give a node's float output the range `output_range`, whatever was observed."""
     if output_range is None or not node.outputs:
         return None
-    output, (low, high) = graph.tensors[node.outputs[0]], checked_span(output_range)
-    if not is_float(output) or output.real_range == (low, high):
+    span = checked_span(output_range)
+    output = graph.tensors[node.outputs[0]]
+    if not is_float(output) or output.real_range == span:
         return None
-    is_fixed = node.op in graph.ops and graph.ops[node.op].fixed_range
-    check = Check("the op's range", "fixed" if is_fixed else "free", "==", "free")
-    patch = Patch(tensors=(replace(output, real_range=(low, high)),))
-    return Decision(node, f"give its output the range [{low:.6g}, {high:.6g}]", (check,), patch)
+    action = f"give its output the range {range_text(span)}"
+    patch = Patch(tensors=(replace(output, real_range=span),))
+    return Decision(node, action, (range_is_free(graph, output),), patch)

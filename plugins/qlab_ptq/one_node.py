@@ -17,9 +17,14 @@ def run_node(
 ) -> Iterator[tuple[Array, ...]]:
     """Give a node's outputs for each of `count` samples."""
     fed = tuple(name for name in dict.fromkeys(node.present_inputs) if name in values)
-    own = {name: tensors[name] for name in (*node.present_inputs, *node.outputs)}
+    own = {name: _as_it_is_now(tensors[name]) for name in (*node.present_inputs, *node.outputs)}
     runner = prepare(Graph((node,), own, fed, node.outputs))
     return (runner({name: values[name][i] for name in fed}).outputs for i in range(count))
+
+
+def _as_it_is_now(tensor: Tensor) -> Tensor:
+    """Hide the parameters that a float tensor's codes will have, which are not for a kernel yet."""
+    return tensor if tensor.is_quantized else replace(tensor, quant=None)
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,12 @@ with the nodes after it that a converter may add or take away.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from qlab.graph import Graph, Node, Tensor
 from qlab.records import OpDef
+from qlab.records.ops import broadcast_shape
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors
 
@@ -26,6 +27,11 @@ class Layer:
     def output(self) -> Tensor:
         """What other layers read."""
         return self.chain[-1]
+
+    @property
+    def name(self) -> str | None:
+        """The main node's name."""
+        return self.main.name if self.main else None
 
 
 def holds_reals(tensor: Tensor) -> bool:
@@ -78,6 +84,13 @@ class Layers:
         writers = [self.graph.producer(tensor.name) for tensor in layer.chain[1:]]
         return all(self._only_follows(writer) for writer in writers if writer)
 
+    def weight_layout(self, layer: Layer) -> Hashable:
+        """Give the shape of a layer's weights and their axis of channels, if its op names them."""
+        main = layer.main
+        if not (main and layer.weights and self._ops[main.op].positions(main, "weights")):
+            return None
+        return layer.weights.shape, self._ops[main.op].channel_axis(main)
+
     def cut_out(self, layer: Layer) -> Graph:
         """Give a layer as a graph, whose inputs are other layers' outputs or the model's inputs."""
         nodes: dict[str, Node] = {}
@@ -99,7 +112,9 @@ class Layers:
         )
 
     def _varying(self, names: Iterable[str]) -> list[str]:
-        return [n for n in names if n not in self.constants and holds_reals(self.graph.tensors[n])]
+        """Pick the tensors of real values that depend on the model's inputs, each once."""
+        computed = [name for name in dict.fromkeys(names) if name not in self.constants]
+        return [name for name in computed if holds_reals(self.graph.tensors[name])]
 
     def _origin(self, name: str) -> str | None:
         """Go back through conversions and the like, to a layer's output."""
@@ -111,10 +126,9 @@ class Layers:
         return name
 
     def _layer(self, main: Node | None, name: str) -> Layer:
-        graph, chain, weights = self.graph, [self.graph.tensors[name]], None
-        if main and (positions := self._ops[main.op].positions(main, "weights")):
-            stored = main.inputs[positions[0]]
-            weights = graph.tensors[stored] if stored in self.constants else None
+        graph = self.graph
+        chain = [graph.tensors[name]]
+        weights = self._weights(main) if main else None
         while len(readers := graph.readers(chain[-1].name)) == 1:
             (reader,) = readers
             follows = self._only_follows(reader) or (weights and self._could_fold(reader))
@@ -127,6 +141,19 @@ class Layers:
                 break
             chain.pop()
         return Layer(main, tuple(chain), weights)
+
+    def _weights(self, node: Node) -> Tensor | None:
+        """Give a node's constant weights.
+
+        A plain matrix product has none by its definition, but a converter makes it a dense layer.
+        So a constant matrix counts too, in an op that does not work value by value.
+        """
+        op = self._ops[node.op]
+        names = [node.inputs[position] for position in op.positions(node, "weights")[:1]]
+        if not (names or op.keeps_quantization or op.shapes is broadcast_shape):
+            operands = [node.inputs[position] for position in op.positions(node, "data")[1:]]
+            names = [name for name in operands if len(self.graph.tensors[name].shape or ()) == 2]
+        return next((self.graph.tensors[name] for name in names if name in self.constants), None)
 
     def _one_to_one(self, node: Node) -> OpDef | None:
         """Give the op of a node that turns each value of one tensor into one of another."""
@@ -146,4 +173,6 @@ class Layers:
         """Tell whether a node applies constants value by value, as a bias or a batch norm does."""
         op = self._one_to_one(node)
         has_constants = any(name in self.constants for name in node.present_inputs)
-        return bool(op and has_constants and not op.positions(node, "weights"))
+        return bool(
+            op and has_constants and not (op.positions(node, "weights") or self._weights(node))
+        )

@@ -75,7 +75,7 @@ class Workbench:
         self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
         self._labels = None if labels is None else np.ravel(labels)
 
-        self._twin = twin and Layers(for_one_sample(twin))
+        self._twin = Layers(for_one_sample(twin)) if twin else None
         self._names = match_layers(self._twin, self._model) if self._twin else {}
         self._profile = profile(graph, self._x)
         started, own = time.perf_counter(), self._outputs(graph)
@@ -177,15 +177,12 @@ class Workbench:
 
     def _weights(self, layer: str) -> Array | None:
         """Give the twin's weights for a layer, unless a converter has folded more into them."""
-        for name, own in self._model.by_output.items():
-            if self._twin and own.main and own.main.name == layer:
-                theirs = self._twin.by_output[self._names[name]]
-                are_plain = self._twin.is_plain(theirs) and self._model.is_plain(own)
-                if (
-                    are_plain
-                    and theirs.weights
-                    and own.weights
-                    and theirs.weights.shape == own.weights.shape
-                ):
-                    return weights_of(self._twin, theirs)
-        return None
+        own = next((each for each in self._model.by_output.values() if each.name == layer), None)
+        if self._twin is None or own is None:
+            return None
+        theirs = self._twin.by_output[self._names[own.output.name]]
+        if not (self._twin.is_plain(theirs) and self._model.is_plain(own)):
+            return None
+        # Equal shapes are not enough, since a square matrix may be transposed.
+        is_alike = self._twin.weight_layout(theirs) == self._model.weight_layout(own)
+        return weights_of(self._twin, theirs) if is_alike else None

@@ -62,9 +62,15 @@ def _signature(layer: Layer, sources: Iterable[str]) -> Hashable:
 def _distance(twin: Layers, first: Layer, model: Layers, second: Layer) -> tuple[bool, float]:
     if not (first.main and second.main):
         return False, 0.0
-    ours, theirs = weights_of(twin, first), weights_of(model, second)
-    gap = 0.0 if ours is None or theirs is None else np.abs(ours.ravel() - theirs.ravel()).sum()
-    return first.main.op != second.main.op, float(gap)
+    return first.main.op != second.main.op, _gap(weights_of(twin, first), weights_of(model, second))
+
+
+def _gap(first: Array | None, second: Array | None) -> float:
+    """Tell how far apart two layers' weights are. A converter may have transposed a matrix."""
+    if first is None or second is None:
+        return 0.0
+    forms = [first, first.T] if first.ndim == 2 else [first]
+    return min(float(np.abs(form.ravel() - second.ravel()).sum()) for form in forms)
 
 
 def weights_of(layers: Layers, layer: Layer) -> Array | None:
