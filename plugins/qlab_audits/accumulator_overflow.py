@@ -27,7 +27,8 @@ def accumulator_overflow(graph: Graph) -> Scored:
             continue
         extremes = np.where(highest - high >= low - lowest, highest, lowest)
         channel = int(np.abs(extremes).argmax())
-        worst, channels = int(extremes[channel]), len(extremes)
+        worst = int(extremes[channel])
+        channels = len(extremes)
         limit = high if worst > 0 else low
         finding = Finding(
             layer.node,
@@ -56,7 +57,8 @@ def _extreme_sums(layer: IntegerLayer) -> tuple[Array, Array]:
 
     The highest comes from the highest input at each positive weight, and the lowest at the others.
     """
-    steps, (x_low, x_high) = layer.weights.steps, layer.x_steps
+    steps = layer.weights.steps
+    x_low, x_high = layer.x_steps
     positive = steps.clip(min=0).sum(axis=1).astype(object)
     negative = steps.clip(max=0).sum(axis=1).astype(object)
     bias = 0 if layer.bias_codes is None else layer.bias_codes.astype(object)

@@ -29,11 +29,13 @@ def bias_saturation(graph: Graph) -> Scored:
             bias = stored_codes(graph, given)
             if bias is None or bias.type_name not in ("int32", "int64"):
                 continue
-            codes, limit = np.ravel(np.asarray(bias.data)), -code_range(bias.type_name)[0]
+            codes = np.ravel(np.asarray(bias.data))
+            limit = -code_range(bias.type_name)[0]
             stuck = np.flatnonzero(np.abs(codes.astype(np.float64)) >= limit * _NEAR_THE_LIMIT)
             if not stuck.size:
                 continue
-            channel, code = int(stuck[0]), int(codes[stuck[0]])
+            channel = int(stuck[0])
+            code = int(codes[channel])
             finding = Finding(
                 node,
                 f"The bias is cut off at the {bias.type_name} limit in "

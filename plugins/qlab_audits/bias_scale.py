@@ -27,7 +27,8 @@ def bias_scale(graph: Graph) -> Scored:
     A bias that declares no parameters is taken to be right.
     """
     for layer in integer_layers(graph):
-        codes, params = layer.bias_codes, layer.bias and valid_params(layer.bias)
+        codes = layer.bias_codes
+        params = valid_params(layer.bias) if layer.bias else None
         x_scale, y_scale = single_scale(layer.x), single_scale(output_of(graph, layer.node))
         w_params = valid_params(layer.weights.tensor)
         if codes is None or not (params and w_params and x_scale and y_scale):

@@ -42,7 +42,8 @@ def real_bounds(graph: Graph) -> Mapping[str, Bounds]:
 
 
 def _own_bounds(tensor: Tensor) -> Bounds:
-    params, values = valid_params(tensor), tensor.data
+    params = valid_params(tensor)
+    values = tensor.data
     if values is None:
         return representable_range(params, tensor.type_name) if params else _UNBOUNDED
     if params:

@@ -55,9 +55,11 @@ def _too_large(graph: Graph, node: Node, multipliers: Mapping[str, Multiplier]) 
     if "output" not in multipliers:  # the others lead to intermediates of unknown width
         return
     low, high = code_range(output_of(graph, node).type_name)
-    limit, outcome = high - low + 1, f"one step of the sum leaps all {high - low + 1:,} codes"
+    limit = high - low + 1
+    outcome = f"one step of the sum leaps all {limit:,} codes"
     if node.op in ("add", "sub"):  # their sum is on a far finer scale, and may only shift right
-        limit, outcome = 1, "LiteRT aborts"
+        limit = 1
+        outcome = "LiteRT aborts"
     sizes = np.abs(multipliers["output"].real)
     if affected := int((sizes >= limit).sum()):
         largest = float(sizes.max())

@@ -68,7 +68,8 @@ def _constants(graph: Graph) -> set[str]:
 
 def _reached(starts: list[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[str]:
     """Give the names of the starting nodes, and of all that can be reached from them."""
-    seen, waiting = {node.name for node in starts}, list(starts)
+    seen = {node.name for node in starts}
+    waiting = list(starts)
     while waiting:
         for node in neighbours(waiting.pop()):
             if node.name not in seen:

@@ -55,9 +55,10 @@ class IntegerLayer:
     def bias_codes(self) -> Array | None:
         """The bias of each channel, if the layer has a constant one that fits it."""
         data = self.bias.data if self.bias and is_integer(self.bias.dtype) else None
-        if data is None or not data.size == max(data.shape, default=1) == len(self.weights.codes):
+        if data is None:
             return None
-        return data.ravel()
+        is_vector = data.size == max(data.shape, default=1)
+        return data.ravel() if is_vector and data.size == len(self.weights.codes) else None
 
 
 def stored_codes(graph: Graph, tensor: Tensor) -> Tensor | None:
@@ -79,7 +80,8 @@ def weight_axes(graph: Graph, node: Node, definition: OpDef) -> dict[int, int]:
 
 def scales_follow(tensor: Tensor, axis: int) -> bool:
     """Tell whether a tensor's scales, if it has several, run along `axis`."""
-    params, rank = tensor.quant, len(tensor.shape or ())
+    params = tensor.quant
+    rank = len(tensor.shape or ())
     return params is None or params.axis is None or not rank or (params.axis - axis) % rank == 0
 
 
@@ -108,8 +110,8 @@ def weights_of(graph: Graph, node: Node, definition: OpDef) -> Iterator[Weights]
 def integer_layers(graph: Graph) -> Iterator[IntegerLayer]:
     """Give the nodes that multiply one integer input by one tensor of constant integer weights."""
     for node, definition in defined_nodes(graph):
-        axes, data = weight_axes(graph, node, definition), definition.positions(node, "data")
-        if len(axes) != 1 or not data:
+        data = definition.positions(node, "data")
+        if len(weight_axes(graph, node, definition)) != 1 or not data:
             continue
         x = graph.tensors[node.inputs[data[0]]]
         if not is_integer(x.dtype):

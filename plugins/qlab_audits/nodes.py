@@ -73,7 +73,8 @@ def plan_of(graph: Graph, node: Node) -> Plan | None:
 
 def clamp_of(graph: Graph, node: Node, definition: OpDef) -> Clamp | None:
     """Give the codes that a node's activation lets through, if it has one and gives codes."""
-    output, activation = output_of(graph, node), definition.activation_of(node)
+    output = output_of(graph, node)
+    activation = definition.activation_of(node)
     params = valid_params(output)
     if params is None or activation == "none" or activation not in ACTIVATION_BOUNDS:
         return None

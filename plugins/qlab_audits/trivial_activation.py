@@ -21,7 +21,8 @@ def trivial_activation(graph: Graph) -> Iterator[Finding]:
         clamp = clamp_of(graph, node, definition)
         if clamp is None or not clamp.is_trivial:
             continue
-        output, data = output_of(graph, node), inputs_with_role(graph, node, definition, "data")
+        output = output_of(graph, node)
+        data = inputs_with_role(graph, node, definition, "data")
         if definition.activation and not all(same_codes(x, output) for x in data):
             continue
         yield Finding(

@@ -87,12 +87,15 @@ _PIPELINES = {
 @hookimpl
 def qlab_passes() -> list[Pass | Pipeline]:
     """Give the pipelines, the passes that they are made of, and two that change a single layer."""
-    pipelines, passes = [], dict[str, Pass]()
+    pipelines = []
+    passes: dict[str, Pass] = {}
     for name, (summary, stages) in _PIPELINES.items():
-        names = {
-            stage: tuple(each if isinstance(each, str) else each.name for each in members)
-            for stage, members in stages.items()
-        }
+        names = {stage: tuple(map(_name_of, members)) for stage, members in stages.items()}
         pipelines.append(Pipeline(name, summary, names))
-        passes |= {p.name: p for members in stages.values() for p in members if isinstance(p, Pass)}
+        for members in stages.values():
+            passes |= {each.name: each for each in members if isinstance(each, Pass)}
     return [*pipelines, *passes.values(), change_range, change_weight_bits]
+
+
+def _name_of(member: Pass | str) -> str:
+    return member if isinstance(member, str) else member.name

@@ -45,11 +45,12 @@ def rescaled_bias(
     """
     if (reals := real_bias(graph, node)) is None:
         return node, []
-    old_x, old_weights, old = (
-        tensors_with_role(graph, node, r)[0] for r in ("data", "weights", "bias")
-    )
-    x, weights = x or old_x.quant, weights or old_weights.quant
-    assert x is not None
+    x = x or tensors_with_role(graph, node, "data")[0].quant
+    weights = weights or tensors_with_role(graph, node, "weights")[0].quant
+    assert x is not None  # or there would be no real bias
     assert weights is not None
+    old = tensors_with_role(graph, node, "bias")[0]
     new = bias_tensor(graph.fresh_name("c"), reals, x, weights, old.type_name)
-    return (reading(node, {old.name: new.name}), [new]) if new else (node, None)
+    if new is None:
+        return node, None
+    return reading(node, {old.name: new.name}), [new]

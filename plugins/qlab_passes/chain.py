@@ -67,22 +67,21 @@ class Affine:
     def per_channel(self, axis: int, rank: int) -> Check:
         """Check that the numbers vary along one axis at most."""
         shape = np.broadcast_shapes(self.scale.shape, self.zero_point.shape, (1,) * rank)
-        others = (
-            sum(size > 1 for at, size in enumerate(shape) if at != axis % rank) + len(shape) - rank
-        )
+        varying = [at for at, size in enumerate(shape) if size > 1 and at != axis % rank]
+        others = len(varying) + len(shape) - rank  # an axis that broadcasting adds counts too
         return Check(f"the number of axes but {axis} along which the scales vary", others, "==", 0)
 
     def flat(self) -> "Affine":
         """Give a uniform chain with scalars."""
-        return Affine(self.source, *(np.asarray(x.flat[0]) for x in (self.zero_point, self.scale)))
+        return Affine(
+            self.source, np.asarray(self.zero_point.flat[0]), np.asarray(self.scale.flat[0])
+        )
 
     def as_floats(self, b: PatchBuilder) -> str:
         """Add the cast of the source."""
-        return (
-            str(b.op("cast", self.source.name, to="float32"))
-            if is_integer(self.source.dtype)
-            else self.source.name
-        )
+        if not is_integer(self.source.dtype):
+            return self.source.name
+        return str(b.op("cast", self.source.name, to="float32"))
 
     def applied(self, b: PatchBuilder, x: str, *, is_float: bool = False) -> str:
         """Add the chain behind `x`, which has the source's type unless it `is_float`."""

@@ -9,7 +9,7 @@ from qlab.quant import dequantize, quantize
 from qlab_passes.biases import rescaled_bias
 from qlab_passes.code_types import parameters_for
 from qlab_passes.lookups import tensors_with_role
-from qlab_passes.ranges import Span, checked_span
+from qlab_passes.ranges import Span, checked_span, range_is_free, range_text
 
 
 @rule("change-range", guarantee="lossy")
@@ -23,27 +23,30 @@ def change_range(
     """
     if output_range is None or not node.outputs:
         return None
-    output, (low, high) = graph.tensors[node.outputs[0]], checked_span(output_range)
-    action = f"give its output the range [{low:.6g}, {high:.6g}]"
+    span = checked_span(output_range)
+    output = graph.tensors[node.outputs[0]]
+    action = f"give its output the range {range_text(span)}"
     if output.quant is None or output.type_name not in ("int8", "uint8", "int16"):
         return Decision(node, action, (Check("its output", output.type_name, "==", "quantized"),))
-    if (params := parameters_for(low, high, output.type_name)) == output.quant:
+    if (params := parameters_for(*span, output.type_name)) == output.quant:
         return None
 
     tied = _tied_to(graph, output)
-    writers = [writer for tensor in tied if (writer := graph.producer(tensor.name))]
-    fixed = [each for each in writers if each.op in graph.ops and graph.ops[each.op].fixed_range]
-    tensors, nodes = [_requantized(tensor, params) for tensor in tied], []
+    tensors = [_requantized(tensor, params) for tensor in tied]
+    nodes = []
     misfits = 0
     for tensor in tied:
         for reader in graph.readers(tensor.name):
-            if tensor in tensors_with_role(graph, reader, "data"):
-                layer, biases = rescaled_bias(graph, reader, x=params)
-                misfits += biases is None
-                nodes += [layer] * bool(biases)
-                tensors += biases or []
+            if tensor not in tensors_with_role(graph, reader, "data"):
+                continue
+            layer, biases = rescaled_bias(graph, reader, x=params)
+            if biases is None:
+                misfits += 1
+            elif biases:
+                nodes.append(layer)
+                tensors += biases
     checks = (
-        Check("the op's range", "fixed" if fixed else "free", "==", "free"),
+        range_is_free(graph, *tied),
         Check("the number of biases that would overflow", misfits, "==", 0),
     )
     return Decision(node, action, checks, Patch(tuple(nodes), tuple(tensors)))
@@ -51,7 +54,8 @@ def change_range(
 
 def _tied_to(graph: GraphView, start: Tensor) -> list[Tensor]:
     """Follow the ops that cannot rescale, up and down, to all tensors with the same parameters."""
-    tied, pending = {start.name: start}, [start.name]
+    tied = {start.name: start}
+    pending = [start.name]
     while pending:
         name = pending.pop()
         for node in filter(None, (graph.producer(name), *graph.readers(name))):

@@ -7,7 +7,7 @@ import numpy as np
 from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, rule
 from qlab.quant import dequantize
 from qlab_passes.biases import real_bias, rescaled_bias
-from qlab_passes.checks import all_passed, runnable
+from qlab_passes.checks import all_passed, either, runnable
 from qlab_passes.code_types import least_weight_scales, weight_codes, weight_parameters
 from qlab_passes.edits import reading
 from qlab_passes.lookups import tensors_with_role
@@ -28,27 +28,24 @@ def change_weight_bits(
     weights, data = (tensors_with_role(graph, node, role) for role in ("weights", "data"))
     if weight_bits is None or len(weights) != 1:
         return None
-    old, x, code_type = weights[0], data[0], f"int{weight_bits}"
+    old, x = weights[0], data[0]
+    code_type = f"int{weight_bits}"
     if old.code_type == code_type:
         return None
     action = f"give its weights {weight_bits} bits"
     checks = [
         Check("the number of bits", weight_bits, "in", range(2, 9)),
-        Check(
-            "the layer",
-            "integer" if x.is_quantized and old.is_quantized else "float",
-            "==",
-            "integer",
-        ),
-        Check("its weights", "computed" if old.data is None else "constant", "==", "constant"),
+        either("the layer", x.is_quantized and old.is_quantized, "integer", "float"),
+        either("its weights", old.data is not None, "constant", "computed"),
     ]
     if old.data is None or not (old.quant and x.quant and all_passed(checks)):
         return Decision(node, action, tuple(checks))
 
     reals = dequantize(old.data, old.quant) if real_weights is None else np.asarray(real_weights)
-    reals, axis = reals.reshape(old.data.shape), old.quant.axis
+    reals = reals.reshape(old.data.shape)
+    axis = None if old.quant.axis is None else old.quant.axis % reals.ndim
     least = least_weight_scales(real_bias(graph, node), float(x.quant.scale), x.type_name)
-    params = weight_parameters(reals, axis and axis % reals.ndim, weight_bits, least)
+    params = weight_parameters(reals, axis, weight_bits, least)
     new = weight_codes(graph.fresh_name("c"), reals, params, code_type)
     if old.type_name == "uint8" and new.data is not None:  # such kernels take no other weights
         codes = (new.data.astype(np.int16) + 128).astype(np.uint8)

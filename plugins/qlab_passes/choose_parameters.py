@@ -20,7 +20,8 @@ def choose_parameters(
     """Give a node's float outputs, and the model's inputs, the parameters for their ranges."""
     fed = [name for name in node.present_inputs if graph.producer(name) is None]
     tensors = [graph.tensors[name] for name in dict.fromkeys((*fed, *node.outputs))]
-    spans = {t: t.real_range for t in tensors if t.real_range and is_float(t) and t.quant is None}
+    waiting = [tensor for tensor in tensors if is_float(tensor) and tensor.quant is None]
+    spans = {tensor: tensor.real_range for tensor in waiting if tensor.real_range}
     if not spans:
         return None
     checks = tuple(

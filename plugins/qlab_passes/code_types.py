@@ -38,7 +38,7 @@ def parameters_as(tensor: Tensor, code_type: str) -> QuantParams | None:
     """Give the parameters that a float tensor has, or would have, as codes of this type."""
     if tensor.quant and (tensor.code_type or "int8") == code_type:
         return tensor.quant
-    return tensor.real_range and parameters_for(*tensor.real_range, code_type)
+    return parameters_for(*tensor.real_range, code_type) if tensor.real_range else None
 
 
 def weight_parameters(values: Array, axis: int | None, bits: int, least: Array) -> QuantParams:

@@ -13,7 +13,8 @@ _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2"
 def expand_dequantize(graph: GraphView, node: Node) -> Decision:
     """Turn `dequantize` into cast, sub and mul. A zero point of 0 needs no sub."""
     codes = graph.tensors[node.inputs[0]]
-    params, action = codes.quant, "expand it into a chain"
+    params = codes.quant
+    action = "expand it into a chain"
     checks = [Check("the input's type", codes.type_name, "in", _EXACT_IN_FLOAT32)]
     if params is None or codes.quant_fault:
         found = f"invalid ({codes.quant_fault})" if params else "missing"
@@ -23,7 +24,8 @@ def expand_dequantize(graph: GraphView, node: Node) -> Decision:
     if params is None or not all_passed(checks):
         return Decision(node, action, tuple(checks))
 
-    b, rank = PatchBuilder(graph), len(codes.shape or ())
+    rank = len(codes.shape or ())
+    b = PatchBuilder(graph)
     x = b.op("cast", codes.name, to="float32")
     if np.any(params.zero_point):
         x = b.op("sub", x, b.constant(params.zero_points(rank), dtype="float32"))

@@ -1,12 +1,13 @@
 """Fold a batch norm into the weights and the bias of the layer before it."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
-from qlab_passes.checks import all_passed, only_reader
+from qlab_passes.checks import all_passed, either, only_reader
 from qlab_passes.lookups import fused_activation, is_float, tensors_with_role
 
 
@@ -20,71 +21,73 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     layer = graph.producer(varying[0]) if len(varying) == 1 else None
     if layer is None or (node.op == "batch_norm" and varying[0] != node.inputs[0]):
         return None
-    definition, weights = graph.ops.get(layer.op), tensors_with_role(graph, layer, "weights")
-    slots = (
-        [i for i, each in enumerate(definition.inputs) if each.role == "bias"] if definition else []
-    )
-    if (
-        definition is None
-        or len(weights) != 1
-        or len(slots) != 1
-        or not is_float(graph.tensors[varying[0]])
-    ):
+    between = graph.tensors[varying[0]]
+    weights = tensors_with_role(graph, layer, "weights")
+    if len(weights) != 1 or not is_float(between):
+        return None
+    definition = graph.ops[layer.op]
+    if [each.role for each in definition.inputs].count("bias") != 1:
         return None
 
     parameters = [*weights, *tensors_with_role(graph, layer, "bias")]
-    known = all(each.data is not None and is_float(each) for each in parameters)
-    factor, offset = _factor_and_offset(graph, node, varying[0])
-    rank = len(graph.tensors[varying[0]].shape or (0,))
-    behind = 2 if layer.attrs.get("layout") == "NCHW" else 0  # axes after the channels
-    if node.op == "batch_norm":
-        per_channel = node.attrs.get("axis", -1) % rank == rank - 1 - behind
-    else:
-        shape = np.broadcast_shapes(np.shape(factor), np.shape(offset), (1,) * (behind + 1))
-        per_channel = len(shape) <= rank and np.prod(shape) == shape[-1 - behind]
+    are_known = all(each.data is not None and is_float(each) for each in parameters)
+    factor, offset = _factor_and_offset(graph, node, between.name)
+    is_per_channel = _is_per_channel(node, layer, between, factor, offset)
     checks = (
-        only_reader(graph, varying[0]),
+        only_reader(graph, between.name),
         Check("the layer's activation", definition.activation_of(layer), "==", "none"),
-        Check(
-            "each of the layer's parameters",
-            "a float constant" if known else "something else",
-            "==",
-            "a float constant",
-        ),
-        Check(
-            "its constant", "per channel" if per_channel else "per position", "==", "per channel"
-        ),
+        either("each of the layer's parameters", are_known, "a float constant", "something else"),
+        either("its constant", is_per_channel, "per channel", "per position"),
     )
     action = f"fold it into {layer}"
     if not all_passed(checks):
         return Decision(node, action, checks)
 
-    position = definition.positions(layer, "weights")[0]
-    axis, old = definition.channel_axis(layer), np.asarray(weights[0].data)
-    factor, offset = (np.broadcast_to(np.ravel(x), old.shape[axis]) for x in (factor, offset))
-    bias = np.ravel(np.asarray(parameters[1].data)) if len(parameters) > 1 else 0
-    values = {
-        position: np.moveaxis(np.moveaxis(old, axis, -1) * factor, -1, axis),
-        slots[0]: factor * bias + offset,
-    }
-    new = {
-        at: Tensor(graph.fresh_name("c"), data=data.astype(np.float32))
-        for at, data in values.items()
-    }
-    inputs = [
-        new[at].name if at in new else name
-        for at, name in enumerate(definition.complete(layer).inputs)
-    ]
-    folded = replace(layer, inputs=tuple(inputs), outputs=node.outputs)
+    folded, constants = _scaled_and_shifted(graph, layer, factor, offset)
+    folded = replace(folded, outputs=node.outputs)
     if (activation := fused_activation(node)) != "none":
         folded = folded.with_attrs(activation=activation)
-    return Decision(node, action, checks, Patch((folded,), tuple(new.values()), (node.name,)))
+    return Decision(node, action, checks, Patch((folded,), constants, (node.name,)))
+
+
+def _is_per_channel(node: Node, layer: Node, between: Tensor, factor: Any, offset: Any) -> bool:
+    """Tell whether the factor and the offset vary along the layer's channels at most."""
+    rank = len(between.shape or (0,))
+    from_the_end = 3 if layer.attrs.get("layout") == "NCHW" else 1  # where the channels are
+    if node.op == "batch_norm":
+        return bool(node.attrs.get("axis", -1) % rank == rank - from_the_end)
+    shape = np.broadcast_shapes(np.shape(factor), np.shape(offset), (1,) * from_the_end)
+    return len(shape) <= rank and math.prod(shape) == shape[-from_the_end]
+
+
+def _scaled_and_shifted(
+    graph: GraphView, layer: Node, factor: Any, offset: Any
+) -> tuple[Node, tuple[Tensor, ...]]:
+    """Give the layer with the weights a w and the bias a b + c, and those two constants."""
+    definition = graph.ops[layer.op]
+    roles = [each.role for each in definition.inputs]
+    weights_at, bias_at = roles.index("weights"), roles.index("bias")
+    inputs = list(definition.complete(layer).inputs)
+    weights = np.asarray(graph.tensors[inputs[weights_at]].data)
+    bias = np.ravel(np.asarray(graph.tensors[inputs[bias_at]].data)) if inputs[bias_at] else 0
+
+    axis = definition.channel_axis(layer)
+    factor = np.broadcast_to(np.ravel(factor), weights.shape[axis])
+    weights = np.moveaxis(np.moveaxis(weights, axis, -1) * factor, -1, axis)
+    bias = factor * bias + np.ravel(offset)
+
+    new_weights = Tensor(graph.fresh_name("c"), data=weights.astype(np.float32))
+    new_bias = Tensor(graph.fresh_name("c"), data=np.asarray(bias, np.float32))
+    inputs[weights_at], inputs[bias_at] = new_weights.name, new_bias.name
+    return replace(layer, inputs=tuple(inputs)), (new_weights, new_bias)
 
 
 def _factor_and_offset(graph: GraphView, node: Node, varying: str) -> tuple[Any, Any]:
     constants = [np.asarray(graph.tensors[n].data, np.float64) for n in node.inputs if n != varying]
-    if node.op != "batch_norm":
-        return (constants[0], 0.0) if node.op == "mul" else (1.0, constants[0])
+    if node.op == "mul":
+        return constants[0], 0.0
+    if node.op == "add":
+        return 1.0, constants[0]
     scale, offset, mean, variance = constants
     factor = scale / np.sqrt(variance + graph.ops[node.op].complete(node).attrs["epsilon"])
     return factor, offset - mean * factor

@@ -16,13 +16,13 @@ def fold_constants(graph: GraphView, node: Node) -> Decision | None:
 
     outputs = [graph.tensors[name] for name in node.outputs]
     tensors = {tensor.name: tensor for tensor in (*inputs, *outputs)}
-    alone, action = Graph((node,), tensors, (), node.outputs), "replace it by its result"
+    alone = Graph((node,), tensors, (), node.outputs)
+    action = "replace it by its result"
     try:
         result = run(alone, arithmetic=graph.arithmetic)
     except Error as problem:
-        return Decision(
-            node, action, (Check("running it", f"a failure ({problem})", "==", "possible"),)
-        )
+        check = Check("running it", f"a failure ({problem})", "==", "possible")
+        return Decision(node, action, (check,))
     check = Check("the number of its inputs that vary", 0, "==", 0)
     constants = tuple(replace(tensor, data=result[tensor.name]) for tensor in outputs)
     return Decision(node, action, (check,), Patch(tensors=constants, remove=(node.name,)))

@@ -11,7 +11,7 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import code_range
 from qlab_passes.chain import Affine, affine_of
-from qlab_passes.checks import all_passed
+from qlab_passes.checks import all_passed, either
 from qlab_passes.lookups import fused_activation
 
 _CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
@@ -31,31 +31,19 @@ def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | 
         return None
     action = "multiply the codes"
     if x is None or weights is None or weights.source.shape is None:
-        return Decision(
-            node, action, (Check("the number of its two inputs with codes", 1, "==", 2),)
-        )
+        check = Check("the number of its two inputs with codes", 1, "==", 2)
+        return Decision(node, action, (check,))
 
     rank = len(weights.source.shape)
-    axis = (
-        rank - 1 - node.attrs["transpose_b"]
-        if node.op == "matmul"
-        else definition.channel_axis(node)
-    )
-    checks = [
-        *x.uniform(),
-        weights.per_channel(axis, rank),
-        *_whole_codes(x),
-        *_whole_codes(weights),
-    ]
+    if node.op == "matmul":
+        axis = rank - 2 if node.attrs["transpose_b"] else rank - 1
+    else:
+        axis = definition.channel_axis(node)
+    checks = [*x.uniform(), weights.per_channel(axis, rank)]
+    checks += [*_whole_codes(x), *_whole_codes(weights)]
     if node.op == "depthwise_conv2d" and axis:
-        checks.append(
-            Check(
-                "the weights",
-                "constant" if weights.source.data is not None else "computed",
-                "==",
-                "constant",
-            )
-        )
+        is_constant = weights.source.data is not None
+        checks.append(either("the weights", is_constant, "constant", "computed"))
     if not all_passed(checks):
         return Decision(node, action, tuple(checks))
 
@@ -82,9 +70,9 @@ def _whole_codes(chain: Affine) -> list[Check]:
 
 def _integer_sums(b: PatchBuilder, node: Node, x: Affine, weights: Affine, axis: int) -> Any:
     codes, w_codes = x.source.name, weights.source.name
-    w_zeros = (
-        weights.zero_point.ravel() if np.ptp(weights.zero_point) else weights.zero_point.flat[0]
-    )
+    w_zeros = weights.zero_point.ravel()
+    if not np.ptp(w_zeros):  # one will do for all channels
+        w_zeros = w_zeros[0]
     zeros = (
         b.constant(x.zero_point, dtype=x.source.dtype),
         b.constant(w_zeros, dtype=weights.source.dtype),

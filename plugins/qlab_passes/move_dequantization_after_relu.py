@@ -40,10 +40,8 @@ def move_dequantization_after_relu(
 
     only_scale = chain.sub and subtract == "keep"
     action = f"move the {'scale' if only_scale else 'dequantization'} behind the relu"
-    passed = all_passed(checks)
-    return Decision(
-        node, action, tuple(checks), _move(graph, node, chain, subtract) if passed else None
-    )
+    patch = _move(graph, node, chain, subtract) if all_passed(checks) else None
+    return Decision(node, action, tuple(checks), patch)
 
 
 def _check_scale(scale: Tensor) -> list[Check]:

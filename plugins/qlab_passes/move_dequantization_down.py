@@ -4,15 +4,14 @@ The mechanisms come from OpenVINO's low-precision transformations.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab import Array, Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab_passes.chain import Affine, affine_of
-from qlab_passes.checks import all_passed
-from qlab_passes.lookups import fused_activation
+from qlab_passes.checks import all_passed, either
+from qlab_passes.lookups import clip_bounds, fused_activation
 
 _MOVERS = ("reshape", "transpose", "squeeze", "expand_dims")
 _CLAMPS = ("clip", *(name for name in ACTIVATION_BOUNDS if name not in ("none", "relu")))
@@ -42,12 +41,11 @@ def move_dequantization_after_reshape(graph: GraphView, node: Node) -> Decision 
     """Let a reshape or a transpose move the codes, if one scale and zero point hold for all."""
     if (chain := affine_of(graph, node.inputs[0])) is None:
         return None
-    return _decide(
-        graph,
-        node,
-        chain.uniform(),
-        lambda b: chain.flat().applied(b, _again(b, node, chain.source.name)),
-    )
+
+    def build(b: PatchBuilder) -> str:
+        return chain.flat().applied(b, _again(b, node, chain.source.name))
+
+    return _decide(graph, node, chain.uniform(), build)
 
 
 @rule(
@@ -63,9 +61,8 @@ def move_dequantization_after_pool(graph: GraphView, node: Node) -> Decision | N
     if node.op == "max_pool2d":
         checks.append(Check("the smallest scale", float(chain.scale.min()), ">=", 0))
     elif node.attrs.get("counts_padding"):  # padding is 0, and would have to be the zero point
-        checks.append(
-            Check("the largest zero point", float(np.abs(chain.zero_point).max()), "==", 0)
-        )
+        largest = float(np.abs(chain.zero_point).max())
+        checks.append(Check("the largest zero point", largest, "==", 0))
 
     def build(b: PatchBuilder) -> str:
         if node.op == "max_pool2d":
@@ -83,26 +80,17 @@ def move_dequantization_after_clamp(graph: GraphView, node: Node) -> Decision | 
     """
     if (chain := affine_of(graph, node.inputs[0])) is None:
         return None
-    bounds: Any = ACTIVATION_BOUNDS.get(node.op)
-    if node.op == "clip":
-        names = graph.ops[node.op].complete(node).inputs[1:]
-        bounds = [
-            graph.tensors[n].data if n else end
-            for n, end in zip(names, (-np.inf, np.inf), strict=True)
-        ]
-    known = all(bound is not None and np.size(bound) == 1 for bound in bounds)
+    bounds = clip_bounds(graph, node) if node.op == "clip" else ACTIVATION_BOUNDS[node.op]
     checks = [
         *chain.uniform(),
-        Check("each bound", "one constant" if known else "more", "==", "one constant"),
+        either("each bound", bounds, "one constant", "more"),
+        Check("the smallest scale", float(chain.scale.min()), ">", 0),
     ]
-    checks.append(Check("the smallest scale", float(chain.scale.min()), ">", 0))
 
     def build(b: PatchBuilder) -> str:
         flat = chain.flat()
-        ends = (
-            b.constant(np.float32(np.ravel(end)[0] / flat.scale + flat.zero_point))
-            for end in bounds
-        )
+        raw_bounds = np.array(bounds) / flat.scale + flat.zero_point
+        ends = [b.constant(np.float32(end)) for end in raw_bounds]
         return flat.applied(b, b.op("clip", flat.as_floats(b), *ends), is_float=True)
 
     return _decide(graph, node, checks, build)
@@ -117,34 +105,25 @@ def move_dequantization_after_concat(graph: GraphView, node: Node) -> Decision |
     shapes = [graph.tensors[name].shape or (None,) for name in node.inputs]
     rank = len(shapes[0])
     axis = node.attrs.get("axis", 0) % rank
+    lengths = [shape[axis] if len(shape) == rank else None for shape in shapes]
+    types = {chain.source.type_name for chain in chains}
+    others = len(node.inputs) - len(chains)
     checks = [
-        Check(
-            "the number of inputs that are not dequantized", len(node.inputs) - len(chains), "==", 0
-        ),
-        Check(
-            "the number of types of codes",
-            len({chain.source.type_name for chain in chains}),
-            "==",
-            1,
-        ),
-        Check(
-            "the number of unknown lengths",
-            sum(len(s) != rank or s[axis] is None for s in shapes),
-            "==",
-            0,
-        ),
+        Check("the number of inputs that are not dequantized", others, "==", 0),
+        Check("the number of types of codes", len(types), "==", 1),
+        Check("the number of unknown lengths", lengths.count(None), "==", 0),
         *dict.fromkeys(chain.per_channel(axis, rank) for chain in chains),
     ]
 
-    def build(b: PatchBuilder) -> str:
-        def joined(field: str) -> Any:
-            parts = [
-                np.broadcast_to(getattr(c, field).ravel(), s[axis] or 0)
-                for c, s in zip(chains, shapes, strict=True)
-            ]
-            return np.concatenate(parts).reshape(-1, *[1] * (rank - 1 - axis))
+    def joined(numbers: list[Array]) -> Array:
+        """Give one number for each place along the axis, in a shape that broadcasts."""
+        pairs = zip(numbers, lengths, strict=True)
+        parts = [np.broadcast_to(each.ravel(), length or 0) for each, length in pairs]
+        return np.expand_dims(np.concatenate(parts), tuple(range(1, rank - axis)))
 
-        whole = Affine(chains[0].source, joined("zero_point"), joined("scale"))
+    def build(b: PatchBuilder) -> str:
+        zero_points = joined([chain.zero_point for chain in chains])
+        whole = Affine(chains[0].source, zero_points, joined([chain.scale for chain in chains]))
         return whole.applied(b, _again(b, node, *(chain.source.name for chain in chains)))
 
     return _decide(graph, node, checks, build)

@@ -1,7 +1,7 @@
 """Find each tensor's range by running the float model on data. This is called calibration."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
@@ -39,20 +39,18 @@ def _calibrate(
         _calibrator(each)  # a misspelt name shows before the long run
     if data is None:
         return {"seen": {}}
-    floats = {
-        n: each for n, each in profile(graph, data, executor).items() if is_float(each.tensor)
+    profiles = profile(graph, data, executor)
+    floats = {name: each for name, each in profiles.items() if is_float(each.tensor)}
+    first_invalid = {
+        name: each.first_invalid for name, each in floats.items() if each.first_invalid is not None
     }
-    invalid = {
-        n: each.first_invalid for n, each in floats.items() if each.first_invalid is not None
-    }
-    if invalid:
-        name = min(invalid, key=invalid.__getitem__)
-        raise Error(
-            f"Sample {invalid[name]} gives NaN or infinity in {name!r}. Remove or repair it."
-        )
+    if first_invalid:
+        name, sample = min(first_invalid.items(), key=lambda item: item[1])
+        raise Error(f"Sample {sample} gives NaN or infinity in {name!r}. Remove or repair it.")
     seen = {}
     for name, each in floats.items():
-        own = overrides.get(writer.name, {}) if (writer := graph.producer(name)) else {}
+        writer = graph.producer(name)
+        own = overrides.get(writer.name, {}) if writer else {}
         low, high = code_range(own.get("activations", activations))
         chosen = _calibrator(own.get("calibrator", calibrator))
         seen[name] = _choose(chosen, each.distribution, high - low + 1)
@@ -79,7 +77,7 @@ def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
 @rule("observe-ranges", guarantee="bit-exact", setup=_calibrate)
 def observe_ranges(graph: GraphView, node: Node, *, seen: Mapping[str, Span]) -> Decision | None:
     """Give each float tensor with no range the one that `calibrator` chooses from `data`."""
-    names: Iterable[str] = dict.fromkeys((*node.present_inputs, *node.outputs))
+    names = dict.fromkeys((*node.present_inputs, *node.outputs))
     bare = [name for name in names if name in seen and graph.tensors[name].real_range is None]
     if not bare:
         return None

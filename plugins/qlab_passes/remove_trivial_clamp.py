@@ -28,29 +28,27 @@ def remove_trivial_clamp(
     x, *others = inputs
     if x is None or any(bound.data is None for bound in others if bound):
         return None
-    kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,) * len(others)
-    checks = [
-        c
-        for kind, bound in zip(kinds, others, strict=True)
-        if bound
-        for c in _bound_checks(kind, x, bound)
-    ]
-    if node.op in _RELUS:
-        checks = activation_checks(node.op, x, test, "input")
+    checks = activation_checks(node.op, x, test, "input") if node.op in _RELUS else []
+    # A clip is a maximum and then a minimum.
+    kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,)
+    for kind, bound in zip(kinds, others, strict=False):
+        if bound:
+            checks.append(_bound_check(kind, x, bound))
     if all_passed(checks):
         checks.append(same_codes(x, graph.tensors[node.outputs[0]]))
     return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))
 
 
-def _bound_checks(op: str, x: Tensor, bound: Tensor) -> list[Check]:
+def _bound_check(op: str, x: Tensor, bound: Tensor) -> Check:
     """These ops compare raw codes, so there is only the integer test."""
     if x.dtype is None or x.dtype.kind not in "iu":
-        return [Check("the input's type", x.type_name, "==", "an integer type")]
-    values, (lowest, highest) = np.asarray(bound.data), code_range(x.type_name)
+        return Check("the input's type", x.type_name, "==", "an integer type")
+    values = np.asarray(bound.data)
+    lowest, highest = code_range(x.type_name)
     sizes = x.shape or ()
     pairs = zip(values.shape[::-1], sizes[::-1], strict=False)
     if values.ndim > len(sizes) or any(own not in (1, size) for own, size in pairs):
-        return [Check("the bound's shape", str(values.shape), "==", "within the input's")]
+        return Check("the bound's shape", str(values.shape), "==", "within the input's")
     if op == "maximum":
-        return [Check("the bound's code", int(values.max(initial=lowest)), "<=", lowest)]
-    return [Check("the bound's code", int(values.min(initial=highest)), ">=", highest)]
+        return Check("the bound's code", int(values.max(initial=lowest)), "<=", lowest)
+    return Check("the bound's code", int(values.min(initial=highest)), ">=", highest)

@@ -9,12 +9,8 @@ def remove_unused_nodes(graph: GraphView, node: Node) -> Decision | None:
     if not node.outputs or any(graph.readers(n) or graph.is_output(n) for n in node.outputs):
         return None
     # An opaque or stateful node may do more than write its outputs.
-    kind = (
-        "opaque"
-        if node.op not in graph.ops
-        else "stateful"
-        if graph.ops[node.op].stateful
-        else "pure"
-    )
+    kind = "opaque"
+    if definition := graph.ops.get(node.op):
+        kind = "stateful" if definition.stateful else "pure"
     checks = (Check("the number of its readers", 0, "==", 0), Check("its op", kind, "==", "pure"))
     return Decision(node, "remove it", checks, Patch(remove=(node.name,)))

@@ -8,6 +8,7 @@ from dataclasses import replace
 from qlab import Check, Decision, GraphView, Node, rule
 from qlab.quant import fake_quant_range
 from qlab_passes.edits import bypass
+from qlab_passes.ranges import range_text
 
 
 @rule("take-fake-quant-ranges", guarantee="lossy", ops=["fake_quant"])
@@ -16,23 +17,18 @@ def take_fake_quant_ranges(graph: GraphView, node: Node) -> Decision | None:
     x, low, high = (graph.tensors[name] for name in node.inputs)
     if x.data is not None:
         return None  # fold-constants computes it
-    action, attrs = "keep only its range", graph.ops[node.op].complete(node).attrs
+    action = "keep only its range"
     if low.data is None or high.data is None:
         return Decision(node, action, (Check("its range", "computed", "==", "constant"),))
-    span = fake_quant_range(
-        low.data.item(), high.data.item(), attrs["bits"], narrow=attrs["narrow"]
-    )
-    others = [each for each in graph.readers(x.name) if each.inputs != node.inputs]
+    attrs = graph.ops[node.op].complete(node).attrs
+    bits = attrs["bits"]
+    span = fake_quant_range(low.data.item(), high.data.item(), bits, narrow=attrs["narrow"])
+    other_readers = [each for each in graph.readers(x.name) if each.inputs != node.inputs]
+    other_uses = len(other_readers) + graph.is_output(x.name)
     checks = (
-        Check("its number of bits", attrs["bits"], "==", 8),
-        Check(
-            "the number of other uses of its input", len(others) + graph.is_output(x.name), "==", 0
-        ),
+        Check("its number of bits", bits, "==", 8),
+        Check("the number of other uses of its input", other_uses, "==", 0),
         Check("its input's range so far", str(x.real_range), "in", ("None", str(span))),
     )
-    return Decision(
-        node,
-        f"{action}, [{span[0]:.6g}, {span[1]:.6g}]",
-        checks,
-        bypass(graph, node, replace(x, real_range=span)),
-    )
+    patch = bypass(graph, node, replace(x, real_range=span))
+    return Decision(node, f"{action}, {range_text(span)}", checks, patch)

@@ -20,10 +20,8 @@ def minmax(values: Distribution, codes: int) -> Span:
 def percentile(values: Distribution, codes: int) -> Span:
     """Give up the outermost 0.01% of the values at each end."""
     spare = _TAIL * (values.counts.sum() + values.zeros)
-    from_below, from_above = (
-        int(np.searchsorted(np.cumsum(counts), spare, side="right"))
-        for counts in (values.counts, values.counts[::-1])
-    )
+    from_below = int(np.searchsorted(np.cumsum(values.counts), spare, side="right"))
+    from_above = int(np.searchsorted(np.cumsum(values.counts[::-1]), spare, side="right"))
     if max(from_below, from_above) == len(values.counts):  # so few are not 0 that all would go
         return minmax(values, codes)
     low, high = values.edges[from_below], values.edges[-1 - from_above]
@@ -60,7 +58,8 @@ def _divergence(sizes: Array, bound: int, levels: int) -> float:
     """Compare the clipped histogram with what `levels` codes can show of its bins up to `bound`."""
     inside = sizes[:bound].astype(np.float64)
     clipped = np.append(inside[:-1], sizes[bound - 1 :].sum())
-    code, is_filled = np.arange(bound) * levels // bound, clipped > 0
+    code = np.arange(bound) * levels // bound  # of each bin
+    is_filled = clipped > 0
     # A code cannot tell its bins apart, so it spreads its count evenly over those in use.
     shown = (np.bincount(code, inside) / np.maximum(np.bincount(code, is_filled), 1))[code]
     if not shown[is_filled].all():

@@ -62,8 +62,9 @@ def best_rounding(
 def _polished(rounded: Array, weights: Array, gram: Array, scales: Array, top: int) -> Array:
     """Give each weight its best code again, now that all the others have theirs."""
     errors = rounded - weights
-    for k in [*range(gram.shape[-1])] * _POLISHING_ROUNDS:
-        slope = (errors @ gram[:, k, :, np.newaxis])[..., 0] / gram[:, k, k, np.newaxis]
-        codes = np.clip(np.rint((weights[..., k] + errors[..., k] - slope) / scales), -top, top)
-        errors[..., k] = codes * scales - weights[..., k]
+    for _ in range(_POLISHING_ROUNDS):
+        for k in range(gram.shape[-1]):
+            slope = (errors @ gram[:, k, :, np.newaxis])[..., 0] / gram[:, k, k, np.newaxis]
+            wanted = weights[..., k] + errors[..., k] - slope
+            errors[..., k] = np.clip(np.rint(wanted / scales), -top, top) * scales - weights[..., k]
     return np.asarray(weights + errors)

@@ -18,6 +18,7 @@ _MOST_INPUTS = 4608  # per channel. The work of error feedback grows with the cu
 class Fit:
     """Weights that lie on their codes, what to add to the bias, and what that has achieved."""
 
+    source: str  # the name of the weights that it started from
     weights: Array
     params: QuantParams
     bias_change: Array | None
@@ -33,28 +34,36 @@ def fit_layer(
     tensor = sums.weights
     assert tensor.data is not None
     assert tensor.quant is not None
-    params, code_type = tensor.quant, tensor.code_type or "int8"
+    params = tensor.quant
+    code_type = tensor.code_type or "int8"
     matrix = sums.as_matrix(tensor.data)
     targets = list(sums(matrix, exact, count))
-    nearest = dequantize(quantize(tensor.data, params, code_type), params)
-    mean, power = _moments(targets, sums(sums.as_matrix(nearest), noisy, count))
-    weights, plain_error, with_feedback = nearest, float(np.sqrt(power.mean())), False
+    weights = dequantize(quantize(tensor.data, params, code_type), params)
+    mean, power = _moments(targets, sums(sums.as_matrix(weights), noisy, count))
+    plain_error = float(np.sqrt(power.mean()))
 
+    with_feedback = False
     if feedback and matrix.shape[1] <= _MOST_INPUTS:
         with suppress(Error):  # an op that cannot show its inputs keeps the nearest codes
             top = code_range(code_type)[1]
             rounded, scales = _with_feedback(sums, params, top, targets, noisy, centre=moves_bias)
             params = QuantParams(scales if params.per_channel else scales[0], axis=params.axis)
             mean, power = _moments(targets, sums(rounded, noisy, count))
-            weights, with_feedback = sums.as_stored(rounded), True
+            weights = sums.as_stored(rounded)
+            with_feedback = True
 
-    error = float(np.sqrt(np.maximum(power - mean**2 * moves_bias, 0).mean()))
-    return Fit(weights, params, mean if moves_bias else None, with_feedback, error, plain_error)
+    bias_change = None
+    if moves_bias:  # which takes the mean out of the error, and leaves its variance
+        bias_change = mean
+        power = np.maximum(power - mean**2, 0)
+    error = float(np.sqrt(power.mean()))
+    return Fit(tensor.name, weights, params, bias_change, with_feedback, error, plain_error)
 
 
 def _moments(targets: Sequence[Array], found: Iterable[Array]) -> tuple[Array, Array]:
     """Give each channel's mean error, and its mean squared error."""
-    totals, places = np.zeros((2, targets[0].shape[1])), 0
+    totals = np.zeros((2, targets[0].shape[1]))
+    places = 0
     for target, sums in zip(targets, found, strict=True):
         error = np.subtract(target, sums, dtype=np.float64)
         totals += error.sum(axis=0), np.square(error).sum(axis=0)
@@ -65,6 +74,7 @@ def _moments(targets: Sequence[Array], found: Iterable[Array]) -> tuple[Array, A
 def _with_feedback(
     sums: Sums, params: QuantParams, top: int, targets: Sequence[Array], noisy: Values, centre: bool
 ) -> tuple[Array, Array]:
+    """Give the weights as a matrix that is rounded with error feedback, and each row's scale."""
     matrix = sums.as_matrix(np.asarray(sums.weights.data))
     weights = matrix.reshape(sums.groups, -1, matrix.shape[1]).astype(np.float64)
     gram, cross, places = _products(sums, weights, targets, noisy, centre)
@@ -81,11 +91,10 @@ def _products(
 ) -> tuple[Array, Array, int]:
     """Give X'X and X'R by group, for the input rows X and the errors R of their sums."""
     groups, channels, size = weights.shape
-    products, totals = (
-        np.zeros((groups, size, size + channels)),
-        np.zeros((groups, 1, size + channels)),
-    )
-    places, turned = 0, weights.swapaxes(1, 2).astype(np.float32)
+    products = np.zeros((groups, size, size + channels))
+    totals = np.zeros((groups, 1, size + channels))
+    places = 0
+    turned = weights.swapaxes(1, 2).astype(np.float32)
     own = sums(weights.reshape(-1, size), noisy, len(targets))
     for rows, target in zip(sums.input_rows(noisy, len(targets)), targets, strict=True):
         found = rows @ turned

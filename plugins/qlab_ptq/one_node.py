@@ -9,13 +9,13 @@ import numpy as np
 from qlab import ABSENT, Array, Graph, Node, Tensor, current_registry, prepare
 
 Values = Mapping[str, Sequence[Array]]
-"""Each tensor's value in each sample."""
+"""Each tensor's value in each batch."""
 
 
 def run_node(
     node: Node, tensors: Mapping[str, Tensor], values: Values, count: int
 ) -> Iterator[tuple[Array, ...]]:
-    """Give a node's outputs for each of `count` samples."""
+    """Give a node's outputs for each of `count` batches."""
     fed = tuple(name for name in dict.fromkeys(node.present_inputs) if name in values)
     own = {name: _as_it_is_now(tensors[name]) for name in (*node.present_inputs, *node.outputs)}
     runner = prepare(Graph((node,), own, fed, node.outputs))
@@ -77,13 +77,13 @@ class Sums:
         return np.moveaxis(matrix.reshape(len(matrix), *sizes), 0, self.axis).astype(np.float32)
 
     def __call__(self, matrix: Array, values: Values, count: int) -> Iterator[Array]:
-        """Give each sample's sums, with a row for each place and a column for each channel."""
+        """Give each batch's sums, with a row for each place and a column for each channel."""
         weights = Tensor(self.weights.name, data=self.as_stored(matrix))
         for (sums,) in run_node(self.node, {**self.tensors, weights.name: weights}, values, count):
             yield np.moveaxis(sums, self._channels_at, -1).reshape(-1, len(matrix))
 
     def input_rows(self, values: Values, count: int) -> Iterator[Array]:
-        """Give the inputs that meet each weight, as (group, place, input), for each sample.
+        """Give the inputs that meet each weight, as (group, place, input), for each batch.
 
         The op itself gathers them: a channel with a single weight of 1 passes that input on.
         """

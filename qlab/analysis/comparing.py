@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.comparison import CAUSES, Comparison, LayerError, decibels
-from qlab.analysis.layer_pairs import LayerPair, Stacks, real_inputs
+from qlab.analysis.layer_pairs import LayerPair
 from qlab.analysis.layers import Layer, Layers
+from qlab.analysis.parts import Stacks, real_inputs
 from qlab.analysis.twins import match_layers
 from qlab.errors import Error
 from qlab.frozen import Array
@@ -52,25 +53,22 @@ def compare(
     assert total is not None  # empty data has raised
 
     *scores, float_score, score = _scores(metric, total.outputs, len(names) + 2)
-    layers = tuple(
-        LayerError(
+    layers = []
+    for layer, row, own_score in zip(model.by_output.values(), total.layers, scores, strict=True):
+        shares = row[_FIRST_CAUSE:] / (row[_SIGNAL] or 1)
+        error = LayerError(
             node=_blamed(model.graph, layer),
             tensor=layer.output.name,
             twin_tensor=names[layer.output.name],
             own_sqnr=decibels(row[_SIGNAL], row[_OWN]),
             accumulated_sqnr=decibels(row[_SIGNAL], row[_ACCUMULATED]),
             output_sqnr=decibels(total.signal, row[_EFFECT]),
-            errors=dict(
-                zip(CAUSES, (row[_FIRST_CAUSE:] / (row[_SIGNAL] or 1)).tolist(), strict=True)
-            ),
+            errors=dict(zip(CAUSES, shares.tolist(), strict=True)),
             score=own_score,
         )
-        for layer, row, own_score in zip(
-            model.by_output.values(), total.layers, scores, strict=True
-        )
-    )
+        layers.append(error)
     sqnr = decibels(total.signal, total.noise)
-    return Comparison(graph, total.samples, layers, sqnr, float_score, score)
+    return Comparison(graph, total.samples, tuple(layers), sqnr, float_score, score)
 
 
 @dataclass(frozen=True)
@@ -84,7 +82,13 @@ class _Sums:
     outputs: list[list[list[Array]]]  # by batch; by layer, then twin and model; by output
 
     def merged(self, other: "_Sums") -> "_Sums":
-        return _Sums(*(value + vars(other)[name] for name, value in vars(self).items()))
+        return _Sums(
+            self.samples + other.samples,
+            self.signal + other.signal,
+            self.noise + other.noise,
+            self.layers + other.layers,
+            self.outputs + other.outputs,
+        )
 
 
 class _Comparer:
@@ -93,13 +97,16 @@ class _Comparer:
     def __init__(
         self, twin: Layers, model: Layers, names: Mapping[str, str], keeps_outputs: bool
     ) -> None:
-        self._model, self._names, self._keeps_outputs = model, names, keeps_outputs
+        self._model = model
+        self._names = names
+        self._keeps_outputs = keeps_outputs
         self._pairs = {
-            n: LayerPair.of(twin, model, layer, names) for n, layer in model.by_output.items()
+            name: LayerPair.of(twin, model, layer, names) for name, layer in model.by_output.items()
         }
         self._ends = model.ends()
 
     def __call__(self, batch: Batch) -> _Sums:
+        # `actual` holds the model's real values, and `clean` the twin's, each by its own names.
         actual = real_inputs(self._model.graph, batch)
         clean = {
             pair.names[name]: actual[name]
@@ -109,13 +116,15 @@ class _Comparer:
         }
         given = dict(clean)
         for name, pair in self._pairs.items():
-            actual[name], clean[self._names[name]] = pair.own(actual), pair.twin(clean)
+            actual[name] = pair.own(actual)
+            clean[self._names[name]] = pair.twin(clean)
         expected = [clean[self._names[name]] for name in self._ends]
         found = [actual[n].reshape(e.shape) for n, e in zip(self._ends, expected, strict=True)]
 
         rows, outputs = [], []
         for name, pair in self._pairs.items():
-            causes, exact = pair.errors(clean | given), clean[self._names[name]]
+            exact = clean[self._names[name]]
+            causes = pair.errors(clean | given)
             own = causes[0] + causes[1] + causes[2]
             outputs.append(self._outputs_after(name, exact + own, clean))
             inherited = actual[name].reshape(exact.shape) - exact
@@ -145,15 +154,15 @@ def _gap(found: list[Array], expected: list[Array]) -> float:
 def _scores(
     metric: Callable[..., float] | None, batches: list[list[list[Array]]], count: int
 ) -> list[float | None]:
+    """Give the metric for each of `count` runs, whose outputs come batch by batch."""
     if metric is None:
         return [None] * count
-    with blaming("The metric"):
-        return [
-            float(
-                metric(*(merge_samples(np.concatenate(parts)) for parts in zip(*run, strict=True)))
-            )
-            for run in zip(*batches, strict=True)
-        ]
+    scores: list[float | None] = []
+    for one_run in zip(*batches, strict=True):
+        outputs = [merge_samples(np.concatenate(parts)) for parts in zip(*one_run, strict=True)]
+        with blaming("The metric"):
+            scores.append(float(metric(*outputs)))
+    return scores
 
 
 def _blamed(graph: Graph, layer: Layer) -> Node | None:

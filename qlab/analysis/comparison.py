@@ -52,9 +52,9 @@ class LayerError:
     @property
     def cause(self) -> str:
         """The largest part of its error, or "none"."""
-        return (
-            max(self.errors, key=self.errors.__getitem__) if any(self.errors.values()) else "none"
-        )
+        if not any(self.errors.values()):
+            return "none"
+        return max(self.errors, key=lambda cause: self.errors[cause])
 
     @property
     def shares(self) -> dict[str, float]:
@@ -114,11 +114,9 @@ class Comparison:
     @property
     def summary(self) -> str:
         """The whole model's figures."""
-        scores = (
-            f", score {self.score:.4g} against {self.float_score:.4g}"
-            if self.score is not None
-            else ""
-        )
+        scores = ""
+        if self.score is not None:
+            scores = f", score {self.score:.4g} against {self.float_score:.4g}"
         return (
             f"{shorten(self.graph.name)} beside its float twin, on "
             f"{counted(self.samples, 'sample')}: {self.sqnr:.1f} dB at the output{scores}"
@@ -128,28 +126,16 @@ class Comparison:
     def verdict(self) -> str:
         """The most harmful layer, the cause, and what to try."""
         worst = self.worst_first[0]
-        return (
-            f"{worst} {_CURES[worst.cause]}" if worst.cause in _CURES else "No layer adds an error."
-        )
+        if worst.cause == "none":
+            return "No layer adds an error."
+        return f"{worst} {_CURES[worst.cause]}"
 
     def table(self) -> list[tuple[str, ...]]:
         """Give a header and a row for each layer, the most harmful first."""
-        header = ("layer", "output dB", "own dB", "accumulated dB", "mostly from")
-        return [
-            header + ("score",) * (self.score is not None),
-            *(
-                (
-                    each.name,
-                    *(
-                        f"{dB:.1f}"
-                        for dB in (each.output_sqnr, each.own_sqnr, each.accumulated_sqnr)
-                    ),
-                    each.cause,
-                    *([] if each.score is None else [f"{each.score:.4g}"]),
-                )
-                for each in self.worst_first
-            ),
-        ]
+        header = ["layer", "output dB", "own dB", "accumulated dB", "mostly from"]
+        if self.score is not None:
+            header.append("score")
+        return [tuple(header), *map(_row, self.worst_first)]
 
     def to_dict(self) -> dict[str, Any]:
         """Give the figures as plain Python values."""
@@ -166,3 +152,11 @@ class Comparison:
     def _repr_html_(self) -> str:
         header, *rows = self.table()
         return html_table(f"{self.summary}. {self.verdict}", header, rows[:_MOST_ROWS_SHOWN])
+
+
+def _row(layer: LayerError) -> tuple[str, ...]:
+    ratios = (layer.output_sqnr, layer.own_sqnr, layer.accumulated_sqnr)
+    cells = [layer.name, *(f"{ratio:.1f}" for ratio in ratios), layer.cause]
+    if layer.score is not None:
+        cells.append(f"{layer.score:.4g}")
+    return tuple(cells)

@@ -7,73 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from qlab.analysis.layers import Layer, Layers, holds_reals
+from qlab.analysis.parts import Part, Stacks
 from qlab.errors import Error
 from qlab.frozen import Array
 from qlab.graph import Graph, Node, Tensor
-from qlab.quant import QuantParams, code_range, dequantize, representable_range, unclamped_codes
+from qlab.quant import QuantParams, dequantize, representable_range
 from qlab.registry import current_registry
-from qlab.runtime import Planner, run
-from qlab.runtime.batches import Batch
-from qlab.runtime.program import Program
-
-Stacks = Mapping[str, Array]
-
-
-class Part:
-    """A layer that has been cut out. It takes stacks of real values, and gives one."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.inputs = graph, graph.inputs
-        planner = Planner(graph)
-        self._program = Program(planner, graph.outputs, graph.inputs)
-        self._rounding = planner.arithmetic.input_rounding
-
-    def stored(self, name: str, reals: Array) -> Array:
-        """Give real values as one of the inputs holds them."""
-        tensor = self.graph.tensors[name]
-        if tensor.shape is not None and None not in tensor.shape[1:]:
-            reals = reals.reshape(len(reals), *(size or 1 for size in tensor.shape))
-        if tensor.quant and tensor.is_quantized:
-            codes = unclamped_codes(reals, _for_stacks(tensor.quant), self._rounding)
-            reals = np.clip(codes, *code_range(tensor.type_name))
-        return np.ascontiguousarray(reals, tensor.dtype)
-
-    def as_seen(self, name: str, reals: Array) -> Array:
-        """Give what is left of real values once an input holds them."""
-        return real_stack(self.graph.tensors[name], self.stored(name, reals))
-
-    def __call__(self, reals: Stacks) -> Array:
-        """Run on the inputs' values, which may lie among others."""
-        (output,) = self.graph.outputs
-        stacks = self._program({name: self.stored(name, reals[name]) for name in self.inputs})
-        return real_stack(self.graph.tensors[output], stacks[output])
-
-
-def real_stack(tensor: Tensor, stack: Array) -> Array:
-    """Give what a stack of a tensor's values stands for."""
-    is_coded = tensor.quant and tensor.is_quantized
-    return dequantize(stack, _for_stacks(tensor.quant)) if tensor.quant and is_coded else stack
-
-
-def real_inputs(graph: Graph, batch: Batch) -> dict[str, Array]:
-    """Give a batch as real values. An array of a quantized input's own type is taken as codes."""
-    inputs = {}
-    for name, stack in batch.stacks.items():
-        tensor = graph.tensors[name]
-        if not (finite := np.isfinite(stack).reshape(len(stack), -1).all(axis=1)).all():
-            sample = batch.first + int(finite.argmin())
-            raise Error(f"Sample {sample} holds NaN or infinity in {name!r}. Remove or repair it.")
-        if stack.dtype == tensor.dtype:
-            inputs[name] = real_stack(tensor, stack)
-        else:
-            inputs[name] = stack.astype(np.float32 if tensor.is_quantized else tensor.dtype)
-    return inputs
-
-
-def _for_stacks(params: QuantParams) -> QuantParams:
-    if params.axis is None or params.axis < 0:
-        return params
-    return QuantParams(params.scale, params.zero_point, params.axis + 1)
+from qlab.runtime import run
 
 
 @dataclass(frozen=True)
@@ -90,16 +30,15 @@ class LayerPair:
     def of(cls, twin: Layers, model: Layers, layer: Layer, names: Mapping[str, str]) -> "LayerPair":
         """Cut a layer out of both models."""
         theirs = twin.by_output[names[layer.output.name]]
-        graph, over_reals = model.cut_out(layer), None
-        if any(holds_reals(graph.tensors[n]) for n in model.constants.intersection(graph.tensors)):
+        graph = model.cut_out(layer)
+        constants = [graph.tensors[name] for name in graph.tensors if name in model.constants]
+        over_reals = None
+        if any(map(holds_reals, constants)):
             with suppress(Error):  # with no float kernel, the weights' part counts as rounding
                 over_reals = Part(_over_the_reals(graph, model.constants))
-        own_names = (
-            {**names, layer.chain[0].name: theirs.chain[0].name} if not layer.main else names
-        )
-        return cls(
-            Part(twin.cut_out(theirs)), Part(graph), over_reals, _span(graph, layer), own_names
-        )
+        if layer.main is None:  # it reads the model's input, which is no layer's output
+            names = {**names, layer.chain[0].name: theirs.chain[0].name}
+        return cls(Part(twin.cut_out(theirs)), Part(graph), over_reals, _span(graph, layer), names)
 
     def errors(self, clean: Stacks) -> tuple[Array, Array, Array]:
         """Give the layer's own errors: from its weights, from rounding, and from clipping.
@@ -108,9 +47,10 @@ class LayerPair:
         an earlier layer is blamed on this one. Only an input's own layer answers for its codes.
         """
         is_input = self.own.graph.outputs == self.own.inputs
-        given = {name: clean[self.names[name]] for name in self.own.inputs}
-        seen = given if is_input else {n: self.own.as_seen(n, v) for n, v in given.items()}
-        exact = self.twin({**clean, **{self.names[name]: v for name, v in seen.items()}})
+        seen = {name: clean[self.names[name]] for name in self.own.inputs}
+        if not is_input:
+            seen = {name: self.own.as_seen(name, reals) for name, reals in seen.items()}
+        exact = self.twin({**clean, **{self.names[name]: reals for name, reals in seen.items()}})
         clipped = with_its_weights = np.clip(exact, *self.span)
         if self.over_reals:
             with_its_weights = np.clip(self.over_reals(seen), *self.span).reshape(exact.shape)
@@ -120,7 +60,8 @@ class LayerPair:
 
 def _span(graph: Graph, layer: Layer) -> tuple[float, float]:
     """Intersect the ranges that the output's values pass through at the end of the layer."""
-    low, high, ops = -np.inf, np.inf, current_registry().ops
+    ops = current_registry().ops
+    low, high = -np.inf, np.inf
     for tensor in reversed(layer.chain):
         writer = graph.producer(tensor.name)
         # A softmax's 1 lies a code above its range, which no other range could cure.
@@ -134,11 +75,11 @@ def _span(graph: Graph, layer: Layer) -> tuple[float, float]:
 
 def _over_the_reals(graph: Graph, constants: set[str]) -> Graph:
     """Give a layer with floats for all codes, and without its conversions."""
-    ops, fixed = current_registry().ops, [name for name in graph.tensors if name in constants]
+    ops = current_registry().ops
+    fixed = [name for name in graph.tensors if name in constants]
     values = run(graph, outputs=fixed)
-    tensors = {
-        n: replace(t, data=values[n]) if n in values else t for n, t in graph.tensors.items()
-    }
+    tensors = dict(graph.tensors)
+    tensors |= {name: replace(tensors[name], data=values[name]) for name in fixed}
     nodes: list[Node] = []
     same: dict[str, str] = {}  # a conversion's output stands for its input
     for node in graph.order:

@@ -48,7 +48,8 @@ class Layers:
     """The layers of a graph by their output's name, in an order that can run."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph, self._ops = graph, current_registry().ops
+        self.graph = graph
+        self._ops = current_registry().ops
         self.constants = {name for name, t in graph.tensors.items() if t.data is not None}
         self._places = {node.name: place for place, node in enumerate(graph.order)}
         self._computable = set(computable_tensors(graph))
@@ -94,11 +95,14 @@ class Layers:
     def cut_out(self, layer: Layer) -> Graph:
         """Give a layer as a graph, whose inputs are other layers' outputs or the model's inputs."""
         nodes: dict[str, Node] = {}
-        tensors, inputs, pending = {}, [], [layer.output.name]
+        tensors = {}
+        inputs = []
+        pending = [layer.output.name]
         while pending:
             if (name := pending.pop()) in tensors:
                 continue
-            tensors[name], producer = self.graph.tensors[name], self.graph.producer(name)
+            tensors[name] = self.graph.tensors[name]
+            producer = self.graph.producer(name)
             if producer and (name == layer.output.name or name not in self.by_output):
                 nodes[producer.name] = producer
                 pending += producer.present_inputs
@@ -126,6 +130,7 @@ class Layers:
         return name
 
     def _layer(self, main: Node | None, name: str) -> Layer:
+        """Give the layer that starts with a tensor, and takes in what merely follows it."""
         graph = self.graph
         chain = [graph.tensors[name]]
         weights = self._weights(main) if main else None
@@ -137,7 +142,8 @@ class Layers:
             chain.append(graph.tensors[reader.outputs[0]])
         # Others get the same values from the codes as from a conversion that ends the chain.
         while len(chain) > 1 and not chain[-1].is_quantized and chain[-2].is_quantized:
-            if not ((writer := graph.producer(chain[-1].name)) and self._ops[writer.op].converts):
+            writer = graph.producer(chain[-1].name)
+            if not (writer and self._ops[writer.op].converts):
                 break
             chain.pop()
         return Layer(main, tuple(chain), weights)

@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 
 from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.analysis.comparison import decibels
-from qlab.analysis.layer_pairs import real_inputs
 from qlab.analysis.layers import Layers
+from qlab.analysis.parts import real_inputs
 from qlab.analysis.profiles import Profile
 from qlab.analysis.profiling import profile
-from qlab.analysis.ranges import node_ranges
+from qlab.analysis.ranges import NodeRange, node_ranges
 from qlab.analysis.twins import match_layers, weights_of
 from qlab.errors import Error, check_choice
 from qlab.frozen import Array
@@ -31,6 +31,7 @@ Change: TypeAlias = Mapping[str, Any]
 """Any of "low", "high" and "bits"."""
 
 _QUICK_SECONDS = 0.15
+_MOST_CODES = 1 << 16  # wider integers hold sums or indexes
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,22 @@ class Score:
     accuracy: float | None
 
     def __str__(self) -> str:
-        right = [] if self.accuracy is None else [f"{percent(self.accuracy)} right"]
-        near = (
-            []
-            if self.sqnr == np.inf
-            else [f"at an SQNR of {self.sqnr:.1f} dB against {self.reference}"]
-        )
-        return ", ".join(right + near) or f"equal to {self.reference}"
+        parts = []
+        if self.accuracy is not None:
+            parts.append(f"{percent(self.accuracy)} right")
+        if self.sqnr != np.inf:
+            parts.append(f"at an SQNR of {self.sqnr:.1f} dB against {self.reference}")
+        return ", ".join(parts) or f"equal to {self.reference}"
+
+
+def _has_a_range_of_its_own(row: NodeRange) -> bool:
+    """Tell whether a node gives codes whose one range is neither its input's nor its op's."""
+    op = current_registry().ops.get(row.node.op)
+    if not (op and row.clamp and row.output and row.output.quant):
+        return False
+    if row.clamp.codes > _MOST_CODES or row.output.quant.per_channel or op.fixed_range:
+        return False
+    return op.rescales or not op.keeps_quantization
 
 
 class Workbench:
@@ -59,18 +69,13 @@ class Workbench:
     ) -> None:
         check_graph(graph)
         self.graph = graph = as_its_runtime_runs_it(graph)
-        self._ops = ops = current_registry().ops
-        self.layers = {
-            row.node.name: row
-            for row in node_ranges(graph)
-            if row.clamp and row.clamp.codes <= 1 << 16 and row.output and row.output.quant
-            if not row.output.quant.per_channel
-            if (op := ops.get(row.node.op)) and not op.fixed_range
-            if op.rescales or not op.keeps_quantization
-        }
+        self._ops = current_registry().ops
+        rows = filter(_has_a_range_of_its_own, node_ranges(graph))
+        self.layers = {row.node.name: row for row in rows}
         if not self.layers:
             raise Error(f"{graph.name} has no quantized layer. qlab.quantize makes some.")
-        self._model = Layers(single := for_one_sample(graph))
+        single = for_one_sample(graph)
+        self._model = Layers(single)
         batches = [real_inputs(single, batch) for batch in batches_of(single, data)]
         self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
         self._labels = None if labels is None else np.ravel(labels)
@@ -78,7 +83,8 @@ class Workbench:
         self._twin = Layers(for_one_sample(twin)) if twin else None
         self._names = match_layers(self._twin, self._model) if self._twin else {}
         self._profile = profile(graph, self._x)
-        started, own = time.perf_counter(), self._outputs(graph)
+        started = time.perf_counter()
+        own = self._outputs(graph)
         self.is_slow = time.perf_counter() - started > _QUICK_SECONDS
         self._expected = own
         self._twin_profile: Profile | None = None
@@ -121,7 +127,7 @@ class Workbench:
 
     def values(self, layer: str) -> Distribution:
         """Give a layer's values: the twin's, or else the model's own before the clamp."""
-        (output, *_) = self.graph.node(layer).outputs
+        output = self.graph.node(layer).outputs[0]
         if self._twin_profile and output in self._names:
             return self._twin_profile[self._names[output]].distribution
         return self._profile[output].distribution
@@ -130,13 +136,13 @@ class Workbench:
         """Give the model with some layers changed."""
         overrides: dict[NodeRef, dict[str, Any]] = {}
         for layer, change in changes.items():
-            own, options = self.settings(layer), overrides.setdefault(layer, {})
+            own = self.settings(layer)
+            options = overrides[layer] = {}
             for name in change:
                 check_choice(f"setting of {layer}", name, own)
             if "low" in change or "high" in change:
-                options["output_range"] = tuple(
-                    change.get(end, own[end]) for end in ("low", "high")
-                )
+                now = {**own, **change}
+                options["output_range"] = (now["low"], now["high"])
             if "bits" in change:
                 options |= {"weight_bits": change["bits"], "real_weights": self._weights(layer)}
         trace = transform(self.graph, "change-weight-bits", "change-range", overrides=overrides)
@@ -150,7 +156,8 @@ class Workbench:
 
     def _outputs(self, graph: Graph) -> list[Array]:
         x = {name: merge_samples(stack) for name, stack in self._x.items()}
-        result = run(for_one_sample(graph), x, outputs=(ends := self._model.ends()))
+        ends = self._model.ends()
+        result = run(for_one_sample(graph), x, outputs=ends)
         return [result.real(name) for name in ends]
 
     def _run_twin(self, twin: Layers) -> tuple[list[Array], Profile]:

@@ -1,0 +1,76 @@
+"""Running a piece of a model on real values, whether it holds them as floats or as codes."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from qlab.errors import Error
+from qlab.frozen import Array
+from qlab.graph import Graph, Tensor
+from qlab.quant import QuantParams, code_range, dequantize, unclamped_codes
+from qlab.runtime import Planner
+from qlab.runtime.batches import Batch
+from qlab.runtime.program import Program
+
+Stacks = Mapping[str, Array]
+
+
+class Part:
+    """A layer that has been cut out. It takes stacks of real values, and gives one."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.inputs = graph.inputs
+        planner = Planner(graph)
+        self._program = Program(planner, graph.outputs, graph.inputs)
+        self._rounding = planner.arithmetic.input_rounding
+
+    def stored(self, name: str, reals: Array) -> Array:
+        """Give real values as one of the inputs holds them."""
+        tensor = self.graph.tensors[name]
+        if tensor.shape is not None and None not in tensor.shape[1:]:
+            reals = reals.reshape(len(reals), *(size or 1 for size in tensor.shape))
+        if tensor.quant and tensor.is_quantized:
+            codes = unclamped_codes(reals, _for_stacks(tensor.quant), self._rounding)
+            reals = np.clip(codes, *code_range(tensor.type_name))
+        return np.ascontiguousarray(reals, tensor.dtype)
+
+    def as_seen(self, name: str, reals: Array) -> Array:
+        """Give what is left of real values once an input holds them."""
+        return real_stack(self.graph.tensors[name], self.stored(name, reals))
+
+    def __call__(self, reals: Stacks) -> Array:
+        """Run on the inputs' values, which may lie among others."""
+        (output,) = self.graph.outputs
+        stacks = self._program({name: self.stored(name, reals[name]) for name in self.inputs})
+        return real_stack(self.graph.tensors[output], stacks[output])
+
+
+def real_stack(tensor: Tensor, stack: Array) -> Array:
+    """Give what a stack of a tensor's values stands for."""
+    if tensor.quant and tensor.is_quantized:
+        return dequantize(stack, _for_stacks(tensor.quant))
+    return stack
+
+
+def real_inputs(graph: Graph, batch: Batch) -> dict[str, Array]:
+    """Give a batch as real values. An array of a quantized input's own type is taken as codes."""
+    inputs = {}
+    for name, stack in batch.stacks.items():
+        tensor = graph.tensors[name]
+        finite = np.isfinite(stack).reshape(len(stack), -1).all(axis=1)
+        if not finite.all():
+            sample = batch.first + int(finite.argmin())
+            raise Error(f"Sample {sample} holds NaN or infinity in {name!r}. Remove or repair it.")
+        if stack.dtype == tensor.dtype:
+            inputs[name] = real_stack(tensor, stack)
+        else:
+            inputs[name] = stack.astype(np.float32 if tensor.is_quantized else tensor.dtype)
+    return inputs
+
+
+def _for_stacks(params: QuantParams) -> QuantParams:
+    """Move the axis of the scales past the one along which samples are stacked."""
+    if params.axis is None or params.axis < 0:
+        return params
+    return QuantParams(params.scale, params.zero_point, params.axis + 1)
