@@ -27,7 +27,8 @@ print(qlab.verify(trace, images[:2]))
 
 `to-integer` gives int8 activations, inputs and outputs, and weights with a scale per channel. It
 takes each range from a fake-quant node, or else from `data`: samples, or any iterable of batches.
-A node with no range, or with no integer kernel in the model's runtime, stays in float.
+A node with no range, or with no integer kernel in the model's runtime, stays in float. So do
+a layer whose weights are computed, and an op that ignores scales, such as `cast` or `floor_div`.
 
 ## Guarantees
 

@@ -42,7 +42,7 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
         return None
     action = "make it compute on codes"
     if not (definition.rounds or definition.keeps_quantization or node.op in _BLIND_TO_SCALE):
-        check = Check("its op", "one that takes codes as plain numbers", "==", "aware of scales")
+        check = Check("its op", "one that ignores scales", "==", "one that heeds them")
         return Decision(node, action, (check,))
     outputs = [graph.tensors[name] for name in node.outputs]
     bare = [x for x in data if x.data is None and x.quant is None and x.real_range is None]
@@ -99,8 +99,10 @@ class _Conversion:
 
         is_tied = definition.keeps_quantization and not definition.rescales
         shared = graph.tensors[node.outputs[0]].quant if is_tied else None
-        for i in floats("data"):
-            inputs[i] = self._codes_of(inputs[i], shared)
+        data = {i: inputs[i] for i in floats("data")}
+        # A tensor that the node reads twice, as in x * x, is converted once.
+        codes = {x: self._codes_of(x, shared) for x in dict.fromkeys(data.values())}
+        inputs |= {i: codes[x] for i, x in data.items()}
         for i in floats("weights"):
             inputs[i] = self._weights(inputs[i])
         for i in floats("bias"):

@@ -18,7 +18,7 @@ from qlab.frozen import Array
 from qlab.graph import Graph, Node, check_graph
 from qlab.records import blaming
 from qlab.runtime import Planner
-from qlab.runtime.batches import Batch, for_one_sample
+from qlab.runtime.batches import Batch
 from qlab.runtime.spreading import map_batches
 from qlab.runtime.step import merge_samples
 
@@ -44,7 +44,7 @@ def compare(
         check_graph(each)
         if any(map(Planner(each).is_stateful, each.nodes)):
             raise Error(f"{each.name} keeps state between samples, so no layer of it runs alone.")
-    twin, model = Layers(for_one_sample(float_graph)), Layers(for_one_sample(graph))
+    twin, model = Layers(float_graph), Layers(graph)
     names = match_layers(twin, model)
     worker = partial(_Comparer, twin, model, names, keeps_outputs=metric is not None)
     total = None

@@ -7,6 +7,7 @@ from typing import Any
 
 from qlab.errors import Error
 from qlab.graph import Graph, Node, NodeRef, plain
+from qlab.registry import current_registry
 from qlab.text import counted, html_table, percent, shorten, text_table
 
 CAUSES = ("weight rounding", "activation rounding", "clipping")
@@ -128,7 +129,10 @@ class Comparison:
         worst = self.worst_first[0]
         if worst.cause == "none":
             return "No layer adds an error."
-        return f"{worst} {_CURES[worst.cause]}"
+        verdict = f"{worst} {_CURES[worst.cause]}"
+        if worst.node and (owner := _owner_of_range(self.graph, worst.node)) != worst.node:
+            verdict += f" It only keeps the range of {owner}, so look there."
+        return verdict
 
     def table(self) -> list[tuple[str, ...]]:
         """Give a header and a row for each layer, the most harmful first."""
@@ -152,6 +156,18 @@ class Comparison:
     def _repr_html_(self) -> str:
         header, *rows = self.table()
         return html_table(f"{self.summary}. {self.verdict}", header, rows[:_MOST_ROWS_SHOWN])
+
+
+def _owner_of_range(graph: Graph, node: Node) -> Node:
+    """Go back through pools and the like, to the node that chose the range which they keep."""
+    ops = current_registry().ops
+    while (op := ops.get(node.op)) and op.keeps_quantization and not op.rescales:
+        data = op.positions(node, "data")
+        writer = graph.producer(node.inputs[data[0]]) if len(data) == 1 else None
+        if writer is None or not graph.tensors[writer.outputs[0]].is_quantized:
+            break
+        node = writer
+    return node
 
 
 def _row(layer: LayerError) -> tuple[str, ...]:

@@ -25,6 +25,7 @@ class LayerPair:
     over_reals: Part | None  # the model's constants, with float arithmetic
     span: tuple[float, float]  # of the real values that its output can have
     names: Mapping[str, str]
+    is_input: bool  # an input of the model, perhaps with conversions behind it
 
     @classmethod
     def of(cls, twin: Layers, model: Layers, layer: Layer, names: Mapping[str, str]) -> "LayerPair":
@@ -36,9 +37,11 @@ class LayerPair:
         if any(map(holds_reals, constants)):
             with suppress(Error):  # with no float kernel, the weights' part counts as rounding
                 over_reals = Part(_over_the_reals(graph, model.constants))
-        if layer.main is None:  # it reads the model's input, which is no layer's output
+        is_input = layer.main is None
+        if is_input:  # it reads the model's input, which is no layer's output
             names = {**names, layer.chain[0].name: theirs.chain[0].name}
-        return cls(Part(twin.cut_out(theirs)), Part(graph), over_reals, _span(graph, layer), names)
+        span = _span(graph, layer)
+        return cls(Part(twin.cut_out(theirs)), Part(graph), over_reals, span, names, is_input)
 
     def errors(self, clean: Stacks) -> tuple[Array, Array, Array]:
         """Give the layer's own errors: from its weights, from rounding, and from clipping.
@@ -46,9 +49,8 @@ class LayerPair:
         All forms get the twin's `clean` values, as the model's codes can hold them. So no error of
         an earlier layer is blamed on this one. Only an input's own layer answers for its codes.
         """
-        is_input = self.own.graph.outputs == self.own.inputs
         seen = {name: clean[self.names[name]] for name in self.own.inputs}
-        if not is_input:
+        if not self.is_input:
             seen = {name: self.own.as_seen(name, reals) for name, reals in seen.items()}
         exact = self.twin({**clean, **{self.names[name]: reals for name, reals in seen.items()}})
         clipped = with_its_weights = np.clip(exact, *self.span)

@@ -9,10 +9,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from qlab.graph import Graph, Node, Tensor
+from qlab.inference import infer
 from qlab.records import OpDef
 from qlab.records.ops import broadcast_shape
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors
+from qlab.runtime.batches import for_one_sample
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,8 @@ class Layers:
     """The layers of a graph by their output's name, in an order that can run."""
 
     def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+        # With the batch size filled in, a reshape is seen to keep the number of values.
+        self.graph = graph = infer(for_one_sample(graph))
         self._ops = current_registry().ops
         self.constants = {name for name, t in graph.tensors.items() if t.data is not None}
         self._places = {node.name: place for place, node in enumerate(graph.order)}
@@ -69,7 +72,7 @@ class Layers:
     def sources(self, layer: Layer) -> list[str]:
         """Give the outputs of the layers whose real values this one reads."""
         names = self._varying(layer.main.present_inputs) if layer.main else ()
-        return [source for name in names if (source := self._origin(name))]
+        return list(dict.fromkeys(filter(None, map(self._origin, names))))
 
     def ends(self) -> list[str]:
         """Give the layers' outputs that stand for the model's: its own, or the last before them."""

@@ -74,13 +74,13 @@ class Workbench:
         self.layers = {row.node.name: row for row in rows}
         if not self.layers:
             raise Error(f"{graph.name} has no quantized layer. qlab.quantize makes some.")
-        single = for_one_sample(graph)
-        self._model = Layers(single)
+        self._model = Layers(graph)
+        single = self._model.graph
         batches = [real_inputs(single, batch) for batch in batches_of(single, data)]
         self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
         self._labels = None if labels is None else np.ravel(labels)
 
-        self._twin = Layers(for_one_sample(twin)) if twin else None
+        self._twin = Layers(twin) if twin else None
         self._names = match_layers(self._twin, self._model) if self._twin else {}
         self._profile = profile(graph, self._x)
         started = time.perf_counter()

@@ -167,6 +167,103 @@ def test_slips(data, options, message):
         qlab.quantize(dense([[2.0]], [0.0]), data, **options)
 
 
-def test_a_model_that_is_integer_already():
+@pytest.mark.parametrize("name", ["digits-int8", "digits-qdq"])
+def test_a_model_that_is_integer_already(name):
+    graph = qlab.examples.load(name)
     with pytest.raises(qlab.Error, match="no float node to quantize"):
-        qlab.quantize(qlab.examples.load("digits-int8"), X[:2])
+        qlab.quantize(graph, corpus.varied_inputs(graph, 1)[0][0])
+
+
+def around_dense_layers(middle):
+    """Give x -> dense -> middle -> dense, where both layers pass their values on unchanged."""
+    b = qlab.Builder()
+
+    def unchanged(x, size):
+        return b.op("fully_connected", x, b.constant(np.eye(size), dtype="float32"))
+
+    x, size = middle(b, unchanged(b.input("x", "float32", (1, 2)), 2))
+    return b.build(unchanged(x, size))
+
+
+def padded(b, x):
+    return b.op("pad", x, b.constant(np.int32([[0, 0], [0, 1]]))), 3
+
+
+RAMP = np.float32([[-1, 0.5], [2.2, 7], [4.6, 3.4]])
+
+
+@pytest.mark.parametrize("skip", [[], ["pad_1"]], ids=str)
+def test_a_pad_adds_real_zeros(skip, tmp_path):
+    graph = qlab.quantize(around_dense_layers(padded), RAMP, skip=skip)
+    found = outputs_in_litert(graph, RAMP, tmp_path)
+    assert found == pytest.approx(np.pad(RAMP, [(0, 0), (0, 1)]), abs=8 / 255)
+
+
+@pytest.mark.parametrize(
+    ("middle", "expected"),
+    [
+        (lambda b, x: b.op("cast", b.op("cast", x, to="int32"), to="float32"), [[2, 3]]),
+        (lambda b, x: b.op("floor_div", x, b.constant(2.0)), [[1, 1]]),
+        (lambda b, x: b.op("floor_mod", x, b.constant(2.0)), [[0.5, 1.5]]),
+    ],
+    ids=["cast", "floor_div", "floor_mod"],
+)
+def test_an_op_that_ignores_scales_gets_real_values(middle, expected, tmp_path):
+    x = np.float32([[2.5, 3.5]])
+    graph = qlab.quantize(around_dense_layers(lambda b, x: (middle(b, x), 2)), x)
+    assert outputs_in_litert(graph, x, tmp_path) == pytest.approx(np.array(expected), abs=0.02)
+
+
+def test_an_input_that_a_node_reads_twice_becomes_codes():
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 2))
+    graph = qlab.quantize(b.build(b.op("mul", x, x)), RAMP)
+    assert [(node.op, node.inputs) for node in graph.nodes] == [("mul", ("x", "x"))]
+
+
+def test_a_layer_with_computed_weights_stays_in_float(tmp_path):
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 1, 1, 2))
+    twin = b.build(b.op("depthwise_conv2d", x, b.op("abs", x), b.constant([0.0, 0.0])))
+    x = RAMP.reshape(3, 1, 1, 2)
+    found = outputs_in_litert(qlab.quantize(twin, x, float_edges=True), x, tmp_path)
+    assert found == pytest.approx(x * np.abs(x), abs=0.25)
+
+
+@pytest.mark.parametrize("activations", ["int8", "int16"])
+def test_a_fixed_range_passes_through_a_reshape_to_a_computed_shape(activations, tmp_path):
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 2))
+    twin = b.build(b.op("reshape", b.op("logistic", x), b.op("shape", x)))
+    graph = qlab.quantize(twin, RAMP, activations=activations)
+    assert sorted(node.op for node in graph.nodes) == ["logistic", "reshape", "shape"]
+    found = outputs_in_litert(graph, RAMP, tmp_path)
+    assert found == pytest.approx(1 / (1 + np.exp(-RAMP)), abs=0.01)
+
+
+@pytest.mark.parametrize(("bits", "codes"), [(8, [[100, -30]]), (4, [[7, -2]])])
+def test_the_codes_of_a_dynamic_range_layer_are_kept_or_rounded_anew(bits, codes):
+    b = qlab.Builder()
+    weights = b.constant(np.int8([[100, -30]]), quant=qlab.QuantParams(0.01))
+    twin = b.build(b.op("fully_connected", b.input("x", "float32", (1, 2)), weights))
+    graph = qlab.quantize(twin, RAMP, weight_bits=bits, weight_rounding="nearest")
+    assert weights_of(graph)[0].data.tolist() == codes
+    assert graph.tensors[graph.outputs[0]].is_quantized
+
+
+@pytest.mark.parametrize(
+    ("node", "own", "message"),
+    [
+        ("relu_1", {"output_range": (0, 1)}, "becomes part of the layer before it"),
+        ("sin_2", {"activations": "int16"}, "stays in float, because its integer kernel"),
+        ("softmax_3", {"weight_bits": 4}, "has no weights"),
+        ("softmax_3", {"output_range": (0, 2)}, "range is fixed"),
+        ("softmax_3", {"float_edges": True}, "no option for a single node 'float_edges'"),
+    ],
+)
+def test_an_override_is_never_passed_over_in_silence(node, own, message):
+    b = qlab.Builder()
+    x = b.op("fully_connected", b.input("x", "float32", (1, 2)), b.constant([[1.0, 2.0]] * 2))
+    twin = b.build(b.op("softmax", b.op("sin", b.op("relu", x))))
+    with pytest.raises(qlab.Error, match=message):
+        qlab.quantize(twin, RAMP, overrides={node: own})

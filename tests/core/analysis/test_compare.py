@@ -61,6 +61,16 @@ def test_the_damaged_layer_ranks_first_with_its_cause(twin, model, layer, kind):
     assert cause in found.verdict
 
 
+def test_a_pool_points_to_the_layer_whose_range_it_keeps():
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 8, 8, 1))
+    twin = b.build(b.op("average_pool2d", b.op("add", x, x), window=8))
+    data = np.random.default_rng(0).normal(size=(20, 8, 8, 1))
+    verdict = qlab.compare(twin, qlab.quantize(twin, data), data).verdict
+    assert verdict.startswith("average_pool2d_1 alone")
+    assert verdict.endswith("It only keeps the range of add_0, so look there.")
+
+
 def test_the_three_causes_by_hand():
     b = qlab.Builder()
     twin = b.build(b.op("fully_connected", b.input("x", "float32", (1, 1)), b.constant([[1.1]])))

@@ -69,3 +69,15 @@ def test_uint8_weights_keep_their_type():
 def test_slips(arguments, options, message):
     with pytest.raises(qlab.Error, match=message):
         qlab.widgets.what_if(*arguments, **options)
+
+
+def test_a_twin_lends_no_transposed_weights():
+    b = qlab.Builder()
+    weights = b.constant([[7.0, 1.0], [-3.0, 7.0]])
+    twin = b.build(b.op("fully_connected", b.input("x", "float32", (1, 2)), weights))
+    b = qlab.Builder()
+    turned = b.constant([[7.0, -3.0], [1.0, 7.0]])
+    other = b.build(b.op("matmul", b.input("x", "float32", (1, 2)), turned))
+    x = np.float32([[1, 0], [0, 1]])
+    view = qlab.widgets.what_if(qlab.quantize(twin, x), x, twin=other, changes={0: {"bits": 4}})
+    assert view.graph.tensors[view.graph.nodes[0].inputs[1]].data.tolist() == [[7, 1], [-3, 7]]
