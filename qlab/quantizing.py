@@ -5,7 +5,6 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.errors import Error, check_choice
 from qlab.graph import Graph, Node, NodeRef, Tensor, check_graph
 from qlab.records import Calibrator
@@ -57,7 +56,7 @@ def quantize(
     if data is None:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
     if any(tensor.is_quantized for tensor in float_graph.tensors.values()):
-        _check_has_floats(as_its_runtime_runs_it(float_graph))
+        _check_has_floats(float_graph)
     # A fused activation costs nothing, and tells a profile which values are meant to be cut.
     trace = transform(float_graph, "to-integer", keep_activations=True, **options)
     if not any(decision.pass_name == "quantize-nodes" for decision in trace.decisions) and not skip:
@@ -75,7 +74,10 @@ def _nothing_to_do(graph: Graph) -> Error:
 
 def _check_has_floats(graph: Graph) -> None:
     """Refuse a QDQ model: its layers look like float ones until its runtime has folded them."""
-    ops = current_registry().ops
+    registry = current_registry()
+    if (arithmetic := registry.arithmetics.get(graph.arithmetic)) and arithmetic.on_load:
+        graph = transform(graph, arithmetic.on_load).graph
+    ops = registry.ops
     layers = [n for n in graph.nodes if n.op in ops and ops[n.op].positions(n, "weights")]
     if layers and all(graph.tensors[layer.outputs[0]].is_quantized for layer in layers):
         raise _nothing_to_do(graph)
