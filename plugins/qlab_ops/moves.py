@@ -78,7 +78,7 @@ class Move:
         """Move raw values. Like LiteRT, it never rescales."""
         moved = self._moved(len(inputs))
         require_movable(site, *(inputs[position] for position in moved))
-        zero = site.output.quant.zero_point if site.output.quant else 0
+        zero = site.output.quant.zero_point if site.output.quant and site.output.is_quantized else 0
 
         def run(*arrays: Array) -> tuple[Array, ...]:
             return self._apply(site.node, arrays, zero)

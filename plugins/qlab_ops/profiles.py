@@ -42,6 +42,12 @@ LITERT_REFERENCE = Arithmetic(
         **_rule(None, "gelu", "int16"),
         # LiteRT does not unpack these weights, and gives wrong values.
         **_rule(None, "depthwise_conv2d", "int16*int4"),
+        # LiteRT refuses these types.
+        **_rule(None, "transpose_conv2d", "int8*int4 int16*int4"),
+        **_rule(None, "elu hard_swish relu_n1_to_1 relu_0_to_1", "int16"),
+        **_rule(None, "arg_max arg_min depth_to_space space_to_depth", "int16"),
+        # It compares these codes as they are, whatever their scales.
+        **_rule(None, _COMPARISONS, "int16"),
     },
 )
 

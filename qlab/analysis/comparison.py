@@ -102,8 +102,17 @@ class Comparison:
 
     @property
     def ranking(self) -> tuple[Node, ...]:
-        """The main node of each layer, the most harmful first."""
-        return tuple(dict.fromkeys(layer.node for layer in self.worst_first if layer.node))
+        """The main node of each layer, the most harmful first.
+
+        A pool rounds in a range that it only keeps. The node that sets that range goes before it.
+        """
+        blamed: list[Node | None] = []
+        for layer in self.worst_first:
+            if layer.node and layer.cause == "activation rounding":
+                blamed.append(_owner_of_range(self.graph, layer.node))
+            blamed.append(layer.node)
+        mains = {layer.node for layer in self.layers}
+        return tuple(dict.fromkeys(node for node in blamed if node and node in mains))
 
     def __getitem__(self, node: NodeRef) -> LayerError:
         wanted = self.graph.node(node)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from qlab.graph import Graph, Node, Tensor
 from qlab.inference import infer
-from qlab.records import OpDef, broadcast_shape
+from qlab.records.ops import OpDef, broadcast_shape
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors
 from qlab.runtime.batches import for_one_sample

@@ -267,3 +267,26 @@ def test_an_override_is_never_passed_over_in_silence(node, own, message):
     twin = b.build(b.op("softmax", b.op("sin", b.op("relu", x))))
     with pytest.raises(qlab.Error, match=message):
         qlab.quantize(twin, RAMP, overrides={node: own})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda b, x: b.op("hard_swish", x),
+        lambda b, x: b.op("elu", x),
+        lambda b, x: b.op("relu_n1_to_1", x),
+        lambda b, x: b.op("space_to_depth", x, block=2),
+        lambda b, x: b.op("gather", b.constant([1.0, 2.0]), b.op("arg_max", x, b.constant(1))),
+        lambda b, x: b.op("select", b.op("greater", x, b.constant(0.5)), x, b.constant(0.0)),
+        lambda b, x: b.op(
+            "transpose_conv2d", b.constant(np.int32([1, 2, 2, 1])), b.constant([[[[2.0]]]]), x
+        ),
+    ],
+)
+def test_types_that_litert_lacks_are_not_written(make, tmp_path):
+    b = qlab.Builder()
+    twin = b.build(make(b, b.input("x", "float32", (1, 2, 2, 1))))
+    x = np.float32([-2, 0.25, 3, 1]).reshape(1, 2, 2, 1)
+    graph = qlab.quantize(twin, x, activations="int16", weight_bits=4)
+    exact = qlab.run(twin, x).outputs[0]
+    assert outputs_in_litert(graph, x, tmp_path) == pytest.approx(exact, abs=1e-3)

@@ -146,3 +146,10 @@ def test_a_qdq_model_beside_its_float_source():
 def test_models_that_do_not_match(twin, model, message):
     with pytest.raises(qlab.Error, match=message):
         qlab.compare(corpus.load(twin), corpus.load(model), X[:2])
+
+
+def test_a_pool_is_not_blamed_for_the_range_that_it_keeps():
+    twin, graph = corpus.load("mlperf_resnet8_f32"), corpus.load("mlperf_resnet8_int8")
+    graph = scaled_range(12)(graph, graph.node("add_11"))
+    found = qlab.compare(twin, graph, corpus.sample("cifar10.npz")["x"][:8])
+    assert [node.name for node in found.ranking[:2]] == ["add_11", "average_pool2d_12"]
