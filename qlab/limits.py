@@ -15,7 +15,7 @@ class Limits:
     """The most that qlab takes on.
 
     `tensor_bytes` holds for what is computed or unpacked, in one sample. A constant that is stored
-    as it is counts only towards `file_bytes`.
+    as it is counts only towards `file_bytes`, as do a model's other files.
     """
 
     file_bytes: int = 4 << 30
@@ -32,8 +32,11 @@ class Limits:
             )
 
     def check_array(self, shape: Iterable[int | None], itemsize: int, what: str) -> None:
-        """Raise unless an array of this shape may be made."""
-        sizes = [1 if size is None else size for size in shape]
+        """Raise unless an array of this shape may be made.
+
+        An unknown size counts as 1. So does 0, since an empty array's other axes still take time.
+        """
+        sizes = [abs(int(size or 1)) for size in shape]
         self.check("rank", len(sizes), f"The number of axes of {what}")
         self.check("tensor_bytes", math.prod(sizes) * itemsize, f"The size in bytes of {what}")
 

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from qlab import (
     Attr,
     Error,
@@ -31,6 +33,17 @@ TRANSLATORS = read_layers.TRANSLATORS | read_others.TRANSLATORS | read_contrib.T
 LATE_OP = "late_onnx"
 
 
+def translate(t: Translation) -> None:
+    """Make the nodes that stand for `t`."""
+    try:
+        with np.errstate(all="ignore"):
+            TRANSLATORS[t.kind](t)
+    except (LookupError, ValueError, TypeError, ArithmeticError) as problem:
+        # Translators take a node to be sound, and an axis or a list of a wrong size ends up here.
+        inputs = ", ".join(t.tensors[name].describe() for name in t.inputs[:9] if name)
+        raise Error(f"Its settings do not fit its inputs, which are {inputs}: {problem}.") from None
+
+
 def _translated(node: Node, inputs: Sequence[Operand | None]) -> Graph:
     """Give the node's translation, with the operands that are no constants as its inputs."""
     operands = [inputs[position] if position >= 0 else None for position in node.attrs["places"]]
@@ -48,7 +61,7 @@ def _translated(node: Node, inputs: Sequence[Operand | None]) -> Graph:
     kind, attrs = node.attrs["kind"], dict(node.attrs["attrs"])
     t = Translation(kind, names, outputs, attrs, node.attrs["opset"], tensors, fresh.__next__)
     try:
-        TRANSLATORS[kind](t)
+        translate(t)
     except (UnsupportedError, NotYetKnownError):
         raise Error(f"qlab does not support {kind} with these settings.") from None
     nodes = tuple(replace(each, name=f"{each.op}_{i}") for i, each in enumerate(t.nodes))

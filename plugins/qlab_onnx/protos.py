@@ -1,13 +1,12 @@
 """Between ONNX's messages and plain values."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
-from onnx import TensorProto, external_data_helper, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper
 
-from qlab import Error, Tensor
+from qlab import Error, Tensor, current_limits
 
 _TYPES = "float16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool int4 uint4"
 TYPE_NUMBERS = {name: getattr(TensorProto, name.upper()) for name in _TYPES.split()}
@@ -15,10 +14,15 @@ TYPE_NUMBERS |= {"float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE}
 _TYPE_NAMES: dict[int, Any] = {number: name for name, number in TYPE_NUMBERS.items()}
 
 
+def named_type(number: int) -> Any:
+    """Give the name of one of ONNX's types. A type that NumPy lacks becomes object."""
+    return _TYPE_NAMES.get(number, "object")
+
+
 def declared_tensor(info: onnx.ValueInfoProto) -> Tensor:
-    """Give a tensor's type and shape. A type that NumPy lacks becomes object."""
+    """Give a tensor's type and shape."""
     kind = info.type.tensor_type
-    dtype = _TYPE_NAMES.get(kind.elem_type, "object") if info.type.ByteSize() else None
+    dtype = named_type(kind.elem_type) if info.type.ByteSize() else None
     sizes = tuple(
         d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None
         for d in kind.shape.dim
@@ -28,23 +32,40 @@ def declared_tensor(info: onnx.ValueInfoProto) -> Tensor:
     )
 
 
-def constant_tensor(name: str, proto: TensorProto, folder: Path) -> Tensor:
-    """Give a constant. Its data may lie in another file, but only within the model's folder."""
-    try:
-        if external_data_helper.uses_external_data(proto):
-            location = external_data_helper.ExternalDataInfo(proto).location
-            if not (folder / location).resolve().is_relative_to(folder.resolve()):
-                raise Error(f"The data of {name!r} lies outside the model's folder, in {location}.")
-            external_data_helper.load_external_data_for_tensor(proto, str(folder))
-            proto.data_location = TensorProto.DEFAULT
-            del proto.external_data[:]
-        values = numpy_helper.to_array(proto)
-    except (OSError, ValueError, TypeError, KeyError, onnx.checker.ValidationError) as problem:
-        raise Error(f"The data of {name!r} cannot be read: {problem}") from None
+def constant_tensor(name: str, proto: TensorProto) -> Tensor:
+    """Give a constant. One of a type that NumPy lacks keeps its message, and has no values."""
     if proto.data_type not in _TYPE_NAMES:
-        return Tensor(name, data=np.array(None, object), origin={"constant": proto})
-    declared = Tensor(name, _TYPE_NAMES[proto.data_type])
+        kept = TensorProto()
+        kept.CopyFrom(proto)
+        kept.name = name  # the tensor in a Constant node need not have one
+        return Tensor(name, data=np.array(None, object), origin={"constant": kept})
+    declared, shape = Tensor(name, _TYPE_NAMES[proto.data_type]), tuple(proto.dims)
+    if min(shape, default=0) < 0:
+        raise Error(f"The shape {shape} of {name!r} has a negative size.")
+    if declared.bits or 0 in shape:  # the file's size is no bound on these
+        current_limits().check_array(shape, 1, f"the constant {name!r}")
+    try:
+        values = numpy_helper.to_array(proto)
+    except (ValueError, TypeError) as problem:
+        raise Error(f"The data of {name!r} does not fill the shape {shape}: {problem}") from None
     return Tensor(name, declared.dtype, data=values.astype(declared.dtype), bits=declared.bits)
+
+
+def densified(sparse: onnx.SparseTensorProto) -> TensorProto:
+    """Give a sparse constant as a plain one. It has flat indices, or rows of coordinates."""
+    name, shape = sparse.values.name, tuple(sparse.dims)
+    stored, indices = (constant_tensor(name, part) for part in (sparse.values, sparse.indices))
+    assert stored.data is not None
+    assert indices.data is not None
+    current_limits().check_array(shape, stored.data.itemsize, f"the sparse constant {name!r}")
+    try:
+        dense = np.zeros(shape, stored.dtype)
+        is_flat = indices.data.ndim == 1
+        places = np.unravel_index(indices.data, shape) if is_flat else tuple(indices.data.T)
+        dense.reshape(-1)[np.ravel_multi_index(places, shape)] = stored.data
+    except (ValueError, TypeError):
+        raise Error(f"The sparse layout of {name!r} does not fit the shape {shape}.") from None
+    return constant_proto(name, dense, stored.type_name)
 
 
 def constant_proto(name: str, values: Any, type_name: str) -> TensorProto:
@@ -57,5 +78,8 @@ def constant_proto(name: str, values: Any, type_name: str) -> TensorProto:
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
     """Give a node's attributes, with text as strings."""
-    values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    try:
+        values = {each.name: helper.get_attribute_value(each) for each in node.attribute}
+    except ValueError:
+        raise Error("One of its attributes has no value of a known type.") from None
     return {k: v.decode(errors="replace") if isinstance(v, bytes) else v for k, v in values.items()}

@@ -3,6 +3,7 @@
 One with no `Spelling` is a custom op of its own name, with its attributes as a FlexBuffer map.
 """
 
+import struct
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,7 +33,10 @@ def _encode(attrs: Mapping[str, Any]) -> bytes:
 
 
 def _decode(options: bytes) -> Mapping[str, Any]:
-    attrs = flexbuffers.Loads(options) if options else {}
+    try:
+        attrs = flexbuffers.Loads(options) if options else {}
+    except (ValueError, LookupError, TypeError, OverflowError, RecursionError, struct.error):
+        attrs = None
     if not isinstance(attrs, dict):
         raise Error("Its custom options are no FlexBuffer map.")
     return attrs

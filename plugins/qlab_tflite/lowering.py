@@ -16,6 +16,7 @@ from qlab import (
     OpDef,
     PatchBuilder,
     QuantParams,
+    current_limits,
     rule,
     transform,
 )
@@ -33,12 +34,13 @@ def _spell_out_bias(graph: GraphView, node: Node) -> Decision | None:
     if not (x and weights and weights.shape) or (bias and bias.data is None):
         return None
     scaled = x.quant and weights.quant and x.is_quantized
-    if (bias.quant or not scaled) if bias else node.op != "conv2d":
+    lacks_scale = bias and scaled and not bias.quant
+    if not (lacks_scale or (node.op == "conv2d" and not bias)):
         return None
 
-    zeros = np.zeros(
-        weights.shape[0] or 0, "int64" if x.type_name == "int16" else "int32" if scaled else x.dtype
-    )
+    sum_type = "int64" if x.type_name == "int16" else "int32"
+    current_limits().check_array(weights.shape[:1], 8, f"the bias of {node}")
+    zeros = np.zeros(weights.shape[0] or 0, sum_type if scaled else x.dtype)
     params = None
     if scaled and x.quant and weights.quant:
         params = QuantParams(x.quant.scales() * weights.quant.scales(), axis=0)

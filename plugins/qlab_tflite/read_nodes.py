@@ -53,23 +53,30 @@ def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:
 
 def code_name(opcode: Table) -> str:
     """Give the file's name for an op: "CONV_2D", or a custom op's own."""
+    if _builtin_name(opcode) == "CUSTOM":
+        return str((opcode["CustomCode"] or b"custom").decode(errors="replace"))
+    return _builtin_name(opcode)
+
+
+def _builtin_name(opcode: Table) -> str:
     # The first field for the code had 8 bits. Files fill in the old one, the new one, or both.
     number = max(opcode["BuiltinCode"], opcode["DeprecatedBuiltinCode"])
-    name = enum_names("BuiltinOperator").get(number, f"BUILTIN_{number}")
-    return (
-        (opcode["CustomCode"] or b"custom").decode(errors="replace") if name == "CUSTOM" else name
-    )
+    return enum_names("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
 
 def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[str, dict[str, Any]]:
     """Give the op's name in qlab, and its attributes."""
-    code, is_custom = code_name(opcode), bool(opcode["CustomCode"])
+    code, is_custom = code_name(opcode), _builtin_name(opcode) == "CUSTOM"
     options = table["BuiltinOptions"] or table["BuiltinOptions2"]
     for definition in ops.values():
         spelling = (
             spelling_of(definition) if definition.spellings or definition.name == code else None
         )
         if spelling and spelling.name == code:
+            if table["LargeCustomOptionsOffset"] > 1:
+                raise Error(
+                    "Its options lie outside the flatbuffer, where qlab does not read them."
+                )
             given = bytes(table.items("CustomOptions")) if is_custom else options and options.fields
             return definition.name, dict(spelling.decode(given)) if spelling.decode else {}
 
@@ -78,7 +85,7 @@ def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[st
         return builtin.op, _read_attrs(builtin, options)
     name = code if is_custom else code.lower()
     # An op that stays opaque must not pass for one of qlab's that happens to have its name.
-    return f"tflite:{code}" if builtin or name in BY_OP else name, {}
+    return f"tflite:{code}" if builtin or name in BY_OP or name in ops else name, {}
 
 
 def _is_understood(builtin: Builtin, options: Table | None) -> bool:

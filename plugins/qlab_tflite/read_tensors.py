@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qlab import Array, Error, QuantParams, Tensor
+from qlab import Array, Error, QuantParams, Tensor, current_limits
 from qlab_tflite.constants import decode_constant
 from qlab_tflite.tables import Table, enum_names
 
@@ -20,6 +20,7 @@ def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> li
     """Give the tensors in the file's order, with names that are unique and not empty."""
     wanted = [(table["Name"] or b"").decode(errors="replace") for table in tables]
     taken, seen, tensors = set(wanted), set(), []
+    unpacked = 0
     for index, (table, own_name) in enumerate(zip(tables, wanted, strict=True)):
         name = own_name
         if not name or name in seen:
@@ -32,6 +33,12 @@ def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> li
             tensors.append(_read_tensor(table, name, buffers))
         except Error as problem:
             raise Error(f"Tensor {index} ({name!r}): {problem}") from None
+        # Many tensors may unpack one buffer, each into a copy of its own.
+        if (data := tensors[-1].data) is not None and not np.may_share_memory(
+            data, tensors[-1].origin["bytes"]
+        ):
+            unpacked += data.nbytes
+            current_limits().check("file_bytes", unpacked, "The size in bytes of all unpacked data")
     return tensors
 
 
@@ -42,16 +49,18 @@ def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Te
     if type_name is None:
         raise Error(f"Its type, number {table['Type']}, is newer than those that qlab reads.")
     shape = table.items("Shape")
+    current_limits().check("rank", len(shape), "The number of its axes")
     if min(shape, default=0) < -1:
         raise Error(f"Its shape {shape} has a negative size.")
     if not table["Buffer"] < max(len(buffers), 1):
         raise Error(f"It refers to buffer {table['Buffer']}, but the file has {len(buffers)}.")
     raw = buffers[table["Buffer"]] if table["Buffer"] else None  # buffer 0 is always empty
     origin = {"tflite": table, "bytes": raw}
+    sizes = tuple(None if size == -1 else size for size in shape)
 
     if type_name in _NOT_NUMBERS:
         if raw is None:
-            return Tensor(name, np.dtype(object), shape, origin=origin)
+            return Tensor(name, np.dtype(object), sizes, origin=origin)
         return Tensor(name, data=np.array(raw.tobytes(), object), origin=origin)
     data = None
     if raw is not None:
@@ -61,7 +70,7 @@ def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Te
     return Tensor(
         name,
         type_name,  # type: ignore[arg-type]  # Tensor parses it; "int4" has no NumPy type
-        tuple(None if size == -1 else size for size in shape),
+        sizes,
         _read_quantization(table["Quantization"], len(shape)) if "int" in type_name else None,
         data,
         is_state=table["IsVariable"],

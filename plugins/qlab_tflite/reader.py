@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from qlab import Array, Error, Graph, OpDef, Tensor
+from qlab import Array, Error, Graph, OpDef, Tensor, current_limits
 from qlab_tflite.read_nodes import read_node, tensor_at
 from qlab_tflite.read_tensors import read_tensors
-from qlab_tflite.tables import Table, unpack_model
+from qlab_tflite.tables import SCHEMA_VERSION, Table, unpack_model
 
 
 def is_tflite(content: bytes) -> bool:
@@ -21,6 +21,10 @@ def is_tflite(content: bytes) -> bool:
 def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     """Give the model's first subgraph, which is the one that a runtime calls."""
     model = unpack_model(content)
+    if model["Version"] != SCHEMA_VERSION:
+        raise Error(
+            f"Its schema has version {model['Version']}, but only {SCHEMA_VERSION} is in use."
+        )
     if not model.items("Subgraphs"):
         raise Error("The file holds no graph.")
     buffers = [buffer_bytes(buffer, content) for buffer in model.items("Buffers")]
@@ -33,6 +37,8 @@ def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
         return _read_subgraph(subgraphs[index], opcodes, buffers, ops, _refuse_call)
 
     graph = _read_subgraph(subgraphs[0], opcodes, buffers, ops, read_called)
+    called = sum(len(node.attrs["graph"].nodes) for node in graph.nodes if node.op == "call_once")
+    current_limits().check("nodes", called, "The number of nodes in all calls of subgraphs")
     return replace(graph, origin={**graph.origin, "model": model, "content": content})
 
 
@@ -46,8 +52,9 @@ def buffer_bytes(buffer: Table, content: bytes) -> Array | None:
     if buffer["Offset"] > 1:
         if buffer["Offset"] + buffer["Size"] > len(content):
             raise Error("The file is cut off. Copy or download it again.")
-        return np.frombuffer(content, np.uint8, buffer["Size"], buffer["Offset"])
-    data: Array | None = buffer["Data"]
+        data = np.frombuffer(content, np.uint8, buffer["Size"], buffer["Offset"])
+    else:
+        data = buffer["Data"]
     return data if data is not None and data.size else None
 
 
@@ -88,5 +95,6 @@ def _without_doubtful_shape(tensor: Tensor) -> Tensor:
 def _as_constant_if_empty(tensor: Tensor) -> Tensor:
     """A constant with no values has no bytes, so the file cannot show that it is one."""
     if tensor.data is None and tensor.shape and 0 in tensor.shape and None not in tensor.shape:
+        current_limits().check_array(tensor.shape, 1, f"the empty tensor {tensor.name!r}")
         return replace(tensor, data=np.zeros([size or 0 for size in tensor.shape], tensor.dtype))
     return tensor

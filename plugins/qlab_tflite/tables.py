@@ -15,7 +15,9 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from qlab import Error
+from qlab import Error, current_limits
+
+SCHEMA_VERSION = 3
 
 # Which enumeration names the tables that each union field can hold.
 _UNIONS = {
@@ -26,6 +28,8 @@ _UNIONS = {
     "ArrayIndices": "SparseIndexVector",
 }
 _DATA_ALIGNMENT = 16
+_SMALLEST_TABLE = 4  # bytes: an offset to an empty one, which converters do share
+_MOST_SHARING = 16  # how often a file may use each of its bytes, on average
 _BUILTIN_CODE_OFFSET = 10  # in the vtable of an OperatorCode
 
 
@@ -51,13 +55,9 @@ class Table:
     def items(self, name: str) -> tuple[Any, ...]:
         """Give a vector as a tuple, which is empty if the vector is absent."""
         vector = self.fields[name]
-        return (
-            ()
-            if vector is None
-            else vector
-            if isinstance(vector, tuple)
-            else tuple(vector.tolist())
-        )
+        if vector is None:
+            return ()
+        return vector if isinstance(vector, tuple) else tuple(vector.tolist())
 
 
 @cache
@@ -125,14 +125,22 @@ def _pack(builder: flatbuffers.Builder, value: Any) -> Any:
 
 
 class _Unpacker:
+    """Many offsets may lead to one table or vector, so a small file can unfold without end.
+
+    Sound files share little. Unpacking stops once it has met far more than the file has room for.
+    """
+
     def __init__(self, file_size: int) -> None:
-        # Each table takes some bytes. Only a damaged file can seem to hold more than this.
-        self._tables_left = file_size // 4
+        self._room = _MOST_SHARING * file_size
+        self._operators = 0
+
+    def _spend(self, size: int) -> None:
+        self._room -= size
+        if self._room < 0:
+            raise Error("The file is damaged: it refers to more tables and lists than it can hold.")
 
     def table(self, reader: Any) -> Table:
-        self._tables_left -= 1
-        if self._tables_left < 0:
-            raise ValueError("more tables than the file has room for")
+        self._spend(_MOST_SHARING * _SMALLEST_TABLE)
         kind = type(reader).__name__
         _, names, slots = _schema(kind)
         fields = {name: self._field(reader, name) for name in names}
@@ -145,13 +153,10 @@ class _Unpacker:
         if name == "BuiltinCode":  # for small codes, the package's getter reads the older field
             return reader._tab.GetSlot(_BUILTIN_CODE_OFFSET, 0, flatbuffers.number_types.Int32Flags)
         if hasattr(reader, f"{name}Length"):
-            if getattr(reader, f"{name}IsNone")():
-                return None
-            if hasattr(reader, f"{name}AsNumpy"):
-                return getattr(reader, f"{name}AsNumpy")()
-            count = getattr(reader, f"{name}Length")()
-            return tuple(self.table(getattr(reader, name)(i)) for i in range(count))
+            return None if getattr(reader, f"{name}IsNone")() else self._vector(reader, name)
         value = getattr(reader, name)()
+        if isinstance(value, bytes):
+            self._spend(len(value))
         if isinstance(value, flatbuffers.table.Table):
             kind = enum_names(_UNIONS[name]).get(getattr(reader, f"{name}Type")(), "NONE")
             if kind == "NONE":
@@ -160,6 +165,19 @@ class _Unpacker:
             member.Init(value.Bytes, value.Pos)
             return self.table(member)
         return value if isinstance(value, int | float | bytes | None) else self.table(value)
+
+    def _vector(self, reader: Any, name: str) -> Any:
+        if hasattr(reader, f"{name}AsNumpy"):
+            values = getattr(reader, f"{name}AsNumpy")()
+            self._spend(0 if name == "Data" else values.nbytes)  # equal weights may be stored once
+            return values
+        count = getattr(reader, f"{name}Length")()
+        if 4 * count > len(reader._tab.Bytes):
+            raise ValueError("more offsets than the file has room for")
+        if name == "Operators":
+            self._operators += count
+            current_limits().check("nodes", self._operators, "The number of nodes")
+        return tuple(self.table(getattr(reader, name)(i)) for i in range(count))
 
 
 def _uses_slots_from(reader: Any, first_slot: int) -> bool:

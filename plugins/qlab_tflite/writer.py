@@ -1,19 +1,20 @@
 """Writing a graph as a .tflite file, with all that the file it came from held beside it."""
 
-import zipfile
 from collections.abc import Mapping
-from io import BytesIO
 from typing import Any
 
 from qlab import ABSENT, Error, Graph, Node, OpDef
+from qlab_tflite.archive import with_archive
 from qlab_tflite.lowering import lowered
 from qlab_tflite.reader import buffer_bytes
-from qlab_tflite.tables import Table, pack_model
+from qlab_tflite.tables import SCHEMA_VERSION, Table, pack_model
 from qlab_tflite.write_nodes import write_node
 from qlab_tflite.write_tensors import Buffers, int32s, write_tensor
 
 _LISTS = ("Subgraphs", "OperatorCodes", "Buffers", "Metadata", "MetadataBuffer", "SignatureDefs")
-_NEW_MODEL = Table("Model", {"Version": 3, "Description": b"qlab", **dict.fromkeys(_LISTS)})
+_NEW_MODEL = Table(
+    "Model", {"Version": SCHEMA_VERSION, "Description": b"qlab", **dict.fromkeys(_LISTS)}
+)
 # This metadata counts tensors or operators, so it holds only while they stay as they were.
 _POSITIONAL_METADATA = (b"OfflineMemoryAllocation", b"model_control_dependencies")
 
@@ -23,7 +24,7 @@ def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     if graph.arithmetic == "onnxruntime" and any(t.is_quantized for t in graph.tensors.values()):
         raise Error("LiteRT rounds in other ways than ONNX Runtime, so the integers would change.")
     writer = _Writer(graph, ops)
-    return _with_archive(pack_model(writer.model(lowered(graph, ops))), writer.content)
+    return with_archive(pack_model(writer.model(lowered(graph, ops))), writer.content)
 
 
 class _Writer:
@@ -141,17 +142,3 @@ def _signature(signature: Table, graph: Graph) -> Table | None:
             e.changed(TensorIndex=new_names.index(str(name))) for e, name in entries
         )
     return signature.changed(**fields)
-
-
-def _with_archive(model: bytes, old_content: bytes) -> bytes:
-    """Append the ZIP of labels that followed the old model. Its offsets are written anew."""
-    if not zipfile.is_zipfile(BytesIO(old_content)):
-        return model
-    stream = BytesIO(model)
-    try:
-        with zipfile.ZipFile(BytesIO(old_content)) as old, zipfile.ZipFile(stream, "a") as new:
-            for member in old.infolist():
-                new.writestr(member, old.read(member))
-    except (zipfile.BadZipFile, RuntimeError, ValueError, EOFError) as problem:
-        raise Error(f"The archive at the end of the original file is damaged: {problem}") from None
-    return stream.getvalue()

@@ -8,6 +8,7 @@ import numpy as np
 
 from qlab.errors import Error
 from qlab.frozen import Array, FrozenMap, frozen_array, same_value
+from qlab.limits import current_limits
 from qlab.quant import DType, QuantParams, is_integer, parse_type
 from qlab.text import shorten
 
@@ -76,6 +77,11 @@ class Tensor:
     def real_zeros(self) -> Array:
         """Give the value at which state starts."""
         shape = tuple(size or 0 for size in self.shape or ())
+        current_limits().check_array(
+            shape, np.dtype(self.dtype).itemsize, f"the state {self.name!r}"
+        )
+        if fault := self.quant_fault:
+            raise Error(f"The state {self.name!r} has invalid parameters: {fault}.")
         zero = self.quant.zero_points(len(shape)) if self.quant else 0
         return np.broadcast_to(np.asarray(zero, self.dtype), shape)
 

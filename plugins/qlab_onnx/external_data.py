@@ -1,0 +1,58 @@
+"""Constants whose bytes lie in other files. Only files within the model's folder are read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto
+
+from qlab import Error, current_limits
+from qlab_onnx.checks import messages_in
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """Some bytes of a file."""
+
+    file: Path
+    offset: int
+    length: int
+
+
+def load_external_data(model: onnx.ModelProto, folder: Path, own_bytes: int) -> None:
+    """Move all data into the model. With its `own_bytes`, it must be within the limit on files."""
+    tensors = [
+        message
+        for message in messages_in(model)
+        if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL
+    ]
+    try:
+        stretches = [_stretch_of(tensor, folder.resolve()) for tensor in tensors]
+        total = own_bytes + sum(stretch.length for stretch in stretches)
+        current_limits().check("file_bytes", total, "The size in bytes with the external data")
+        for tensor, stretch in zip(tensors, stretches, strict=True):
+            with stretch.file.open("rb") as stream:
+                stream.seek(stretch.offset)
+                tensor.raw_data = stream.read(stretch.length)
+            tensor.ClearField("data_location")
+            tensor.ClearField("external_data")
+    except (OSError, ValueError, RuntimeError) as problem:  # the last is for a loop of links
+        raise Error(f"Its external data cannot be read: {problem}.") from None
+
+
+def _stretch_of(tensor: TensorProto, folder: Path) -> _Stretch:
+    entries = {entry.key: str(entry.value) for entry in tensor.external_data}
+    location, subject = entries.get("location", ""), f"The data of {tensor.name!r}"
+    file = (folder / location).resolve()  # this follows links
+    if not file.is_relative_to(folder):
+        raise Error(
+            f"{subject} lies outside the model's folder: {location!r} leads to {str(file)!r}. "
+            "If you trust that file, copy it to the model."
+        )
+    if not file.is_file():  # a pipe would never end
+        raise Error(f"{subject} cannot be read: there is no file {location!r} beside the model.")
+    size, offset = file.stat().st_size, int(entries.get("offset", 0))
+    length = int(entries.get("length", size - offset))
+    if not 0 <= offset <= offset + length <= size:
+        raise Error(f"{subject} is not within the {size:,} bytes of {location!r}. Is it cut off?")
+    return _Stretch(file, offset, length)

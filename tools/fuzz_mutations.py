@@ -1,0 +1,157 @@
+"""Ways to damage a model file: blindly, or field by field so that it still parses."""
+
+import math
+import random
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+import qlab
+from qlab_tflite.tables import Table, pack_model, unpack_model
+
+_INTEGERS = (0, 1, -1, 2, 3, -2, 5, 17, 127, 255, 300, 3000, 65536, 10**7, 2**31 - 1, -(2**31))
+_LONGS = (*_INTEGERS, 2**40, 2**62, 2**63 - 1, -(2**63))
+_FLOATS = (0.0, -1.0, 1e-45, 1e-38, 1e-20, 1e-9, 1e9, 1e20, 3e38, math.inf, -math.inf, math.nan)
+_TEXTS = (b"", b"\xff\xfe", b"a\0b", b"$\\x$<&", b"x" * 3000)
+
+
+def damaged(content: bytes, rng: random.Random) -> bytes:
+    """Give a file with a few faults."""
+    if rng.random() < 0.15:
+        return _damage_bytes(content, rng)
+    damage = _damage_tflite if content[4:8] == b"TFL3" else _damage_onnx
+    for _ in range(rng.choice((1, 1, 2, 3))):
+        content = damage(content, rng) or _damage_bytes(content, rng)
+    return content
+
+
+def _damage_bytes(content: bytes, rng: random.Random) -> bytes:
+    place = rng.randrange(len(content) + 1)
+    if rng.random() < 0.2:
+        return content[:place]
+    patch = rng.choice((rng.randbytes(1), rng.randbytes(8), b"\xff" * 4, bytes(4)))
+    return content[:place] + patch + content[place + len(patch) :]
+
+
+def _other_number(old: float, rng: random.Random, extremes: tuple[int, ...] = _INTEGERS) -> Any:
+    if isinstance(old, bool):
+        return not old
+    if isinstance(old, float):
+        return rng.choice(_FLOATS)
+    return rng.choice((old + 1, old - 1, rng.randrange(24), *rng.sample(extremes, 2)))
+
+
+def _other_list(old: list[Any], rng: random.Random) -> list[Any]:
+    """Drop, repeat or shuffle entries."""
+    place = rng.randrange(len(old) + 1)
+    without, twice = old[:place] + old[place + 1 :], old[: place + 1] + old[place:]
+    return rng.choice(([], without, twice, rng.sample(old, len(old)), old + old[-1:] * 70))
+
+
+def _other_array(old: qlab.Array, rng: random.Random) -> qlab.Array:
+    if not old.size or rng.random() < 0.25:
+        return old[_other_list(list(range(old.size)), rng)]
+    if old.dtype == np.uint8 and old.size % 4 == 0:  # the bytes of a constant
+        kinds = ["int32", "int32", "float32", *["int64"] * (old.size % 8 == 0)]
+        return _other_array(old.view(rng.choice(kinds)), rng).view(np.uint8)
+    new, place = old.copy(), rng.randrange(old.size)
+    number = _other_number(old[place].item(), rng, _LONGS if old.itemsize == 8 else _INTEGERS)
+    new[place] = np.array(number).astype(old.dtype)
+    return new
+
+
+def _damage_tflite(content: bytes, rng: random.Random) -> bytes | None:
+    try:
+        model = unpack_model(content)
+    except qlab.Error:
+        return None
+    table = _one_of_any_kind([(each.kind, each) for each in _tables_in(model)], rng)
+    # A union's type and its table must agree, or the file cannot be written.
+    names = [n for n, old in table.fields.items() if old is not None and not _is_tag(table, n)]
+    if not names:
+        return None
+    fields: Any = table.fields
+    match old := fields[name := rng.choice(names)]:
+        case np.ndarray():
+            fields[name] = _other_array(old, rng)
+        case tuple():
+            fields[name] = tuple(_other_list(list(old), rng))
+        case bytes():
+            fields[name] = rng.choice(_TEXTS)
+        case Table():
+            fields[name] = None
+        case _:
+            fields[name] = rng.randrange(160) if "Code" in name else _other_number(old, rng)
+    try:
+        return pack_model(model)
+    except (TypeError, OverflowError):  # the number does not fit the field
+        return None
+
+
+def _is_tag(table: Table, name: str) -> bool:
+    return name.endswith("Type") and name.removesuffix("Type") in table.fields
+
+
+def _tables_in(table: Table) -> Iterator[Table]:
+    yield table
+    for value in table.fields.values():
+        for each in value if isinstance(value, tuple) else (value,):
+            if isinstance(each, Table):
+                yield from _tables_in(each)
+
+
+def _one_of_any_kind(parts: list[tuple[str, Any]], rng: random.Random) -> Any:
+    """Half of the time each kind is equally likely, so that rare kinds get their turn."""
+    if rng.random() < 0.5:
+        return rng.choice(parts)[1]
+    wanted = rng.choice(sorted({kind for kind, _ in parts}))
+    return rng.choice([part for kind, part in parts if kind == wanted])
+
+
+def _damage_onnx(content: bytes, rng: random.Random) -> bytes | None:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    from qlab_onnx.checks import messages_in
+    from qlab_onnx.late import TRANSLATORS
+
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError:
+        return None
+    parts = [
+        (field.full_name, (message, field.name, old))
+        for message in messages_in(model)
+        for field, old in message.ListFields()
+    ]
+    if not parts:
+        return None
+    message, name, old = _one_of_any_kind(parts, rng)
+    names = ["", "nowhere", *(each for node in model.graph.node for each in node.output)]
+    names += [each.name for each in (*model.graph.input, *model.graph.initializer)]
+
+    def other(value: Any) -> Any:
+        if name == "raw_data":
+            return _other_array(np.frombuffer(value, np.uint8), rng).tobytes()
+        if isinstance(value, bytes):
+            return rng.choice(_TEXTS)
+        if isinstance(value, str):
+            return rng.choice(sorted(TRANSLATORS) if name == "op_type" else names)
+        return _other_number(value, rng, _LONGS)
+
+    try:
+        if isinstance(old, int | float | str | bytes):
+            setattr(message, name, other(old))
+        elif hasattr(old, "ListFields"):
+            message.ClearField(name)
+        elif hasattr(old, "add") or rng.random() < 0.3:
+            entries = _other_list(list(old), rng)
+            del old[:]
+            old.extend(entries)
+        else:
+            place = rng.randrange(len(old))
+            old[place] = other(old[place])
+    except (ValueError, TypeError):  # the value does not fit the field
+        return None
+    return bytes(model.SerializeToString())
