@@ -1,29 +1,44 @@
 """Loading and saving models. The formats themselves come from plugins."""
 
+import os
+import re
 from dataclasses import replace
 from pathlib import Path
 
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.inference import infer
+from qlab.limits import current_limits
 from qlab.records import blaming
 from qlab.registry import current_registry
 from qlab.storage import PathLike, as_path, read_file, write_file
 from qlab.text import join_words
 
+_CONVERT = "Convert it to .tflite or .onnx first"
 # What people have in hand when they think that they have a model, by its first bytes.
 _LOOK_ALIKES = {
-    b"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
-    b"<": "a web page. Download the raw file instead",
-    b"PK\x03\x04": "a ZIP archive, as Keras and PyTorch files are. Unpack or convert it first",
-    b"\x1f\x8b": "a gzip archive. Unpack it first",
-    b"\x89HDF": "a Keras HDF5 file. Convert it first",
-    b"\x93NUMPY": "a NumPy array, which is data for a model",
+    rb"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
+    rb".{8}\{\s*\"": f"a safetensors file, which holds only weights. {_CONVERT}",
+    rb"(\xef\xbb\xbf)?\s*<": "a web page. Download the raw file instead",
+    rb"PK\x03\x04.*data\.pkl": f"a PyTorch file. {_CONVERT}",
+    rb"PK\x03\x04.*(metadata\.json|config\.json|weights\.h5)": f"a Keras file. {_CONVERT}",
+    rb"PK\x03\x04": "a ZIP archive. Unpack it first",
+    rb".{257}ustar": "a tar archive. Unpack it first",
+    rb"\x1f\x8b": "a gzip archive. Unpack it first",
+    rb"BZh|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|Rar!": "a compressed archive. Unpack it first",
+    rb"\x89HDF": f"a Keras HDF5 file. {_CONVERT}",
+    rb"\x80[\x02-\x05]": f"a pickle, as older PyTorch files are. qlab never unpickles. {_CONVERT}",
+    rb"\x08\x01\x12": f"a TensorFlow SavedModel. {_CONVERT}",
+    rb"\n.{1,5}\n.{1,200}\x12.(Placeholder|Const|NoOp)": f"a TensorFlow graph. {_CONVERT}",
+    rb"\x93NUMPY": "a NumPy array, which is data for a model",
 }
+_TELLING_BYTES = 512
 
 
 def load(path: PathLike) -> Graph:
     """Read a model file."""
+    if os.path.isfile(as_path(path) / "saved_model.pb"):  # noqa: PTH113  # Path's own may raise
+        raise Error(f"{path} is the folder of a TensorFlow SavedModel. {_CONVERT}.")
     content = read_file(path)
     registry = current_registry()
     for file_format in registry.formats.values():
@@ -34,18 +49,27 @@ def load(path: PathLike) -> Graph:
                 graph = file_format.read(content, registry.ops, as_path(path).parent)
             if not isinstance(graph, Graph):
                 raise Error(f"{culprit} must give a Graph, not a {type(graph).__name__}.")
+            _check_limits(graph)
             return replace(infer(graph), name=Path(path).stem)
         except Error as problem:
             raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
 
     if not content:
         raise Error(f"{path} is empty, so it is no model. Copy or download it again.")
-    for start, description in _LOOK_ALIKES.items():
-        if content[:200].lstrip().startswith(start):
+    for pattern, description in _LOOK_ALIKES.items():
+        if re.match(pattern, content[:_TELLING_BYTES], re.DOTALL):
             raise Error(f"{path} is no model: it is {description}.")
     suffixes = [suffix for known in registry.formats.values() for suffix in known.suffixes]
     readable = join_words(suffixes) or "no format, because no format plugin is loaded"
     raise Error(f"{path} is no model that qlab can read. It reads {readable}.")
+
+
+def _check_limits(graph: Graph) -> None:
+    """Hold any format to the limits. One that checks them itself can refuse sooner."""
+    limits = current_limits()
+    limits.check("nodes", len(graph.nodes), "The number of nodes")
+    for name, tensor in graph.tensors.items():
+        limits.check("rank", len(tensor.shape or ()), f"The number of axes of {name!r}")
 
 
 def save(graph: Graph, path: PathLike) -> None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from qlab.errors import Error
 from qlab.graph import Graph, Node, Shape, Tensor
+from qlab.limits import current_limits
 from qlab.records import OpDef, Operand, at_node
 from qlab.registry import current_registry
 
@@ -24,6 +25,8 @@ def infer_outputs(
     with at_node(node, current_registry().culprit(definition)):
         types = definition.output_types(node, [t.dtype if t else None for t in inputs], outputs)
         shapes = _infer_shapes(definition, node, inputs) or [None] * len(outputs)
+        for shape in shapes:
+            current_limits().check("rank", len(shape or ()), "The number of axes of its output")
         return [
             replace(
                 output,
@@ -59,7 +62,7 @@ def infer(graph: Graph) -> Graph:
 
 def _infer_shapes(
     definition: OpDef, node: Node, inputs: Sequence[Tensor | None]
-) -> Sequence[tuple[int | None, ...] | None] | None:
+) -> Sequence[Sizes | None] | None:
     present = [tensor for tensor in inputs if tensor]
     settings = [inputs[position] for position in definition.positions(node, "setting")]
     if any(t.shape is None for t in present) or any(t.data is None for t in settings if t):

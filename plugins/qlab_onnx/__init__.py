@@ -9,11 +9,18 @@ from qlab import Error, Format, Graph, Kernel, OpDef, hookimpl
 from qlab_onnx import late
 
 _LAST_IR_VERSION = 30  # far beyond today's
+_FIELD_1, _FIELD_2 = 0x08, 0x10  # the lowest tags that protobuf gives them
 
 
 def _is_onnx(content: bytes) -> bool:
-    """The format has no identifier, but its writers begin with field 1, the IR version."""
-    return len(content) > 2 and content[0] == 0x08 and 0 < content[1] <= _LAST_IR_VERSION
+    """The format has no identifier, but its writers begin with field 1, the IR version.
+
+    TensorFlow's saved_model.pb begins alike, but with version 1, which ONNX has long left behind.
+    """
+    if len(content) < 3:
+        return False
+    tag, version, next_tag = content[:3]
+    return tag == _FIELD_1 and 1 < version <= _LAST_IR_VERSION and next_tag >= _FIELD_2
 
 
 def _require_onnx() -> None:

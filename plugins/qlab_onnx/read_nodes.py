@@ -10,11 +10,12 @@ import onnx
 
 from qlab import Error, Graph, Node, OpDef, Tensor, infer
 from qlab_onnx import read_contrib
-from qlab_onnx.checks import STANDARD_DOMAINS, check_node, messages_in
+from qlab_onnx.checks import STANDARD_DOMAINS, check_node
 from qlab_onnx.custom_ops import read_custom
 from qlab_onnx.late import TRANSLATORS, late_node, translate
 from qlab_onnx.protos import attributes, constant_tensor, named_type
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
+from qlab_onnx.wiring import captured_names
 
 _OTHER_DOMAINS = {
     **dict.fromkeys(read_contrib.TRANSLATORS, ("com.microsoft",)),
@@ -43,8 +44,6 @@ def read_node(
         if kind == "Constant" and (constant := _constant(outputs[0], attrs)):
             tensors[constant.name] = constant
             return []
-    if missing := [name for name in inputs if name and name not in tensors]:
-        raise Error(f"It reads {missing[0]!r}, which is no input, constant or earlier output.")
     for name in outputs:
         tensors.setdefault(name, Tensor(name))
     origin = {"onnx": proto}
@@ -64,7 +63,7 @@ def read_node(
         with suppress(UnsupportedError):
             t = Translation(kind, inputs, outputs, attrs, opset, tensors, fresh.__next__)
             return _translated(t, origin, ops)
-    captured = dict.fromkeys(name for name in _names_inside(proto) if name in tensors)
+    captured = captured_names(proto, tensors)
     declared = {"output_types": [tensors[name].type_name for name in outputs]}
     known = all(tensors[name].dtype is not None for name in outputs)
     op = f"onnx:{kind}" if kind in ops else kind
@@ -139,11 +138,3 @@ def _pass_on(node: Node, tensors: MutableMapping[str, Tensor], ops: Mapping[str,
         for name in node.outputs:
             dtype = sources[0].dtype if tensors[name].dtype is None else tensors[name].dtype
             tensors[name] = replace(tensors[name], dtype=dtype, quant=shared)
-
-
-def _names_inside(proto: onnx.NodeProto) -> Iterator[str]:
-    """A subgraph may read tensors from around it, which then must not be taken for unused."""
-    for graph in messages_in(proto):
-        if isinstance(graph, onnx.GraphProto):
-            yield from (name for node in graph.node for name in node.input)
-            yield from (info.name for info in graph.output)

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,6 +16,7 @@ from qlab_onnx.late import LATE_OP
 from qlab_onnx.protos import constant_tensor, declared_tensor, densified
 from qlab_onnx.read_nodes import read_node
 from qlab_onnx.shape_process import with_inferred_shapes
+from qlab_onnx.wiring import sort_nodes
 
 _OLDEST_OPSET = 7  # before it, broadcasting had rules of its own
 _DEFAULT_OPSET = 21  # for a file that has no standard op
@@ -36,11 +36,11 @@ def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     load_external_data(model, folder, len(content))
 
     constants = _take_constants(model.graph)
+    inputs = tuple(info.name for info in model.graph.input if info.name not in constants)
+    outputs = tuple(info.name for info in model.graph.output)
+    sort_nodes(model.graph, [*inputs, *constants])
     model = _with_shapes(model)
     source = model.graph
-    inputs = tuple(info.name for info in source.input if info.name not in constants)
-    outputs = tuple(info.name for info in source.output)
-    _check_single_sources(source, [*inputs, *constants])
     declared = (*source.value_info, *source.output, *source.input)
     tensors = {info.name: declared_tensor(info) for info in declared} | constants
     nodes = _read_nodes(source, opset, tensors, ops)
@@ -80,20 +80,10 @@ def _with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
         raise Error(f"The process for ONNX's shape inference cannot start: {problem}.") from None
 
 
-def _check_single_sources(graph: onnx.GraphProto, given: list[str]) -> None:
-    """A Constant node leaves no node behind, so the graph's own check would miss its output."""
-    if "" in (*given, *(info.name for info in graph.output)):
-        raise Error("One of its inputs, outputs or constants has no name.")
-    written = (name for node in graph.node for name in node.output if name)
-    for name, count in Counter([*given, *written]).items():
-        if count > 1:
-            raise Error(f"The tensor {name!r} gets its value from {count} places.")
-
-
 def _read_nodes(
     graph: onnx.GraphProto, opset: int, tensors: dict[str, Tensor], ops: Mapping[str, OpDef]
 ) -> tuple[Node, ...]:
-    taken = {*tensors, *(name for node in graph.node for name in (*node.input, *node.output))}
+    taken = {*tensors, *(name for node in graph.node for name in node.output)}
     fresh = (name for name in map("t{}".format, itertools.count()) if name not in taken)
     nodes: list[Node] = []
     for index, proto in enumerate(graph.node):

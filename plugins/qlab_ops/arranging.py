@@ -1,12 +1,13 @@
 """Ops that reorder, repeat or pad a tensor's values."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
 
-from qlab import Array, Attr, Input
-from qlab_ops.moves import Move
+from qlab import Array, Attr, Input, current_limits
+from qlab_ops.moves import Move, check_size
 from qlab_ops.signatures import integers, steered_by, whole_number
 
 
@@ -44,6 +45,7 @@ def _tile(x: Array, multiples: Array) -> Array:
     """Repeats a tensor along each axis."""
     if multiples.shape != (x.ndim,):
         raise ValueError("it needs one multiple for each axis")
+    check_size(map(operator.mul, x.shape, multiples.tolist()), "its output")
     return np.tile(x, multiples.tolist())
 
 
@@ -57,11 +59,15 @@ def _fill(shape: Array, value: Array) -> Array:
     return np.broadcast_to(value.reshape(()), shape.tolist())
 
 
-def _padv2(x: Array, paddings: Array, value: Any) -> Array:
-    """Pads each axis, before and after, with a given value."""
+def _padded_shape(x: Array, paddings: Array) -> list[int]:
     if paddings.shape != (x.ndim, 2) or paddings.min(initial=0) < 0:
         raise ValueError("it needs two paddings of 0 or more for each axis")
-    padded = np.full(x.shape + paddings.sum(axis=1), np.reshape(value, ()), x.dtype)
+    return [size + sum(ends) for size, ends in zip(x.shape, paddings.tolist(), strict=True)]
+
+
+def _padv2(x: Array, paddings: Array, value: Any) -> Array:
+    """Pads each axis, before and after, with a given value."""
+    padded = np.full(_padded_shape(x, paddings), np.reshape(value, ()), x.dtype)
     padded[tuple(map(slice, paddings[:, 0], paddings[:, 0] + x.shape))] = x
     return padded
 
@@ -73,6 +79,8 @@ def _pad(x: Array, paddings: Array, *, zero: Any) -> Array:
 
 def _mirror_pad(x: Array, paddings: Array, *, mode: Any) -> Array:
     """Pads each axis with its own values, in one of the modes of `numpy.pad`."""
+    check_size(shape := _padded_shape(x, paddings), "its output")
+    current_limits().check_array([max(shape, default=0)], 8, "the places that it reads")
     for axis, (size, widths) in enumerate(zip(x.shape, paddings.tolist(), strict=True)):
         x = np.take(x, np.pad(np.arange(size), widths, mode), axis)
     return x
@@ -104,25 +112,31 @@ def _space_to_batch(x: Array, block: Array, paddings: Array, *, zero: Any) -> Ar
     padded = _pad(x, np.pad(paddings, ((1, x.ndim - 1 - len(steps)), (0, 0))), zero=zero)
     if min(steps) < 1 or any(np.remainder(padded.shape[1 : 1 + len(steps)], steps)):
         raise ValueError(f"blocks of {steps} do not fill the padded shape {padded.shape}")
-    return np.concatenate([padded[_every(steps, start)] for start in np.ndindex(*steps)])
+    # Each axis becomes two: which block, and where in it. The latter then go in front of the batch.
+    sides, rest = padded.shape[1 : 1 + len(steps)], padded.shape[1 + len(steps) :]
+    counts = [side // step for side, step in zip(sides, steps, strict=True)]
+    blocks = padded.reshape(len(x), *_interleaved(counts, steps), *rest)
+    by_place = np.moveaxis(blocks, range(2, 2 * len(steps) + 1, 2), range(len(steps)))
+    return by_place.reshape(len(x) * math.prod(steps), *counts, *rest)
 
 
 def _batch_to_space(x: Array, block: Array, crops: Array) -> Any:
     """Undoes `space_to_batch`."""
     steps = block.tolist()
-    parts = np.split(x, math.prod(steps))
-    image = np.empty(
-        parts[0].shape * np.pad(block, (1, x.ndim - 1 - len(steps)), constant_values=1), x.dtype
-    )
-    for start, part in zip(np.ndindex(*steps), parts, strict=True):
-        image[_every(steps, start)] = part
+    if min(steps) < 1 or len(x) % math.prod(steps):
+        raise ValueError(f"its samples do not fill blocks of {steps}")
+    batch = len(x) // math.prod(steps)
+    counts, rest = x.shape[1 : 1 + len(steps)], x.shape[1 + len(steps) :]
+    by_place = x.reshape(*steps, batch, *counts, *rest)
+    blocks = np.moveaxis(by_place, range(len(steps)), range(2, 2 * len(steps) + 1, 2))
+    image = blocks.reshape(batch, *map(operator.mul, counts, steps), *rest)
     if crops.shape != (len(steps), 2) or crops.min() < 0:
         raise ValueError("it needs two crops of 0 or more for each axis of the block")
     return image[:, *(slice(first, -last or None) for first, last in crops.tolist())]
 
 
-def _every(steps: list[int], starts: tuple[int, ...]) -> tuple[slice, ...]:
-    return (slice(None), *(slice(a, None, step) for a, step in zip(starts, steps, strict=True)))
+def _interleaved(counts: list[int], steps: list[int]) -> list[int]:
+    return [size for pair in zip(counts, steps, strict=True) for size in pair]
 
 
 _BLOCK = {"block": whole_number(2)}

@@ -30,7 +30,7 @@ def conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -
 
 def conv_layer(site: Site, x: Operand, weights: Operand) -> Layer:
     """Say how a convolution's inputs meet its weights."""
-    windows = Windows.over(x, weights.shape[1:3], site.attrs)
+    windows = Windows.within_limits(x, weights.shape[1:3], site.attrs)
     filters, depth = weights.shape[0], weights.shape[3]
     groups = x.shape[3] // depth
     pixels, terms_per_sum = int(np.prod(windows.grid)), int(np.prod(weights.shape[1:]))
@@ -64,8 +64,9 @@ def _depthwise_shape(node: Node, x: Operand, weights: Operand, bias: Operand | N
 
 
 def _depthwise_layer(site: Site, x: Operand, weights: Operand) -> Layer:
-    windows = Windows.over(x, weights.shape[1:3], site.attrs)
     depth_multiplier = weights.shape[3] // x.shape[3]
+    repeated = Operand(x.name, x.dtype, (*x.shape[:3], weights.shape[3]))
+    windows = Windows.within_limits(repeated, weights.shape[1:3], site.attrs)
 
     def sums(x: Array, weights: Array) -> Array:
         cells = windows.of(np.repeat(x, depth_multiplier, axis=3) if depth_multiplier > 1 else x)

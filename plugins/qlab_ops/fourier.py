@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qlab import Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site
+from qlab import Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site, current_limits
 from qlab_ops.guards import require_type, rows_of
 from qlab_ops.signatures import always, steered_by
 
@@ -18,6 +18,7 @@ def prepare_rfft2d(site: Site, x: Operand, lengths: Operand) -> Plan:
     """Transform the last two axes, in float64. Matches LiteRT to rounding error."""
     require_type(x, "input", ["float32"])
     sizes = lengths.integers()
+    current_limits().check_array(site.output.shape, 16, "its spectrum in complex128")
     return Plan(lambda x, _: np.fft.rfft2(x.astype(np.float64), sizes).astype(np.complex64))
 
 

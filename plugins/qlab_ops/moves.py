@@ -1,18 +1,46 @@
 """Ops that only move values. One NumPy function gives such an op's shape rule and its kernel."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab import (
+    Array,
+    Attr,
+    Error,
+    Input,
+    Kernel,
+    Node,
+    OpDef,
+    Operand,
+    Plan,
+    Shape,
+    Site,
+    Watch,
+    current_limits,
+)
 from qlab_ops.guards import output_clamp, require_movable
 from qlab_ops.signatures import type_of_input
 
 # An array of this type has a shape but takes no memory, so moving it costs next to nothing.
 _NOTHING = np.dtype([])
+
+
+def _stand_in(operand: Operand, is_moved: bool) -> Array:
+    """Give an array that leads to the same shapes as the operand, and takes no memory."""
+    if is_moved:
+        return np.empty(operand.shape, _NOTHING)
+    if operand.data is None:
+        return np.broadcast_to(np.zeros((), operand.dtype), operand.shape)
+    return operand.data
+
+
+def check_size(shape: Iterable[int], what: str) -> None:
+    """Keep a move within the limits where NumPy spends time on each value, even of a stand-in."""
+    current_limits().check_array(shape, 1, what)
 
 
 @dataclass(frozen=True)
@@ -57,21 +85,17 @@ class Move:
     def _apply(self, node: Node, arrays: Sequence[Array], zero: Any) -> tuple[Array, ...]:
         try:
             answer = self.function(*arrays, **node.attrs, **({"zero": zero} if self.pads else {}))
-        except (ValueError, IndexError, TypeError, ZeroDivisionError) as problem:
+        except (ValueError, IndexError, TypeError, ArithmeticError) as problem:
             shapes = ", ".join(str(array.shape) for array in arrays)
             raise Error(f"It cannot work on inputs of the shapes {shapes}: {problem}.") from None
         return tuple(map(np.asarray, answer if isinstance(answer, list) else [answer]))
 
     def _shapes(self, node: Node, *inputs: Operand) -> list[Shape]:
         moved = self._moved(len(inputs))
-        stand_ins = [
-            np.empty(x.shape, _NOTHING)
-            if position in moved
-            else np.broadcast_to(np.zeros((), x.dtype), x.shape)
-            if x.data is None
-            else x.data
-            for position, x in enumerate(inputs)
-        ]
+        try:
+            stand_ins = [_stand_in(x, position in moved) for position, x in enumerate(inputs)]
+        except ValueError:
+            raise Error("One of its inputs is larger than any array can be.") from None
         return [output.shape for output in self._apply(node, stand_ins, np.empty((), _NOTHING))]
 
     def prepare_move(self, site: Site, *inputs: Operand) -> Plan:

@@ -5,7 +5,6 @@ output has the input's parameters, which converters see to.
 """
 
 from dataclasses import replace
-from functools import reduce
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from qlab_ops.guards import (
     require_type,
 )
 from qlab_ops.signatures import FIRST_TYPE, FLAG, positive_pair
-from qlab_ops.windows import WINDOW_ATTRS, Windows
+from qlab_ops.windows import WINDOW_ATTRS, Windows, fold
 
 
 def _pool_shape(node: Node, x: Operand) -> Shape:
@@ -32,7 +31,7 @@ def _pool_shape(node: Node, x: Operand) -> Shape:
 def _windows(site: Site, x: Operand, types: tuple[str, ...]) -> Windows:
     require_type(x, "input", types)
     require_one_type(x, site.output)
-    return Windows.over(x, site.attrs["window"], site.attrs)
+    return Windows.within_limits(x, site.attrs["window"], site.attrs)
 
 
 def _inside(windows: Windows, x: Operand) -> Array:
@@ -59,18 +58,12 @@ def _show_window(watch: Watch, cells: Array, inside: Array) -> None:
         watch.note("input window", window[inside[0, row, column, :, :, 0]])
 
 
-def _fold(function: np.ufunc, cells: Array) -> Array:
-    """Combine the cells of each window, one after another."""
-    height, width = cells.shape[3:5]
-    return reduce(function, (cells[:, :, :, i, j] for i in range(height) for j in range(width)))
-
-
 def prepare_float_average(site: Site, x: Operand) -> Plan:
     """y = activation(sum(x) / cells inside the image). Matches LiteRT to rounding error."""
     windows = _windows(site, x, FLOATS)
     counts = _counts(site, windows, x).astype(x.dtype)
     bounds = activation_bounds(site.attrs["activation"])
-    return Plan(lambda x: clamp_floats(_fold(np.add, windows.of(x)) / counts, bounds), (0,))
+    return Plan(lambda x: clamp_floats(fold(np.add, windows.of(x)) / counts, bounds), (0,))
 
 
 def prepare_integer_average(site: Site, x: Operand) -> Plan:
@@ -98,7 +91,7 @@ def prepare_float_l2(site: Site, x: Operand) -> Plan:
     counts = _counts(site, windows, x).astype(x.dtype)
     bounds = activation_bounds(site.attrs["activation"])
     return Plan(
-        lambda x: clamp_floats(np.sqrt(_fold(np.add, windows.of(x * x)) / counts), bounds), (0,)
+        lambda x: clamp_floats(np.sqrt(fold(np.add, windows.of(x * x)) / counts), bounds), (0,)
     )
 
 
@@ -106,7 +99,7 @@ def prepare_float_max(site: Site, x: Operand) -> Plan:
     """y = activation(max(x)). Matches LiteRT exactly."""
     windows = _windows(site, x, FLOATS)
     bounds = activation_bounds(site.attrs["activation"])
-    return Plan(lambda x: clamp_floats(_fold(np.maximum, windows.of(x, -np.inf)), bounds), (0,))
+    return Plan(lambda x: clamp_floats(fold(np.maximum, windows.of(x, -np.inf)), bounds), (0,))
 
 
 def prepare_integer_max(site: Site, x: Operand) -> Plan:
@@ -117,7 +110,7 @@ def prepare_integer_max(site: Site, x: Operand) -> Plan:
     def unclamped(watch: Watch, x: Array) -> Array:
         cells = windows.of(x, fill=lowest)
         _show_window(watch, cells, inside)
-        return watch("the largest", _fold(np.maximum, cells))
+        return watch("the largest", fold(np.maximum, cells))
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,))
 

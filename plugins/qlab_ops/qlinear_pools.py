@@ -9,7 +9,7 @@ from qlab.quant import Multiplier, QuantParams, dequantize
 from qlab_ops.guards import output_clamp, scale_and_zero_point
 from qlab_ops.qlinear import require_fused, rounded_with_zero_point
 from qlab_ops.requantize import requantized
-from qlab_ops.windows import Windows
+from qlab_ops.windows import Windows, fold
 
 
 def prepare_qlinear_average(site: Site, x: Operand) -> Plan:
@@ -19,12 +19,12 @@ def prepare_qlinear_average(site: Site, x: Operand) -> Plan:
     Matches ONNX Runtime's QLinearAveragePool exactly.
     """
     require_fused(site, x)
-    windows = Windows.over(x, site.attrs["window"], site.attrs)
+    windows = Windows.within_limits(x, site.attrs["window"], site.attrs)
     is_padded = any(windows.rows.padding + windows.columns.padding)
     if site.attrs["window"] == x.shape[1:3] and not is_padded:
         return _global_average(site, x, (1, 2))
     (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
-    params, cells = QuantParams(x_scale, x_zero), list(np.ndindex(site.attrs["window"]))
+    params = QuantParams(x_scale, x_zero)
     image = np.ones((1, *x.shape[1:3], 1), np.float32)
     # With padding, every cell counts: also those by which a last window hangs over.
     counts = windows.of(image, fill=site.attrs["counts_padding"]).sum((3, 4))
@@ -33,8 +33,7 @@ def prepare_qlinear_average(site: Site, x: Operand) -> Plan:
         if watch.index is not None:
             window = windows.of(x, fill=x_zero)[watch.index[:3]]
             watch.note("input window", window[..., watch.index[3]])
-        reals = windows.of(dequantize(x, params))
-        sums = sum(reals[:, :, :, row, column] for row, column in cells)
+        sums = fold(np.add, windows.of(dequantize(x, params)))
         means = watch("the sum of its real values", sums) / watch("cells that count", counts)
         steps = watch("their quotient", means) / np.float32(y_scale)
         return rounded_with_zero_point(watch, watch("over the output's scale", steps), y_zero, site)

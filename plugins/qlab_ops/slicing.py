@@ -1,11 +1,12 @@
 """Ops that pick some of a tensor's values."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from qlab import Array, Input
-from qlab_ops.moves import Move
+from qlab import Array, Input, current_limits
+from qlab_ops.moves import Move, check_size
 from qlab_ops.signatures import FLAG, steered_by, whole_number
 
 
@@ -58,6 +59,8 @@ def _split_v(x: Array, sizes: Array, axis: Array, *, parts: int) -> list[Array]:
 
 def _unpack(x: Array, *, axis: int, parts: int) -> list[Array]:
     """Gives each slice along an axis as an output of its own."""
+    if x.shape[axis] != parts:
+        raise ValueError(f"axis {axis} does not have {parts} slices")
     return list(np.moveaxis(x, axis, 0))
 
 
@@ -72,14 +75,33 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: b
     """Picks slices along an axis by index. The first `batch_dims` axes of both run together."""
     axis = range(x.ndim)[axis]
     batch_dims += indices.ndim if batch_dims < 0 else 0
+    if not 0 <= batch_dims <= axis:
+        raise ValueError(f"it cannot have {batch_dims} batch axes in front of axis {axis}")
+    current_limits().check_array(indices.shape, 8, "its indices")
+    check_size((*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :]), "its output")
     if batch_dims == 0:
         return np.take(x, indices if from_end else _not_negative(indices), axis)
-    pairs = zip(x, indices, strict=True)
-    return np.stack([_gather(*pair, axis=axis - 1, batch_dims=batch_dims - 1) for pair in pairs])
+    batch = x.shape[:batch_dims]
+    if indices.shape[:batch_dims] != batch:
+        raise ValueError("their batch axes differ")
+    # With the batch axes and the picked axis as one, each sample's indices get a start of their own.
+    count, length, inner = math.prod(batch), x.shape[axis], indices.shape[batch_dims:]
+    if _not_negative(indices).max(initial=-1) >= length:
+        raise ValueError(f"the index {indices.max()} is not within an axis of size {length}")
+    before, after = x.shape[batch_dims:axis], x.shape[axis + 1 :]
+    rows = np.moveaxis(x, axis, batch_dims).reshape(count * length, *before, *after)
+    starts = (np.arange(count) * length).reshape(*batch, *[1] * len(inner))
+    picked = np.take(rows, starts + indices, 0)
+    places = np.arange(batch_dims, indices.ndim)
+    return np.moveaxis(picked, places.tolist(), (places + len(before)).tolist())
 
 
 def _gather_nd(x: Array, indices: Array) -> Any:
     """Picks slices by coordinates, which run along the last axis of `indices`."""
+    current_limits().check_array(indices.shape, 8, "its indices")
+    if indices.shape[-1] > x.ndim:
+        raise ValueError("its indices have more coordinates than there are axes")
+    check_size((*indices.shape[:-1], *x.shape[indices.shape[-1] :]), "its output")
     return x[tuple(np.moveaxis(_not_negative(indices), -1, 0))]
 
 

@@ -6,7 +6,20 @@ from functools import partial
 
 import numpy as np
 
-from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
+from qlab import (
+    Array,
+    Attr,
+    Error,
+    Input,
+    Kernel,
+    Node,
+    OpDef,
+    Operand,
+    Plan,
+    Shape,
+    Site,
+    current_limits,
+)
 from qlab_ops.dynamic_range import prepare_dynamic_range
 from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
 from qlab_ops.signatures import ACTIVATION, check_rank, type_of_input
@@ -33,9 +46,10 @@ def _layer(site: Site, x: Operand, weights: Operand) -> Layer:
         )
     )
     (rows, columns), window = x.shape[1:3], weights.shape[1:3]
+    room = (top + height + rows * down + window[0], left + width + columns * across + window[1])
+    current_limits().check_array((x.shape[0], *room, filters), 4, "the canvas that it paints on")
 
     def sums(x: Array, weights: Array) -> Array:
-        room = (top + height + rows * down + window[0], left + width + columns * across + window[1])
         canvas = np.zeros((len(x), *room, filters), x.dtype)
         for i, j in np.ndindex(window):
             canvas[:, i::down, j::across][:, :rows, :columns] += x @ weights[:, i, j].T

@@ -2,15 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
-from qlab import Array, Attr, Error, Operand
+from qlab import Array, Attr, Error, Operand, Shape, current_limits
 from qlab_ops.signatures import ACTIVATION, LAYOUT, check_rank, integers, positive_pair
 
 _NAMED_PADDINGS = ("valid", "same", "same_lower")
+_MOST_CELLS_IN_A_LOOP = 1024
 
 
 def _padding(value: Any) -> str | tuple[int, ...]:
@@ -83,7 +85,7 @@ class Windows:
     columns: Sweep
 
     @classmethod
-    def over(cls, image: Operand, size: tuple[int, ...], attrs: Mapping[str, Any]) -> "Windows":
+    def over(cls, image: Operand, size: Shape, attrs: Mapping[str, Any]) -> "Windows":
         """Work out the positions from a node's stride, dilation and padding."""
         check_rank(image, "input", "batch", "height", "width", "channels")
         padding = attrs["padding"]
@@ -93,6 +95,17 @@ class Windows:
         )
         rows, columns = (Sweep.over(*axis, ceil=attrs.get("ceil", False)) for axis in axes)
         return cls(rows, columns)
+
+    @classmethod
+    def within_limits(cls, image: Operand, size: Shape, attrs: Mapping[str, Any]) -> "Windows":
+        """Do as `over` does, for a kernel. It may copy the padded image and every window."""
+        windows = cls.over(image, size, attrs)
+        batch, height, width, channels = image.shape
+        padded = (height + sum(windows.rows.padding), width + sum(windows.columns.padding))
+        limits, itemsize = current_limits(), max(image.dtype.itemsize, 4)  # codes become floats
+        limits.check_array((batch, *padded, channels), itemsize, "its padded input")
+        limits.check_array((batch, *windows.grid, *size, channels), itemsize, "all its windows")
+        return windows
 
     @property
     def grid(self) -> tuple[int, int]:
@@ -119,7 +132,18 @@ class Windows:
         if image.shape[1] < rows.extent or image.shape[2] < columns.extent:
             raise Error(f"The windows were made for a larger image than {image.shape}.")
         sample, down, across, channel = image.strides
-        places = (down * rows.stride, across * columns.stride)
-        cells = (down * rows.dilation, across * columns.dilation)
+        # A step that is never taken may have any size in a file.
+        height, width = image.shape[1:3]
+        places = (down * min(rows.stride, height), across * min(columns.stride, width))
+        cells = (down * min(rows.dilation, height), across * min(columns.dilation, width))
         shape = (len(image), *self.grid, rows.cells, columns.cells, image.shape[3])
         return as_strided(image, shape, (sample, *places, *cells, channel), writeable=False)
+
+
+def fold(function: np.ufunc, cells: Array) -> Array:
+    """Combine the cells of each window, one after another and row by row."""
+    height, width, channels = cells.shape[3:]
+    if height * width <= _MOST_CELLS_IN_A_LOOP:
+        return reduce(function, (cells[:, :, :, i, j] for i, j in np.ndindex(height, width)))
+    in_a_row = cells.reshape(*cells.shape[:3], height * width, channels)
+    return function.accumulate(in_a_row, axis=3, dtype=cells.dtype)[:, :, :, -1].copy()

@@ -25,22 +25,6 @@ def test_a_symbolic_batch_takes_any_size_and_keeps_its_name():
     assert b"batch" in saved(graph)
 
 
-def test_external_data_is_read_from_the_models_folder_only(tmp_path):
-    (folder := tmp_path / "model").mkdir()
-    onnx.save(
-        dense(), folder / "m.onnx", save_as_external_data=True, location="w.bin", size_threshold=0
-    )
-    assert qlab.run(qlab.load(folder / "m.onnx"), X).outputs[0].tolist() == [[5, 3]]
-    (folder / "w.bin").rename(tmp_path / "w.bin")
-    with pytest.raises(qlab.Error, match="cannot be read"):
-        qlab.load(folder / "m.onnx")
-    model = onnx.load(folder / "m.onnx", load_external_data=False)
-    model.graph.initializer[0].external_data[0].value = "../w.bin"
-    (folder / "m.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(qlab.Error, match="outside the model's folder"):
-        qlab.load(folder / "m.onnx")
-
-
 def test_an_opaque_node_survives_saving():
     model = one_node("Selu", [X], [], ["float32"], version=13, alpha=2.0)
     graph = load_model(model)

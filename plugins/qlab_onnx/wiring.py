@@ -1,0 +1,44 @@
+"""How the nodes of an ONNX graph are joined."""
+
+from collections.abc import Collection, Container
+
+import onnx
+
+from qlab import Error, Graph, Node, Tensor
+from qlab_onnx.checks import messages_in
+
+
+def sort_nodes(graph: onnx.GraphProto, given: Collection[str]) -> None:
+    """Put each node behind those that it reads from. Raise on a cycle or a loose end.
+
+    The format asks for that order, but ONNX Runtime does not, so some tools write another.
+    `given` are the names of the inputs and the constants.
+    """
+    outputs = tuple(info.name for info in graph.output)
+    if "" in (*given, *outputs):
+        raise Error("One of its inputs, outputs or constants has no name.")
+    names = {*given, *(name for node in graph.node for name in node.output if name)}
+    stand_ins = tuple(
+        Node(
+            f"{index} ({proto.op_type[:40]})",
+            proto.op_type,
+            (*proto.input, *captured_names(proto, names)),
+            tuple(filter(None, proto.output)),
+            origin={"onnx": proto},
+        )
+        for index, proto in enumerate(graph.node)
+    )
+    order = Graph(stand_ins, {name: Tensor(name) for name in names}, tuple(given), outputs).order
+    if order != stand_ins:
+        graph.node.extend(node.origin["onnx"] for node in order)
+        del graph.node[: len(order)]
+
+
+def captured_names(node: onnx.NodeProto, outside: Container[str]) -> tuple[str, ...]:
+    """Give the tensors from around a node that its subgraphs read."""
+    read: list[str] = []
+    for graph in messages_in(node):
+        if isinstance(graph, onnx.GraphProto):
+            read += (name for inner in graph.node for name in inner.input)
+            read += (info.name for info in graph.output)
+    return tuple(dict.fromkeys(name for name in read if name in outside))

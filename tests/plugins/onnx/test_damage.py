@@ -1,0 +1,101 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import qlab
+from qlab_onnx import shape_process
+from support.onnx_files import load_model, one_node, onnx, saved
+
+helper, from_array = onnx.helper, onnx.numpy_helper.from_array
+X = np.float32([[1, -2, 3]])
+
+
+def adding():
+    return one_node("Add", [X], [np.float32([1, 2, 3])], ["float32"])
+
+
+def put(entries, *values):
+    del entries[:]
+    entries.extend(values)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda g: put(g.node[0].input, "in0", "out0"), "cycle"),
+        (lambda g: put(g.node[0].input, "in0", "gone"), "reads 'gone', which is no input"),
+        (lambda g: put(g.node[0].input, "in0"), "An input is missing"),
+        (lambda g: put(g.node[0].input, "in0", "in0", "in1"), "3 inputs, but .* at most 2"),
+        (lambda g: put(g.node[0].output, "in1"), "gets its value from 2 places"),
+        (lambda g: put(g.node[0].attribute, helper.make_attribute("a", 1)), "no attribute 'a'"),
+        (lambda g: put(g.initializer[0].dims, 4), r"does not fill the shape \(4,\)"),
+        (lambda g: put(g.initializer[0].dims, -1), "negative size"),
+    ],
+)
+def test_inconsistent_files(damage, message):
+    model = adding()
+    damage(model.graph)
+    with pytest.raises(qlab.Error, match=f"Cannot load .*{message}"):
+        load_model(model)
+
+
+@pytest.mark.parametrize(
+    ("kind", "attrs", "message"),
+    [
+        ("Concat", {}, "attribute 'axis' is missing"),
+        ("Concat", {"axis": "first"}, "attribute 'axis' must have the type INT"),
+        ("Softmax", {"axis": 7}, r"settings do not fit its inputs, which are float32\[1,3\]"),
+    ],
+)
+def test_faulty_attributes(kind, attrs, message):
+    with pytest.raises(qlab.Error, match=message):
+        load_model(one_node(kind, [X], [], ["float32"], **attrs))
+
+
+def test_a_name_that_is_no_text(tmp_path):
+    (tmp_path / "m.onnx").write_bytes(adding().SerializeToString().replace(b"in1", b"i\xff1"))
+    with pytest.raises(qlab.Error, match="damaged"):
+        qlab.load(tmp_path / "m.onnx")
+
+
+def test_nodes_may_come_in_any_order():
+    model = adding()
+    model.graph.node[0].input[0] = "negated"
+    model.graph.node.append(helper.make_node("Neg", ["in0"], ["negated"]))
+    assert qlab.run(load_model(model), X).outputs[0].tolist() == [[0, 4, 0]]
+
+
+@pytest.mark.parametrize("indices", [[1, 3], [[0, 1], [1, 0]]])
+def test_a_sparse_initializer(indices):
+    model = adding()
+    model.graph.ClearField("initializer")
+    parts = from_array(np.float32([10, 20]), "in1"), from_array(np.int64(indices))
+    model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2, 3]))
+    assert qlab.run(load_model(model), X).outputs[0].tolist() == [[1, 8, 3], [21, -2, 3]]
+
+
+def test_a_constant_node_of_a_type_that_numpy_lacks_keeps_its_name():
+    model = one_node("Cast", [X], [], ["float32"], to=onnx.TensorProto.FLOAT)
+    value = helper.make_tensor("", onnx.TensorProto.BFLOAT16, [1], [1.0])
+    model.graph.node[0].input[0] = "one"
+    model.graph.node.insert(0, helper.make_node("Constant", [], ["one"], value=value))
+    again = onnx.load_model_from_string(saved(load_model(model)))
+    assert [each.name for each in again.graph.initializer] == ["one"]
+
+
+def test_a_crash_of_shape_inference_is_an_error_and_the_next_load_works(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shape_process, "_send", lambda *_: shape_process._process_of(os.getpid()).kill())
+        with pytest.raises(qlab.Error, match="shape inference crashes or hangs"):
+            load_model(adding())
+    selu = one_node("Selu", [X], [], ["float32"])  # only ONNX knows its shape
+    assert load_model(selu).tensors["out0"].shape == (1, 3)
+
+
+def test_threads_get_their_own_shapes():
+    models = [one_node("Selu", [np.zeros(size, "float32")], [], ["float32"]) for size in range(9)]
+    with ThreadPoolExecutor(4) as pool:
+        shapes = [graph.tensors["out0"].shape for graph in pool.map(load_model, models)]
+    assert shapes == [(size,) for size in range(9)]
