@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.inference import infer
 from qlab.limits import current_limits
-from qlab.records import blaming
+from qlab.records import OpDef, at_node, blaming
 from qlab.registry import current_registry
 from qlab.storage import PathLike, as_path, read_file, write_file
 from qlab.text import join_words
@@ -49,7 +50,7 @@ def load(path: PathLike) -> Graph:
                 graph = file_format.read(content, registry.ops, as_path(path).parent)
             if not isinstance(graph, Graph):
                 raise Error(f"{culprit} must give a Graph, not a {type(graph).__name__}.")
-            _check_limits(graph)
+            _check_loaded(graph, registry.ops)
             return replace(infer(graph), name=Path(path).stem)
         except Error as problem:
             raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
@@ -64,12 +65,16 @@ def load(path: PathLike) -> Graph:
     raise Error(f"{path} is no model that qlab can read. It reads {readable}.")
 
 
-def _check_limits(graph: Graph) -> None:
-    """Hold any format to the limits. One that checks them itself can refuse sooner."""
+def _check_loaded(graph: Graph, ops: Mapping[str, OpDef]) -> None:
+    """Hold any format to the limits, and each node to its op's signature, which passes rely on."""
     limits = current_limits()
     limits.check("nodes", len(graph.nodes), "The number of nodes")
     for name, tensor in graph.tensors.items():
         limits.check("rank", len(tensor.shape or ()), f"The number of axes of {name!r}")
+    for node in graph.nodes:
+        if node.op in ops:
+            with at_node(node):
+                ops[node.op].complete(node)
 
 
 def save(graph: Graph, path: PathLike) -> None:

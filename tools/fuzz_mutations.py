@@ -2,6 +2,7 @@
 
 import math
 import random
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,15 +15,21 @@ _INTEGERS = (0, 1, -1, 2, 3, -2, 5, 17, 127, 255, 300, 3000, 65536, 10**7, 2**31
 _LONGS = (*_INTEGERS, 2**40, 2**62, 2**63 - 1, -(2**63))
 _FLOATS = (0.0, -1.0, 1e-45, 1e-38, 1e-20, 1e-9, 1e9, 1e20, 3e38, math.inf, -math.inf, math.nan)
 _TEXTS = (b"", b"\xff\xfe", b"a\0b", b"$\\x$<&", b"x" * 3000)
+# Damage to these gets past the readers, and so reaches the shape rules, kernels and passes.
+_TELLING_FIELDS = re.compile(
+    r"Options\.|Tensor\.(Shape|Type|IsVariable|Buffer)$|Quantization|Buffer\.Data|BuiltinCode"
+    r"|Operator\.Inputs|Dimension|Vector|Sparsity|AttributeProto\.(i|f|s|ints)$|\.dim$|\.dims"
+    r"|_data$|_type$|NodeProto\.input|\.version"
+)
 
 
 def damaged(content: bytes, rng: random.Random) -> bytes:
     """Give a file with a few faults."""
-    if rng.random() < 0.15:
+    if rng.random() < 0.1:
         return _damage_bytes(content, rng)
     damage = _damage_tflite if content[4:8] == b"TFL3" else _damage_onnx
-    for _ in range(rng.choice((1, 1, 2, 3))):
-        content = damage(content, rng) or _damage_bytes(content, rng)
+    for _ in range(rng.choice((1, 1, 2, 2, 3))):
+        content = damage(content, rng) or content
     return content
 
 
@@ -50,7 +57,9 @@ def _other_list(old: list[Any], rng: random.Random) -> list[Any]:
 
 
 def _other_array(old: qlab.Array, rng: random.Random) -> qlab.Array:
-    if not old.size or rng.random() < 0.25:
+    if not old.size:
+        return np.ones(rng.randrange(5), old.dtype)
+    if old.dtype != np.uint8 and rng.random() < 0.3:
         return old[_other_list(list(range(old.size)), rng)]
     if old.dtype == np.uint8 and old.size % 4 == 0:  # the bytes of a constant
         kinds = ["int32", "int32", "float32", *["int64"] * (old.size % 8 == 0)]
@@ -66,13 +75,15 @@ def _damage_tflite(content: bytes, rng: random.Random) -> bytes | None:
         model = unpack_model(content)
     except qlab.Error:
         return None
-    table = _one_of_any_kind([(each.kind, each) for each in _tables_in(model)], rng)
     # A union's type and its table must agree, or the file cannot be written.
-    names = [n for n, old in table.fields.items() if old is not None and not _is_tag(table, n)]
-    if not names:
-        return None
-    fields: Any = table.fields
-    match old := fields[name := rng.choice(names)]:
+    parts = [
+        (f"{table.kind}.{name}", (table.fields, name))
+        for table in _tables_in(model)
+        for name, old in table.fields.items()
+        if old is not None and not _is_tag(table, name)
+    ]
+    fields, name = _pick(parts, rng)
+    match old := fields[name]:
         case np.ndarray():
             fields[name] = _other_array(old, rng)
         case tuple():
@@ -81,8 +92,10 @@ def _damage_tflite(content: bytes, rng: random.Random) -> bytes | None:
             fields[name] = rng.choice(_TEXTS)
         case Table():
             fields[name] = None
+        case _ if name.endswith("BuiltinCode"):
+            fields.update(BuiltinCode=rng.randrange(160), DeprecatedBuiltinCode=0)
         case _:
-            fields[name] = rng.randrange(160) if "Code" in name else _other_number(old, rng)
+            fields[name] = _other_number(old, rng)
     try:
         return pack_model(model)
     except (TypeError, OverflowError):  # the number does not fit the field
@@ -101,11 +114,10 @@ def _tables_in(table: Table) -> Iterator[Table]:
                 yield from _tables_in(each)
 
 
-def _one_of_any_kind(parts: list[tuple[str, Any]], rng: random.Random) -> Any:
-    """Half of the time each kind is equally likely, so that rare kinds get their turn."""
-    if rng.random() < 0.5:
-        return rng.choice(parts)[1]
-    wanted = rng.choice(sorted({kind for kind, _ in parts}))
+def _pick(parts: list[tuple[str, Any]], rng: random.Random) -> Any:
+    """Choose the kind of field first, so that rare kinds get their turn."""
+    kinds = sorted({kind for kind, _ in parts})
+    (wanted,) = rng.choices(kinds, [12 if _TELLING_FIELDS.search(kind) else 1 for kind in kinds])
     return rng.choice([part for kind, part in parts if kind == wanted])
 
 
@@ -127,9 +139,9 @@ def _damage_onnx(content: bytes, rng: random.Random) -> bytes | None:
     ]
     if not parts:
         return None
-    message, name, old = _one_of_any_kind(parts, rng)
+    message, name, old = _pick(parts, rng)
     names = ["", "nowhere", *(each for node in model.graph.node for each in node.output)]
-    names += [each.name for each in (*model.graph.input, *model.graph.initializer)]
+    names += [each.name for each in (*model.graph.input, *model.graph.initializer)] * 3
 
     def other(value: Any) -> Any:
         if name == "raw_data":

@@ -1,7 +1,7 @@
 """Ops that only move values. One NumPy function gives such an op's shape rule and its kernel."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,7 +20,6 @@ from qlab import (
     Shape,
     Site,
     Watch,
-    current_limits,
 )
 from qlab_ops.guards import output_clamp, require_movable
 from qlab_ops.signatures import type_of_input
@@ -38,9 +37,9 @@ def _stand_in(operand: Operand, is_moved: bool) -> Array:
     return operand.data
 
 
-def check_size(shape: Iterable[int], what: str) -> None:
-    """Keep a move within the limits where NumPy spends time on each value, even of a stand-in."""
-    current_limits().check_array(shape, 1, what)
+def is_stand_in(x: Array) -> bool:
+    """Tell whether only a shape is wanted. NumPy takes time to copy even values of no size."""
+    return bool(x.dtype == _NOTHING)
 
 
 @dataclass(frozen=True)

@@ -160,7 +160,9 @@ def prepare_integer_product(site: Site, x: Operand, axes: Operand) -> Plan:
 
 
 def _top_k_shape(node: Node, x: Operand, k: Operand) -> Shape:
-    (count, *_) = k.integers()
+    if len(k.integers()) != 1:
+        raise Error(f"Its k must be one number, but has the shape {k.shape}.")
+    (count,) = k.integers()
     if not (x.shape and 0 <= count <= x.shape[-1]):
         raise Error(f"There are no {count} values along the last axis of the shape {x.shape}.")
     return (*x.shape[:-1], count)

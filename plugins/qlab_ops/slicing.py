@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Array, Input, current_limits
-from qlab_ops.moves import Move, check_size
+from qlab import Array, Input
+from qlab_ops.moves import Move, is_stand_in
 from qlab_ops.signatures import FLAG, steered_by, whole_number
 
 
@@ -51,9 +51,10 @@ def _split(axis: Array, x: Array, *, parts: int) -> list[Array]:
 def _split_v(x: Array, sizes: Array, axis: Array, *, parts: int) -> list[Array]:
     """Cuts a tensor into parts of given sizes, of which one may be -1."""
     length = x.shape[axis.item()]
-    filled = np.where(sizes == -1, length - sizes.sum() - 1, sizes)
-    if filled.sum() != length or filled.min() < 0:
-        raise ValueError(f"the sizes {sizes.tolist()} do not add up to {length}")
+    given = sizes.tolist()
+    filled = [length - sum(given) - 1 if size == -1 else size for size in given]
+    if len(filled) != parts or sum(filled) != length or min(filled) < 0:
+        raise ValueError(f"the sizes {given} are not {parts} that add up to {length}")
     return np.split(x, np.cumsum(filled)[:-1], axis.item())
 
 
@@ -77,13 +78,14 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: b
     batch_dims += indices.ndim if batch_dims < 0 else 0
     if not 0 <= batch_dims <= axis:
         raise ValueError(f"it cannot have {batch_dims} batch axes in front of axis {axis}")
-    current_limits().check_array(indices.shape, 8, "its indices")
-    check_size((*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :]), "its output")
-    if batch_dims == 0:
-        return np.take(x, indices if from_end else _not_negative(indices), axis)
     batch = x.shape[:batch_dims]
     if indices.shape[:batch_dims] != batch:
         raise ValueError("their batch axes differ")
+    if is_stand_in(x):
+        shape = (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
+        return np.empty(shape, x.dtype)
+    if batch_dims == 0:
+        return np.take(x, indices if from_end else _not_negative(indices), axis)
     # With the batch axes and the picked axis as one, each sample's indices get a start of their own.
     count, length, inner = math.prod(batch), x.shape[axis], indices.shape[batch_dims:]
     if _not_negative(indices).max(initial=-1) >= length:
@@ -98,10 +100,10 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: b
 
 def _gather_nd(x: Array, indices: Array) -> Any:
     """Picks slices by coordinates, which run along the last axis of `indices`."""
-    current_limits().check_array(indices.shape, 8, "its indices")
-    if indices.shape[-1] > x.ndim:
-        raise ValueError("its indices have more coordinates than there are axes")
-    check_size((*indices.shape[:-1], *x.shape[indices.shape[-1] :]), "its output")
+    if not 0 < indices.shape[-1] <= x.ndim:
+        raise ValueError(f"each index must have from 1 to {x.ndim} coordinates")
+    if is_stand_in(x):
+        return np.empty((*indices.shape[:-1], *x.shape[indices.shape[-1] :]), x.dtype)
     return x[tuple(np.moveaxis(_not_negative(indices), -1, 0))]
 
 

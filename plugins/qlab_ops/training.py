@@ -7,6 +7,8 @@ from qlab.quant import ROUNDING_MODES, fake_quant, round_to_whole
 from qlab_ops.guards import FLOATS, require_one_type, require_type, rows_of
 from qlab_ops.signatures import FLAG, checked_axis, float32, steered_by, whole_number
 
+_MOST_BITS = 64
+
 
 def _batch_norm_shape(node: Node, x: Operand, *statistics: Operand) -> Shape:
     channels = x.shape[checked_axis(node.attrs["axis"], x.rank)]
@@ -52,6 +54,8 @@ def prepare_fake_quant_linear(site: Site, x: Operand, scale: Operand, zero_point
     """y = s * (round(clip(x / s + z)) - z), as QONNX defines its Quant."""
     require_type(x, "input", FLOATS)
     require_one_type(x, scale, zero_point, site.output)
+    if not 1 <= site.attrs["bits"] <= _MOST_BITS:
+        raise Error(f"Its codes must have from 1 to {_MOST_BITS} bits, not {site.attrs['bits']}.")
     count, narrow = 2 ** site.attrs["bits"], site.attrs["narrow"]
     ends = (
         (narrow - count // 2, count // 2 - 1) if site.attrs["signed"] else (0, count - 1 - narrow)

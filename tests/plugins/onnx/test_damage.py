@@ -87,7 +87,9 @@ def test_a_constant_node_of_a_type_that_numpy_lacks_keeps_its_name():
 
 def test_a_crash_of_shape_inference_is_an_error_and_the_next_load_works(monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(shape_process, "_send", lambda *_: shape_process._process_of(os.getpid()).kill())
+        patch.setattr(
+            shape_process, "_send", lambda *_: shape_process._process_of(os.getpid()).kill()
+        )
         with pytest.raises(qlab.Error, match="shape inference crashes or hangs"):
             load_model(adding())
     selu = one_node("Selu", [X], [], ["float32"])  # only ONNX knows its shape
