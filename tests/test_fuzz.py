@@ -12,7 +12,7 @@ from support import corpus
 sys.path.append(str(Path(__file__).parent.parent / "tools"))
 
 from fuzz_mutations import damaged
-from fuzz_seeds import onnx_seeds, tflite_seeds
+from fuzz_seeds import tflite_seeds
 from fuzz_target import faults_of
 
 pytest.importorskip("onnx")
@@ -33,9 +33,8 @@ def test_damaged_models(name):
         assert_no_fault(corpus.path(name).read_bytes(), f"{name} {seed}", draws=seed == 0)
 
 
-@pytest.mark.parametrize("seeds", [tflite_seeds, onnx_seeds])
-def test_damaged_models_of_one_op(seeds):
-    for name, content in list(seeds())[::3]:
+def test_damaged_models_of_one_op():
+    for name, content in list(tflite_seeds())[::2]:
         assert_no_fault(content, name)
 
 

@@ -3,7 +3,13 @@
 import math
 import random
 import re
+import tempfile
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,6 +20,7 @@ from qlab_tflite.tables import Table, pack_model, unpack_model
 _INTEGERS = (0, 1, -1, 2, 3, -2, 5, 17, 127, 255, 300, 3000, 65536, 10**7, 2**31 - 1, -(2**31))
 _LONGS = (*_INTEGERS, 2**40, 2**62, 2**63 - 1, -(2**63))
 _FLOATS = (0.0, -1.0, 1e-45, 1e-38, 1e-20, 1e-9, 1e9, 1e20, 3e38, math.inf, -math.inf, math.nan)
+_TYPES = ("float16", "float32", "complex64", "bool", "int4", "int8", "uint8", "int16", "int64")
 _TEXTS = (b"", b"\xff\xfe", b"a\0b", b"$\\x$<&", b"x" * 3000)
 # Damage to these gets past the readers, and so reaches the shape rules, kernels and passes.
 _TELLING_FIELDS = re.compile(
@@ -27,10 +34,41 @@ def damaged(content: bytes, rng: random.Random) -> bytes:
     """Give a file with a few faults."""
     if rng.random() < 0.1:
         return _damage_bytes(content, rng)
-    damage = _damage_tflite if content[4:8] == b"TFL3" else _damage_onnx
-    for _ in range(rng.choice((1, 1, 2, 2, 3))):
+    damage_field = _damage_tflite if suffix_of(content) == ".tflite" else _damage_onnx
+    for damage in rng.choices((damage_field, _damage_alike), (2, 1), k=rng.choice((1, 1, 2, 3))):
         content = damage(content, rng) or content
     return content
+
+
+def suffix_of(content: bytes) -> str:
+    """Give the suffix of a model's file."""
+    return ".tflite" if content[4:8] == b"TFL3" else ".onnx"
+
+
+def _damage_alike(content: bytes, rng: random.Random) -> bytes | None:
+    """Change one size or one type wherever it occurs, so that the tensors still fit each other."""
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
+        (path := Path(folder) / f"model{suffix_of(content)}").write_bytes(content)
+        with suppress(qlab.Error, IndexError, ValueError):
+            graph = qlab.load(path)
+            sample = rng.choice(list(graph.tensors.values()))
+            if sample.shape and rng.random() < 0.5:
+                change = partial(_resized, rng.choice(sample.shape), rng.randrange(2))
+            else:
+                change = partial(_retyped, sample.type_name, rng.choice(_TYPES))
+            tensors = {name: change(tensor) for name, tensor in graph.tensors.items()}
+            qlab.save(replace(graph, tensors=tensors), path)
+        return path.read_bytes()
+
+
+def _resized(old: int | None, new: int, tensor: qlab.Tensor) -> qlab.Tensor:
+    shape: Any = tensor.shape and [new if size == old else size for size in tensor.shape]
+    data = None if tensor.data is None else np.resize(tensor.data, shape)
+    return replace(tensor, shape=shape, data=data, origin={})
+
+
+def _retyped(old: str, new: Any, tensor: qlab.Tensor) -> qlab.Tensor:
+    return replace(tensor, dtype=new, bits=None) if tensor.type_name == old else tensor
 
 
 def _damage_bytes(content: bytes, rng: random.Random) -> bytes:

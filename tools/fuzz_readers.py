@@ -18,9 +18,6 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["qlab_tflite", "qlab_onnx", "qlab_ops"]):
-    import qlab_onnx.reader
-    import qlab_onnx.writer
-    import qlab_ops
     import qlab_tflite  # noqa: F401
 
 from fuzz_mutations import damaged

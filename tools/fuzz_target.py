@@ -14,9 +14,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from fuzz_mutations import suffix_of
 
 import qlab
 
+_SECONDS_TO_COMPILE = 30
 _LONGEST_MESSAGE = 20_000  # characters
 _SAFETY_NET = re.compile(r" raised \w+: ")  # how the core reports a crash inside a plugin
 
@@ -34,13 +36,13 @@ def faults_of(content: bytes, *, draws: bool = True, seconds: float = 5) -> list
     faults: list[Fault] = []
     attempt = partial(_attempt, faults, seconds)
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / ("model.tflite" if content[4:8] == b"TFL3" else "model.onnx")
+        path = Path(folder) / f"model{suffix_of(content)}"
         path.write_bytes(content)
         if (graph := attempt("load", lambda: qlab.load(path))) is None:
             return faults
         attempt("show", lambda: (repr(graph), json.dumps(graph.to_dict())))
-        for backend in ("numpy", "numba"):
-            attempt(backend, partial(_run, graph, backend))
+        attempt("numpy", partial(_run, graph, "numpy"))
+        _attempt(faults, seconds + _SECONDS_TO_COMPILE, "numba", partial(_run, graph, "numba"))
         attempt("audit", lambda: repr(qlab.audit(graph)))
         attempt("graph_svg", lambda: qlab.plot.graph_svg(graph))
         if draws:

@@ -69,8 +69,10 @@ def check_node(node: onnx.NodeProto, opset: int) -> None:
     for name, specified in schema.attributes.items():
         if specified.required and name not in given:
             raise Error(f"Its attribute {name!r} is missing.")
-        if name in given and given[name] != specified.type.value:
-            raise Error(f"Its attribute {name!r} must have the type {specified.type.name}.")
+        specified_type: Any = specified.type
+        if name in given and given[name] != int(specified_type):
+            wanted = onnx.AttributeProto.AttributeType.Name(int(specified_type))
+            raise Error(f"Its attribute {name!r} must have the type {wanted}.")
     # Names with two underscores are set aside for the notes of tools.
     if strays := [n for n in given if n not in schema.attributes and not n.startswith("__")]:
         raise Error(f"The op has no attribute {strays[0]!r} in opset {opset}.")

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Graph, Node, OpDef, QuantParams, Tensor
+from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, code_range
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.protos import TYPE_NUMBERS
@@ -85,6 +85,8 @@ def _clip_bounds(graph: Graph, node: Node, definition: OpDef) -> tuple[int, int]
         return None
     if output.type_name in TYPE_NUMBERS and output.type_name not in EIGHT_BIT:
         return None  # the op runs in float in any case
+    if fault := output.quant_fault:
+        raise Error(f"The tensor {output.name!r} has invalid parameters: {fault}.")
     clamp = activation_clamp(activation, output.quant, output.type_name, even=True)
     return clamp.low, clamp.high
 

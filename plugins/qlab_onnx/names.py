@@ -2,17 +2,15 @@
 
 EIGHT_BIT = ("int8", "uint8")
 
+AUTO_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
+
+_SAME_NAMES = """
+    Abs Add Ceil Cos Div Equal Exp Floor Greater Identity Less Log Mul Neg PRelu Relu Round Sin Sqrt
+    Sub Tanh Tile
+"""
 # These ops have the same inputs, and no attribute.
 SAME_OPS = {
-    **{
-        name: name.lower()
-        for name in ("Abs", "Add", "Ceil", "Cos", "Div", "Exp", "Floor", "Identity")
-    },
-    **{
-        name: name.lower()
-        for name in ("Log", "Mul", "Neg", "Relu", "Sin", "Sqrt", "Sub", "Tanh", "Tile")
-    },
-    **{name: name.lower() for name in ("Equal", "Greater", "Less", "PRelu", "Round")},
+    **{name: name.lower() for name in _SAME_NAMES.split()},
     "And": "logical_and",
     "GreaterOrEqual": "greater_equal",
     "HardSwish": "hard_swish",

@@ -4,20 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from qlab import ABSENT
+from qlab import ABSENT, Error
+from qlab_onnx.names import AUTO_PADDINGS
 from qlab_onnx.translation import Translation, Translator, UnsupportedError, integers
 
-_AUTO_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
+_FLOAT32_PRECISIONS = (0, 1)  # that of the scale, and ONNX's number for float32
 
 
 def _window(t: Translation) -> dict[str, Any]:
     if len(t.shape()) != 4:
         raise UnsupportedError
     pads = tuple(t.attrs.get("pads", (0, 0, 0, 0)))
+    if (auto_pad := t.attrs.get("auto_pad", "")) not in ("", "NOTSET", *AUTO_PADDINGS):
+        raise Error(f"Its auto_pad has the unknown value {auto_pad[:40]!r}.")
     return {
         "stride": t.attrs.get("strides", 1),
         "dilation": t.attrs.get("dilations", 1),
-        "padding": _AUTO_PADDINGS.get(t.attrs.get("auto_pad", ""), pads if any(pads) else "valid"),
+        "padding": AUTO_PADDINGS.get(auto_pad, pads if any(pads) else "valid"),
         "layout": "NHWC" if t.attrs.get("channels_last") else "NCHW",
     }
 
@@ -88,6 +91,7 @@ def _quantize(t: Translation) -> None:
         output.dtype is None
         or output.dtype.kind not in "iu"
         or t.tensors[t.inputs[0]].type_name != "float32"
+        or t.attrs.get("precision", 0) not in _FLOAT32_PRECISIONS
     ):
         raise UnsupportedError
     t.output_codes(t.params(1, t.attrs.get("axis", 1)))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qlab import ABSENT
+from qlab import ABSENT, current_limits
 from qlab_onnx.names import REDUCTIONS, SAME_OPS, SELECTIONS
 from qlab_onnx.translation import Translation, Translator, UnsupportedError, integers
 
@@ -17,9 +17,8 @@ def _selection(t: Translation) -> None:
 
 
 def _clip(t: Translation) -> None:
-    old = [
-        t.constant(t.attrs[end], np.float32) if end in t.attrs else ABSENT for end in ("min", "max")
-    ]
+    dtype = t.tensors[t.inputs[0]].dtype or np.float32
+    old = [t.constant(t.attrs[end], dtype) if end in t.attrs else ABSENT for end in ("min", "max")]
     t.result("clip", t.inputs[0], *(old if t.opset < 11 else t.inputs[1:]))
 
 
@@ -30,10 +29,8 @@ def _dropout(t: Translation) -> None:
 
 
 def _softmax(t: Translation) -> None:
-    op, axis = (
-        "softmax" if t.kind == "Softmax" else "log_softmax",
-        t.attrs.get("axis", -1 if t.opset >= 13 else 1),
-    )
+    op = "softmax" if t.kind == "Softmax" else "log_softmax"
+    axis = t.attrs.get("axis", -1 if t.opset >= 13 else 1)
     if axis == -1 or axis == (last := len(t.tensors[t.outputs[0]].shape or t.shape()) - 1):
         return t.result(op, t.inputs[0])
     if t.opset < 13:  # it then ran over all axes from `axis` on
@@ -81,6 +78,7 @@ def _slice(t: Translation) -> None:
     starts, ends = integers(t.value(1, "starts")), integers(t.value(2, "ends"))
     axes = integers(t.value(3, "axes", range(len(starts))))
     rank = len(t.shape()) if min(axes, default=0) < 0 else max(axes, default=0) + 1
+    current_limits().check("rank", rank, "The number of axes that it slices")
     table = np.tile([[0], [np.iinfo(np.int64).max], [1]], rank)
     table[:, axes] = [starts, ends, integers(t.value(4, default=[1] * len(starts)))]
     t.result("strided_slice", t.inputs[0], *map(t.constant, table))
@@ -103,12 +101,8 @@ def _cast(t: Translation) -> None:
 
 
 def _pad(t: Translation) -> None:
-    given, mode, axes = (
-        t.value(1, "pads").reshape(2, -1).T,
-        t.attrs.get("mode", "constant"),
-        t.value(3),
-    )
-    paddings = given
+    paddings = given = t.value(1, "pads").reshape(2, -1).T
+    mode, axes = t.attrs.get("mode", "constant"), t.value(3)
     if axes is not None:
         paddings = np.zeros((len(t.shape()), 2), np.int64)
         paddings[axes] = given
@@ -139,14 +133,14 @@ def _resize(t: Translation) -> None:
     )
     if (
         not fits
-        or t.attrs.get("mode") == "cubic"
+        or t.attrs.get("mode", "nearest") not in ("nearest", "linear")
         or {"antialias", "axes"} & {k for k, v in t.attrs.items() if v}
     ):
         raise UnsupportedError
     if t.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch" or len(t.shape()) != 4:
         raise UnsupportedError
     sizes = t.value(3)
-    if sizes is None:
+    if sizes is None or not sizes.size:
         sizes = t.value(1 if old_style else 2) * np.array(t.shape(whole=True))
     if np.any(sizes % 1) or any(
         old not in (None, new) for old, new in zip(t.shape()[:2], sizes, strict=False)

@@ -34,7 +34,7 @@ def with_inferred_shapes(model: bytes) -> bytes:
             _send(process.stdin, model)
             return _receive(process.stdout)
         except BaseException:  # after Ctrl-C too, or the next load would get this answer
-            _stop(process)
+            _stop(process, os.getpid())
             raise
 
 
@@ -50,14 +50,15 @@ def _process_of(owner: int) -> "subprocess.Popen[bytes]":
         env=os.environ | settings,
         start_new_session=True,  # so that Ctrl-C is not meant for it
     )
-    atexit.register(lambda: os.getpid() == owner and _stop(process))
+    atexit.register(_stop, process, owner)
     return process
 
 
-def _stop(process: "subprocess.Popen[bytes]") -> None:
-    with suppress(OSError), process:
-        process.kill()
-    process.wait()
+def _stop(process: "subprocess.Popen[bytes]", owner: int) -> None:
+    if owner == os.getpid():
+        with suppress(OSError), process:  # leaving it closes the pipes
+            process.kill()
+        process.wait()
 
 
 def _send(stream: IO[bytes], message: bytes) -> None:

@@ -6,8 +6,9 @@ from onnx import TensorProto
 from qlab import Error, Graph, Node, OpDef, QuantParams, Spelling, Tensor
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab_onnx.custom_ops import spelling_of, written_form
+from qlab_onnx.emitter import Emitter
 from qlab_onnx.names import EIGHT_BIT
-from qlab_onnx.write_nodes import EMITTERS, Emitter
+from qlab_onnx.write_nodes import EMITTERS
 from qlab_onnx.write_qlinear import is_qlinear, write_qlinear
 
 # If the parameters stay the same, these need no conversions.

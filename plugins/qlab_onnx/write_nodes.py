@@ -4,73 +4,16 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from onnx import NodeProto, TensorProto, helper
 
-from qlab import Error, Graph, Node, Tensor
-from qlab_onnx.names import REDUCTIONS, SAME_OPS, SELECTIONS
-from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
+from qlab import Error, Node
+from qlab_onnx.emitter import Emitter
+from qlab_onnx.late import LATE_OP
+from qlab_onnx.names import AUTO_PADDINGS, REDUCTIONS, SAME_OPS, SELECTIONS
+from qlab_onnx.protos import TYPE_NUMBERS
 
-_AUTO_PADDINGS = {"same": "SAME_UPPER", "same_lower": "SAME_LOWER", "valid": "VALID"}
+_AUTO_PADDINGS = {padding: word for word, padding in AUTO_PADDINGS.items()}
 _KINDS = {op: kind for table in (SAME_OPS, SELECTIONS, REDUCTIONS) for kind, op in table.items()}
 _QONNX_MODES = {"half-even": "ROUND", "floor": "FLOOR", "half-away": "HALF_UP"}
-
-
-class Emitter:
-    """Collects the nodes and the constants of the new file."""
-
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
-        self._count = 0
-
-    def fresh(self) -> str:
-        """Give an unused tensor name."""
-        while (name := f"t{self._count}") in self.graph.tensors:
-            self._count += 1
-        self._count += 1
-        return name
-
-    def constant(self, values: Any, type_name: str = "int64") -> str:
-        """Add a constant."""
-        self.constants.append(constant_proto(self.fresh(), values, type_name))
-        return self.constants[-1].name
-
-    def add(
-        self, kind: str, inputs: list[str], outputs: list[str] | None = None, **attrs: Any
-    ) -> str:
-        """Add a node, and give its first output."""
-        while inputs and not inputs[-1]:
-            inputs = inputs[:-1]
-        outputs = outputs or [self.fresh()]
-        self.nodes.append(
-            helper.make_node(kind, inputs, outputs, f"{kind}_{len(self.nodes)}", **attrs)
-        )
-        return outputs[0]
-
-    def params(self, codes: Tensor) -> list[str]:
-        """Add a tensor's scale and zero point."""
-        if codes.quant is None:
-            raise Error(f"{codes.name!r} has no scale and zero point.")
-        return [
-            self.constant(codes.quant.scales(), "float32"),
-            self.constant(codes.quant.zero_points(), codes.type_name),
-        ]
-
-    def setting(self, name: str) -> Any:
-        """Give a constant's values."""
-        if (data := self.graph.tensors[name].data) is None:
-            raise Error(f"Its setting {name!r} must be a constant.")
-        return data
-
-    def int64s(self, name: str) -> str:
-        """Give a setting in the one type that ONNX takes."""
-        tensor = self.graph.tensors[name]
-        if tensor.data is not None:
-            return self.constant(tensor.data.ravel())
-        return (
-            name if tensor.type_name == "int64" else self.add("Cast", [name], to=TensorProto.INT64)
-        )
 
 
 Emit = Callable[[Emitter, Node, list[str], list[str]], Any]
@@ -89,7 +32,7 @@ def window_attrs(e: Emitter, node: Node) -> dict[str, Any]:
     if "window" in node.attrs:
         return attrs | {"kernel_shape": node.attrs["window"], "ceil_mode": int(node.attrs["ceil"])}
     x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
-    if not (x and weights and x[1] and weights[1]):
+    if not (x and weights and len(x) == len(weights) == 4 and x[1] and weights[1]):
         raise Error("The number of its channels is not known.")
     return attrs | {"group": x[1] // weights[1]}
 
@@ -113,7 +56,12 @@ def oriented(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
 
 def _dense(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
-    if not weights or (node.attrs["keep_dims"] and len(x or ()) != 2):
+    if (
+        not weights
+        or len(weights) != 2
+        or None in weights
+        or (node.attrs["keep_dims"] and len(x or ()) != 2)
+    ):
         raise Error("Gemm gives only a matrix, from weights of a known shape.")
     depth = weights[not node.attrs["transposed"]]
     rows = (
@@ -138,6 +86,17 @@ def _strided_slice(e: Emitter, node: Node, inputs: list[str], outputs: list[str]
         [inputs[0], begin, end, e.constant(range(e.setting(inputs[1]).size)), strides],
         outputs,
     )
+
+
+def _split(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    if (axis := e.setting(inputs[2])).size != 1:
+        raise Error("Its axis must be one number.")
+    e.add("Split", [inputs[0], e.int64s(inputs[1])], outputs, axis=axis.item())
+
+
+def _squeeze(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    axes = [e.constant(node.attrs["axes"])] if node.attrs["axes"] else []
+    e.add("Squeeze", inputs + axes, outputs)
 
 
 def _pad(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
@@ -208,7 +167,7 @@ def _simply(
 def _reduction(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     x, axes = (e.graph.tensors[name] for name in node.inputs)
     keeps, rank = int(node.attrs["keep_dims"]), len(x.shape or ())
-    gone = sorted(axes.data.ravel() % rank) if rank and axes.data is not None else []
+    gone = sorted(e.setting(axes.name).ravel() % rank) if rank and axes.data is not None else []
     if node.op == "mean" and keeps and gone and gone == list(range(2, rank)):
         e.add("GlobalAveragePool", inputs[:1], outputs)  # ONNX Runtime fuses no ReduceMean
         return
@@ -260,7 +219,7 @@ EMITTERS: dict[str, Emit] = {
     "gather": _simply(
         "Gather", _only_if(lambda a: not a["batch_dims"], "Gather has no batch axes.", axis="axis")
     ),
-    "late_onnx": _late,
+    LATE_OP: _late,
     "leaky_relu": _simply("LeakyRelu", lambda e, node: node.attrs),
     "log_softmax": _simply("LogSoftmax"),
     "matmul": lambda e, node, inputs, outputs: e.add("MatMul", oriented(e, node, inputs), outputs),
@@ -273,12 +232,8 @@ EMITTERS: dict[str, Emit] = {
         "Cast", [e.add("Shape", inputs)], outputs, to=TYPE_NUMBERS[node.attrs["to"]]
     ),
     "softmax": _simply("Softmax", _only_if(lambda a: a["beta"] == 1, "Softmax has no beta.")),
-    "split_v": lambda e, node, inputs, outputs: e.add(
-        "Split", [inputs[0], e.int64s(inputs[1])], outputs, axis=e.setting(inputs[2]).item()
-    ),
-    "squeeze": lambda e, node, inputs, outputs: e.add(
-        "Squeeze", inputs + [e.constant(axes) for axes in [node.attrs["axes"]] if axes], outputs
-    ),
+    "split_v": _split,
+    "squeeze": _squeeze,
     "strided_slice": _strided_slice,
     "transpose": lambda e, node, inputs, outputs: e.add(
         "Transpose", inputs[:1], outputs, perm=np.ravel(e.setting(inputs[1])).tolist()

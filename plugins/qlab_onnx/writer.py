@@ -3,15 +3,17 @@
 from collections.abc import Mapping
 
 import onnx
+from google.protobuf.message import EncodeError
 from onnx import helper
 
 from qlab import Error, Graph, Node, OpDef, Tensor
+from qlab_onnx.checks import STANDARD_DOMAINS, schema_of
+from qlab_onnx.emitter import Emitter
 from qlab_onnx.fusable import fusable
 from qlab_onnx.late import LATE_OP
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
 from qlab_onnx.write_codes import write_node
-from qlab_onnx.write_nodes import Emitter
 
 _OPSET, _IR_VERSION = 19, 10
 _OPSET_FOR_OTHER_CODES = 21  # the first that quantizes to 4 and 16 bits
@@ -42,7 +44,10 @@ def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     )
     _import_opsets(model, opset)
     model.ir_version = max(model.ir_version, _IR_VERSION)
-    return bytes(model.SerializeToString())
+    try:
+        return bytes(model.SerializeToString())
+    except (EncodeError, ValueError):
+        raise Error("The model is larger than the 2 GB that one .onnx file holds.") from None
 
 
 def _opset(graph: Graph, ops: Mapping[str, OpDef], old_opset: int) -> int:
@@ -72,7 +77,7 @@ def _constants(e: Emitter, ops: Mapping[str, OpDef]) -> list[onnx.TensorProto]:
 def _import_opsets(model: onnx.ModelProto, opset: int) -> None:
     """List just the domains in use, the other ones in the versions that the model had."""
     versions = {each.domain: each.version for each in model.opset_import}
-    domains = {node.domain for node in model.graph.node} - {"", "ai.onnx"}
+    domains = {node.domain for node in model.graph.node} - {*STANDARD_DOMAINS}
     del model.opset_import[:]
     model.opset_import.extend(helper.make_opsetid(d, versions.get(d, 1)) for d in sorted(domains))
     model.opset_import.append(helper.make_opsetid("", opset))
@@ -102,8 +107,8 @@ def _opaque(node: Node, old_opset: int, opset: int) -> onnx.NodeProto:
     proto.input[:] = node.inputs[: len(proto.input)]
     names = iter(node.outputs)
     proto.output[:] = [name and next(names) for name in proto.output]
-    if proto.domain in ("", "ai.onnx") and onnx.defs.has(proto.op_type):
-        then, now = (onnx.defs.get_schema(proto.op_type, version) for version in (old_opset, opset))
+    then, now = (schema_of(proto.op_type, version) for version in (old_opset, opset))
+    if proto.domain in STANDARD_DOMAINS and then and now:
         has_graph = any(attribute.HasField("g") for attribute in proto.attribute)
         has_changed = set(then.attributes) - set(now.attributes) or then.max_input != now.max_input
         if has_changed or (has_graph and opset != old_opset):

@@ -6,7 +6,7 @@ its own, multiply integers, and scale the sums back to float.
 
 import numpy as np
 
-from qlab import Array, Operand, Plan, Site
+from qlab import Array, Declined, Operand, Plan, Site
 from qlab.quant import choose_params, round_to_whole
 from qlab_ops.guards import activation_bounds, clamp_floats, require_one_type, require_type
 from qlab_ops.layers import LayerMaker, layer_batch_inputs, weight_params
@@ -38,6 +38,8 @@ def prepare_dynamic_range(
     require_type(x, "input", ["float32"])
     require_one_type(x, bias, site.output)
     require_type(weights, "weights' type", ("int8", "int4"))
+    if 0 in x.shape:
+        raise Declined("its input is empty, and so has no range")
     layer = make_layer(site, x, weights)
     w_scales, _ = weight_params(weights, layer)
     bounds = activation_bounds(site.attrs["activation"])

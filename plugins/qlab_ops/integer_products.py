@@ -38,15 +38,25 @@ def _plan(
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,) * batched)
 
 
-def prepare_conv_integer(site: Site, x: Operand, weights: Operand, *_: Operand | None) -> Plan:
+def _check_zero_point(zero_point: Operand | None, codes: Operand, *shapes: Shape) -> None:
+    """Raise unless it has the type of its codes, and is one value or has one of the `shapes`."""
+    if zero_point and (
+        zero_point.dtype != codes.dtype or zero_point.shape not in ((), (1,), *shapes)
+    ):
+        raise Error(f"A zero point of {zero_point.describe()} does not fit {codes.describe()}.")
+
+
+def prepare_conv_integer(site: Site, x: Operand, weights: Operand, *zeros: Operand | None) -> Plan:
     """y = sum((q_x - z_x) * (q_w - z_w)). Matches ONNX Runtime exactly."""
+    _check_zero_point(zeros[0], x)
+    _check_zero_point(zeros[1], weights, weights.shape[:1])
     return _plan(site, conv_layer(site, x, weights).sums, x, weights, True, (-1, 1, 1, 1))
 
 
 def prepare_matmul_integer(site: Site, a: Operand, b: Operand, *zeros: Operand | None) -> Plan:
     """y = (q_a - z_a) @ (q_b - z_b). Matches ONNX Runtime exactly."""
-    if zeros[0] and np.prod(zeros[0].shape) != 1:
-        raise Error("Its first input must have a single zero point.")
+    _check_zero_point(zeros[0], a, (1,) * a.rank)
+    _check_zero_point(zeros[1], b, b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1]))
     rows_first = a.rank == site.output.rank and b.rank == 2 and not site.attrs["transpose_a"]
     return _plan(site, lambda a, b: np.matmul(*oriented(site.node, a, b)), a, b, rows_first)
 

@@ -50,7 +50,9 @@ def layer_inputs(channel_axis: int | Callable[[Mapping[str, Any]], int]) -> tupl
 
 
 def check_bias(bias: Operand | None, channels: int) -> None:
-    """Raise unless there is no bias, or one value per output channel."""
+    """Raise unless there are output channels, and no bias or one value for each."""
+    if channels == 0:
+        raise Error("Its weights have no output channels.")
     if bias and np.prod(bias.shape) != channels:
         raise Error(f"The bias has the shape {bias.shape}, but there are {channels} channels.")
 
@@ -123,7 +125,7 @@ def prepare_integer(
         return plan
     channels = weights.shape[layer.channel_axis]
     offsets = bias.values.ravel().astype(np.int64) if bias else np.zeros(channels, np.int64)
-    if not channels or largest + np.abs(offsets).max() >= 2**31:
+    if largest + np.abs(offsets).max() >= 2**31:
         return plan
     requantize = one_shift_requantizer(rule, multiplier, offsets, y_zero, clamp, site.output.dtype)
     if requantize is None:

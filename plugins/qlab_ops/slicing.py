@@ -86,7 +86,7 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: b
         return np.empty(shape, x.dtype)
     if batch_dims == 0:
         return np.take(x, indices if from_end else _not_negative(indices), axis)
-    # With the batch axes and the picked axis as one, each sample's indices get a start of their own.
+    # The batch axes and the picked axis become one, on which each sample has its own start.
     count, length, inner = math.prod(batch), x.shape[axis], indices.shape[batch_dims:]
     if _not_negative(indices).max(initial=-1) >= length:
         raise ValueError(f"the index {indices.max()} is not within an axis of size {length}")

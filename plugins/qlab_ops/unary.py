@@ -75,8 +75,8 @@ def prepare_table(function: Function, site: Site, x: Operand) -> Plan:
     require_one_type(x, site.output)
     (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
     lowest = int(np.iinfo(x.dtype).min)
-    reals = np.float32(x_scale) * (np.arange(256, dtype=np.float32) + (lowest - x_zero))
     with np.errstate(all="ignore"):
+        reals = np.float32(x_scale) * (np.arange(256, dtype=np.float32) + (lowest - x_zero))
         values = function(reals, **site.attrs)
         steps = np.where(np.isnan(values), -np.inf, values * (1 / np.float32(y_scale)))
 
@@ -98,7 +98,8 @@ def prepare_interpolation(function: Function, site: Site, x: Operand) -> Plan:
     if y_zero:
         raise Declined(f"the zero point of an int16 output must be 0, not {y_zero}")
 
-    lowest, highest = np.float32(y_scale) * np.array([-32768, 32767], np.float32)
+    with np.errstate(over="ignore"):
+        lowest, highest = np.float32(y_scale) * np.array([-32768, 32767], np.float32)
     undefined = highest if site.node.op == "rsqrt" else lowest
 
     def bounded(reals: Array) -> Array:

@@ -69,9 +69,8 @@ def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[st
     code, is_custom = code_name(opcode), _builtin_name(opcode) == "CUSTOM"
     options = table["BuiltinOptions"] or table["BuiltinOptions2"]
     for definition in ops.values():
-        spelling = (
-            spelling_of(definition) if definition.spellings or definition.name == code else None
-        )
+        may_match = definition.spellings or definition.name == code
+        spelling = spelling_of(definition) if may_match else None
         if spelling and spelling.name == code:
             if table["LargeCustomOptionsOffset"] > 1:
                 raise Error(
@@ -91,6 +90,8 @@ def _identify(opcode: Table, table: Table, ops: Mapping[str, OpDef]) -> tuple[st
 def _is_understood(builtin: Builtin, options: Table | None) -> bool:
     if options is None or options.kind != builtin.options:
         return True
+    if options.kind == "L2NormOptions" and options["FusedActivationFunction"]:
+        return False  # the schema has room for one, but qlab's op does not
     unusual = ("WeightsFormat", "DiagonalRecurrentTensors")  # weights in other layouts
     return not options.is_newer and not any(map(options.fields.get, unusual))
 

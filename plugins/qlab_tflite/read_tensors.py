@@ -8,11 +8,11 @@ from qlab import Array, Error, QuantParams, Tensor, current_limits
 from qlab_tflite.constants import decode_constant
 from qlab_tflite.tables import Table, enum_names
 
-# The schema's TensorType, and the two that are newer than the `tflite` package.
+# The schema's TensorType, and those that are newer than the `tflite` package.
 TYPE_NAMES = {code: name.lower() for code, name in enum_names("TensorType").items()}
-TYPE_NAMES |= {19: "int2", 20: "uint4"}
+TYPE_NAMES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
 # NumPy has no such types. A tensor of one can be named and wired up, but not computed with.
-_NOT_NUMBERS = ("string", "resource", "variant", "bfloat16")
+_NOT_NUMBERS = ("string", "resource", "variant", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _NEWER_QUANTIZATIONS = {2: "blockwise", 3: "multi-axis"}
 
 

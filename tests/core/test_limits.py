@@ -22,8 +22,8 @@ resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 import numpy as np, qlab
 try:
     graph = qlab.load(sys.argv[1])
-    tensors = [graph.tensors[name] for name in graph.inputs]
-    qlab.run(graph, {t.name: np.zeros(t.shape, t.dtype) for t in tensors}, backend="numpy")
+    runner = qlab.prepare(graph, backend="numpy")
+    runner({t.name: np.zeros(t.shape, t.dtype) for t in map(graph.tensors.get, graph.inputs)})
 except qlab.Error as refusal:
     print(refusal)
 """
@@ -227,10 +227,7 @@ def test_onnxs_shape_inference_cannot_take_all_memory(tmp_path):
     model = one_node("Concat", [np.int64([0])], [], ["int64"], axis=0)
     model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 2**40
     (path := tmp_path / "model").write_bytes(model.SerializeToString())
-    script = CAPPED[: CAPPED.index("try:")] + "print(qlab.load(sys.argv[1]))"
-    settings = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    ended = subprocess.run([sys.executable, "-c", script, path], env=settings, capture_output=True, check=False)
-    assert b"<Graph" in ended.stdout or b"shape inference crashes or hangs" in ended.stderr
+    assert re.search("shape inference crashes or hangs|above the limit", refusal_under_caps(path))
 
 
 def test_the_environment_sets_the_limits():

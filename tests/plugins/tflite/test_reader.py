@@ -3,7 +3,17 @@ import pytest
 
 import qlab
 from support import corpus
-from support.tflite_files import OneOp, fed, load_bytes, options, pack, result, stored, unpack
+from support.tflite_files import (
+    OneOp,
+    fed,
+    load_bytes,
+    options,
+    pack,
+    result,
+    schema,
+    stored,
+    unpack,
+)
 
 
 def adding():
@@ -55,6 +65,18 @@ def test_either_field_may_hold_the_op_code(cleared):
     assert load_bytes(pack(model)).nodes[0].op == "relu"
 
 
+def test_a_custom_name_means_nothing_on_a_builtin_op():
+    model = adding().model()
+    model.operatorCodes[0].customCode = "Magic"
+    assert load_bytes(pack(model)).nodes[0].op == "add"
+
+
+def test_a_float8_tensor_loads_without_values():
+    model = OneOp("Magic", [fed(np.int8([1]))], [result("float32")]).model()
+    model.subgraphs[0].tensors[0].type = schema.TensorType.FLOAT8_E5M2
+    assert load_bytes(pack(model)).tensors["t0"].describe() == "object[1]"
+
+
 def test_an_unknown_op_is_opaque():
     graph = OneOp("Magic", [fed(np.float32([1]))], [result("int8", 0.5)]).graph()
     assert (graph.nodes[0].op, graph.nodes[0].attrs["output_types"]) == ("Magic", ("int8",))
@@ -80,6 +102,8 @@ def test_an_archive_may_follow_the_model():
         (lambda m: setattr(m.subgraphs[0].tensors[1], "shape", [3]), "2 values, too few"),
         (lambda m: setattr(m.subgraphs[0].operators[0], "inputs", [2, 1]), "cycle"),
         (lambda m: setattr(m, "subgraphs", []), "holds no graph"),
+        (lambda m: setattr(m, "version", 4), "schema has version 4"),
+        (lambda m: m.subgraphs[0].operators[0].inputs.pop(), r"1 input, but the op is add\(a, b\)"),
     ],
 )
 def test_inconsistent_files(damage, message):
