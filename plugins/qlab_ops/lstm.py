@@ -85,6 +85,8 @@ def _shape(node: Node, *inputs: Operand | None) -> Shape:
     check_rank(named["x"], "input", "batch", "time", "features")
     check_rank(named["output_recurrent"], "recurrent weights", "cells", "outputs")
     x, (cells, width) = named["x"].shape, named["output_recurrent"].shape
+    if 0 in (*x, cells, width):
+        raise Error(f"It needs some values and some cells, but has {x} and {cells} cells.")
     wanted = {"weights": (cells, x[2]), "recurrent": (cells, width), "bias": (cells,)}
     shapes = {f"{gate}_{kind}": shape for gate in _gates(named) for kind, shape in wanted.items()}
     batch = x[node.attrs["time_major"]]

@@ -53,15 +53,17 @@ def _split_v(x: Array, sizes: Array, axis: Array, *, parts: int) -> list[Array]:
     length = x.shape[axis.item()]
     given = sizes.tolist()
     filled = [length - sum(given) - 1 if size == -1 else size for size in given]
-    if len(filled) != parts or sum(filled) != length or min(filled) < 0:
-        raise ValueError(f"the sizes {given} are not {parts} that add up to {length}")
+    if len(given) != parts:
+        raise ValueError(f"there are {len(given)} sizes for {parts} outputs")
+    if sum(filled) != length or min(filled) < 0:
+        raise ValueError(f"the sizes {given} do not add up to {length}")
     return np.split(x, np.cumsum(filled)[:-1], axis.item())
 
 
 def _unpack(x: Array, *, axis: int, parts: int) -> list[Array]:
     """Gives each slice along an axis as an output of its own."""
     if x.shape[axis] != parts:
-        raise ValueError(f"axis {axis} does not have {parts} slices")
+        raise ValueError(f"there are {x.shape[axis]} slices for {parts} outputs")
     return list(np.moveaxis(x, axis, 0))
 
 

@@ -29,7 +29,7 @@ ROW = np.int32([[1, 2, 3]])
         ("transpose", [[0, 0]], {}, "repeated axis"),
         ("pad", [[[0, 0], [-1, 0]]], {}, "paddings of 0 or more"),
         ("split_v", [[1, 1], 1], {}, "do not add up to 3"),
-        ("unpack", [], {"axis": 1}, "3 shapes for 2 outputs"),
+        ("unpack", [], {"axis": 1}, "3 slices for 2 outputs"),
         ("squeeze", [], {"axes": [1]}, "size not equal to one"),
         ("mean", [[2]], {}, "no axis 2"),
         ("matmul", [[[1, 2]]], {}, "cannot be multiplied"),
