@@ -13,12 +13,14 @@ import random
 import re
 import sys
 import zlib
+from importlib import import_module
 from pathlib import Path
 
 import atheris
 
 with atheris.instrument_imports(include=["qlab_tflite", "qlab_onnx", "qlab_ops"]):
-    import qlab_tflite  # noqa: F401
+    for module in ("qlab_tflite", "qlab_onnx.reader", "qlab_onnx.writer", "qlab_ops"):
+        import_module(module)
 
 from fuzz_mutations import damaged
 from fuzz_target import faults_of
