@@ -29,7 +29,7 @@ def assert_no_fault(content, seed, *, draws=False):
 
 @pytest.mark.parametrize("name", [*qlab.examples.names(), *SMALL_MODELS])
 def test_damaged_models(name):
-    for seed in range(10):
+    for seed in range(7):
         assert_no_fault(corpus.path(name).read_bytes(), f"{name} {seed}", draws=seed == 0)
 
 

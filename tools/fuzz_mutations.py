@@ -49,7 +49,7 @@ def _damage_alike(content: bytes, rng: random.Random) -> bytes | None:
     """Change one size or one type wherever it occurs, so that the tensors still fit each other."""
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
         (path := Path(folder) / f"model{suffix_of(content)}").write_bytes(content)
-        with suppress(qlab.Error, IndexError, ValueError):
+        with suppress(qlab.Error, IndexError, ValueError, TypeError, OverflowError, MemoryError):
             graph = qlab.load(path)
             sample = rng.choice(list(graph.tensors.values()))
             if sample.shape and rng.random() < 0.5:

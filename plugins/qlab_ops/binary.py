@@ -180,6 +180,8 @@ def prepare_selection(function: np.ufunc, site: Site, a: Operand, b: Operand) ->
     Like LiteRT it compares raw codes, which is right only if all tensors share their parameters.
     """
     require_one_type(a, b, site.output)
+    if a.dtype.kind not in "biuf":
+        raise Declined(f"values of the type {a.type_name} have no order")
     if a.dtype.kind not in "iu":
         return Plan(function, rows_of(site, a, b))
 

@@ -4,7 +4,20 @@ from functools import partial
 
 import numpy as np
 
-from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab import (
+    Array,
+    Declined,
+    Error,
+    Input,
+    Kernel,
+    Node,
+    OpDef,
+    Operand,
+    Plan,
+    Shape,
+    Site,
+    Watch,
+)
 from qlab.quant import Clamp, Multiplier
 from qlab_ops.binary import TWO_INPUTS
 from qlab_ops.guards import (
@@ -53,6 +66,8 @@ def prepare_plain(function: np.ufunc, site: Site, *inputs: Operand) -> Plan:
     """Work on raw values. Matches LiteRT exactly."""
     require_one_type(*inputs)
     require_type(site.output, "output", ["bool"])
+    if inputs[0].type_name == "object":
+        raise Declined("its inputs are no numbers")
     return Plan(function, rows_of(site, *inputs))
 
 

@@ -48,7 +48,9 @@ def write_tensor(tensor: Tensor, buffers: Buffers) -> Table:
         sparsity, raw = None, encode_constant(tensor.data, tensor.bits)
 
     shape = tensor.shape or ()
-    signature = int32s([-1 if size is None else size for size in shape]) if None in shape else None
+    signature = None
+    if None in shape:
+        signature = int32s([-1 if size is None else size for size in shape])
     if "Shape" in table.fields and table.items("Shape") == shape:
         signature = table["ShapeSignature"]
     return table.changed(

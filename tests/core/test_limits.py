@@ -223,9 +223,12 @@ def test_shared_tables_do_not_unfold_without_end(tmp_path):
 
 
 def test_onnxs_shape_inference_cannot_take_all_memory(tmp_path):
-    """It tracks each value of a vector that might be a shape, however long that is."""
-    model = one_node("Concat", [np.int64([0])], [], ["int64"], axis=0)
-    model.graph.input[0].type.tensor_type.shape.dim[0].dim_value = 2**40
+    """It works out each value of a vector that might be a shape, and this one doubles 40 times."""
+    model = one_node("Shape", [IMAGE], [], ["int64"])
+    for index in range(40):
+        doubled = onnx.helper.make_node("Concat", [f"out{index}"] * 2, [f"out{index + 1}"], axis=0)
+        model.graph.node.append(doubled)
+    model.graph.output[0].name = "out40"
     (path := tmp_path / "model").write_bytes(model.SerializeToString())
     assert re.search("shape inference crashes or hangs|above the limit", refusal_under_caps(path))
 
