@@ -1,5 +1,6 @@
 """Translating ONNX's layers, pools and quantized ops."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -54,9 +55,13 @@ def _global_pool(t: Translation) -> None:
 def _gemm(t: Translation) -> None:
     x, weights, bias = t.name(0), t.name(1), t.name(2)
     alpha, beta, dtype = t.attrs.get("alpha", 1), t.attrs.get("beta", 1), t.tensors[x].dtype
+    transposed = not t.attrs.get("transB", 0)
+    if not t.attrs.get("transA", 0) and (t.tensors[x].shape or (None, None))[1:] == (None,):
+        # Behind a computed reshape, only the weights tell how long the rows are.
+        rows = (t.tensors[x].shape or (None,))[0]
+        t.tensors[x] = replace(t.tensors[x], shape=(rows, t.shape(1)[not transposed]))
     if len(t.shape(0)) != 2:
         raise UnsupportedError
-    transposed = not t.attrs.get("transB", 0)
     if t.attrs.get("transA", 0):
         x = t.step("transpose", x, t.constant([1, 0]))
     units = t.shape(1)[transposed]

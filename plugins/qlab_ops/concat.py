@@ -34,10 +34,8 @@ def _concat_shape(node: Node, *parts: Operand) -> Shape:
     axis = checked_axis(node.attrs["axis"], len(first))
     before, after = first[:axis], first[axis + 1 :]
     for part in parts:
-        if part.rank != len(first) or (part.shape[:axis], part.shape[axis + 1 :]) != (
-            before,
-            after,
-        ):
+        others = (part.shape[:axis], part.shape[axis + 1 :])
+        if part.rank != len(first) or others != (before, after):
             raise Error(f"The shapes {first} and {part.shape} may differ only along axis {axis}.")
     return (*before, sum(part.shape[axis] for part in parts), *after)
 

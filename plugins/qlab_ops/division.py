@@ -34,11 +34,9 @@ def quotient(a: Array, b: Array) -> Any:
 
 def floored_quotient(a: Array, b: Array) -> Any:
     """Divide, and round down."""
-    return (
-        np.floor(a.astype(np.float64) / b).astype(a.dtype)
-        if a.dtype.kind == "f"
-        else a // _divisor(b)
-    )
+    if a.dtype.kind == "f":
+        return np.floor(a.astype(np.float64) / b).astype(a.dtype)
+    return a // _divisor(b)
 
 
 def remainder(a: Array, b: Array) -> Any:

@@ -56,9 +56,8 @@ def prepare_dynamic_range(
         )
         sums = layer.sums(np.reshape(codes, x.shape).astype(float), weights.astype(float))
         per_sample = sums.astype(np.float32).reshape(len(scales), -1, sums.shape[-1])
-        reals = (per_sample * (np.array(scales, np.float32)[:, None, None] * w_scales)).reshape(
-            sums.shape
-        )
+        x_scales = np.array(scales, np.float32)[:, np.newaxis, np.newaxis]
+        reals = (per_sample * (x_scales * w_scales)).reshape(sums.shape)
         return clamp_floats(reals if bias is None else reals + bias.ravel(), bounds)
 
     return Plan(run, batch_inputs=layer_batch_inputs(site, x))

@@ -194,45 +194,30 @@ def _reduction(op: str, what: str, **traits: Any) -> OpDef:
 
 
 def _position(op: str, what: str) -> OpDef:
-    summary, attrs = (
-        f"The position of the first {what} value.",
-        {"to": Attr("int32", convert=type_name)},
-    )
     return OpDef(
         op,
-        summary,
+        f"The position of the first {what} value.",
         steered_by("axis"),
-        attrs=attrs,
+        attrs={"to": Attr("int32", convert=type_name)},
         types=type_from_attr,
         shapes=_shape,
         rounds=False,
     )
 
 
-_PLAIN = (
-    _reduction("mean", "The mean", keeps_quantization=True, rescales=True),
-    _reduction("reduce_sum", "The sum"),
-    _reduction("reduce_prod", "The product"),
-    _reduction("reduce_max", "The largest value", keeps_quantization=True, rounds=False),
-    _reduction("reduce_min", "The smallest value", keeps_quantization=True, rounds=False),
-    _reduction("reduce_all", "Whether all are true", rounds=False),
-    _reduction("reduce_any", "Whether any is true", rounds=False),
-    _position("arg_max", "largest"),
-    _position("arg_min", "smallest"),
-)
-_FUNCTIONS: tuple[Callable[..., Any], ...] = (
-    mean,
-    np.sum,
-    np.prod,
-    np.max,
-    np.min,
-    np.all,
-    np.any,
-    np.argmax,
-    np.argmin,
+_PLAIN: tuple[tuple[OpDef, Callable[..., Any]], ...] = (
+    (_reduction("mean", "The mean", keeps_quantization=True, rescales=True), mean),
+    (_reduction("reduce_sum", "The sum"), np.sum),
+    (_reduction("reduce_prod", "The product"), np.prod),
+    (_reduction("reduce_max", "The largest value", keeps_quantization=True, rounds=False), np.max),
+    (_reduction("reduce_min", "The smallest value", keeps_quantization=True, rounds=False), np.min),
+    (_reduction("reduce_all", "Whether all are true", rounds=False), np.all),
+    (_reduction("reduce_any", "Whether any is true", rounds=False), np.any),
+    (_position("arg_max", "largest"), np.argmax),
+    (_position("arg_min", "smallest"), np.argmin),
 )
 OPS = (
-    *_PLAIN,
+    *(op for op, _ in _PLAIN),
     OpDef(
         "top_k",
         "The k largest values along the last axis, and their positions.",
@@ -249,5 +234,5 @@ KERNELS = (
     Kernel("mean", prepare_integer_sum),
     Kernel("reduce_sum", prepare_integer_sum),
     Kernel("reduce_prod", prepare_integer_product),
-    *(Kernel(op.name, partial(prepare_plain, f)) for op, f in zip(_PLAIN, _FUNCTIONS, strict=True)),
+    *(Kernel(op.name, partial(prepare_plain, f)) for op, f in _PLAIN),
 )

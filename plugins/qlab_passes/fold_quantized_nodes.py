@@ -99,6 +99,7 @@ def _followers(graph: GraphView, node: Node, *, fuses: bool) -> tuple[list[Node]
     return [first], None
 
 
+@np.errstate(all="ignore")  # an invalid scale fails the check
 def _rescaled_bias(
     graph: GraphView, bias: Tensor, x: Tensor, weights: Tensor, output: Tensor
 ) -> tuple[Tensor | None, Check]:
