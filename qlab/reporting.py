@@ -10,6 +10,7 @@ from qlab.analysis import Audit, Comparison, Profile, audit, compare, profile
 from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
+from qlab.records import Finding
 from qlab.storage import PathLike, as_path, write_file
 from qlab.text import html_table, printable
 
@@ -71,33 +72,32 @@ def _text(words: object) -> str:
 
 
 def _findings(found: Audit, counts: Profile | None, comparison: Comparison | None) -> str:
-    parts = [f"<p>{_text(found.summary)}.</p>"]
-    for finding in found.findings:
-        others = "".join(f"<li>{_text(f.node)}: {_text(f.message)}</li>" for f in finding.similar)
-        parts.append(
-            f'<article class="{finding.severity}">'
-            f"<p><b>{finding.severity}: {_text(finding.kind)}</b> at {_text(finding.place)}</p>"
-            f'<p>{_text(finding.message)}</p><p class="faint">{_text(finding.advice)}</p>'
-            + (
-                f"<details><summary>The others</summary><ul>{others}</ul></details>"
-                if others
-                else ""
-            )
-            + "</article>"
-        )
-    if counts:
-        parts.append(f"<p>{_text(counts.summary)}.</p>")
+    parts = []
     if comparison:
         parts.append(f"<p>{_text(comparison.summary)}. <b>{_text(comparison.verdict)}</b></p>")
-    return "\n".join(parts)
+    if counts:
+        parts.append(f"<p>{_text(counts.summary)}.</p>")
+    parts.append(f"<p>{_text(found.summary)}.</p>")
+    return "\n".join([*parts, *map(_article, found.findings)])
+
+
+def _article(finding: Finding) -> str:
+    others = "".join(f"<li>{_text(f.node)}: {_text(f.message)}</li>" for f in finding.similar)
+    folded = others and f"<details><summary>The others</summary><ul>{others}</ul></details>"
+    return (
+        f'<article class="{finding.severity}">'
+        f"<p><b>{finding.severity}: {_text(finding.kind)}</b> at {_text(finding.place)}</p>"
+        f'<p>{_text(finding.message)}</p><p class="faint">{_text(finding.advice)}</p>'
+        f"{folded}</article>"
+    )
 
 
 def _drawing(graph: Graph) -> str:
-    from qlab.plot.graph_plot import graph_svg, scrolling  # only now, since it loads matplotlib
+    from qlab.plot.graph_plot import graph_html  # only now, since it loads matplotlib
 
     if len(graph.nodes) > _MOST_NODES_DRAWN:
         return f"<p>More than {_MOST_NODES_DRAWN:,} nodes are too many to draw.</p>"
-    return scrolling(graph_svg(graph))
+    return graph_html(graph)
 
 
 def _ranges(graph: Graph, counts: Profile | None) -> str:

@@ -1,12 +1,14 @@
 """A user's first minutes: `qlab lab`, the tour, and a slider."""
 
 import json
+from contextlib import contextmanager
 
 from support.jupyterlab import browser_page, lab_server, run_all_cells
 
 
-def test_a_slider_changes_the_picture_and_the_verdict(tmp_path):
-    source = "import qlab\nqlab.widgets.range_vs_clamp(scale=0.02, zero_point=0)"
+@contextmanager
+def running(source, folder):
+    """Give a page on which a notebook of one cell has run."""
     cell = {
         "cell_type": "code",
         "metadata": {},
@@ -17,24 +19,34 @@ def test_a_slider_changes_the_picture_and_the_verdict(tmp_path):
     kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
     notebook = {"cells": [cell], "metadata": kernel, "nbformat": 4, "nbformat_minor": 4}
 
-    with browser_page() as page, lab_server(tmp_path) as (address, token):
+    with browser_page() as page, lab_server(folder) as (address, token):
         page.goto(f"{address}?token={token}")
         page.get_by_role("heading", name="A tour of qlab").wait_for()
 
-        (tmp_path / "lessons" / "slider.ipynb").write_text(json.dumps(notebook))
+        (folder / "lessons" / "slider.ipynb").write_text(json.dumps(notebook))
         page.evaluate(
             "jupyterapp.commands.execute('docmanager:open', {path: 'slider.ipynb'}).then(() => 0)"
         )
         run_all_cells(page)
+        yield page
+
+
+def drag_to_the_left_end(page, title):
+    handle = page.locator(".widget-slider", has_text=title).locator(".noUi-handle")
+    handle.hover()
+    page.mouse.down()
+    page.mouse.move(0, handle.bounding_box()["y"], steps=8)
+    page.mouse.up()
+
+
+def test_a_slider_changes_the_picture_and_the_verdict(tmp_path):
+    source = "import qlab\nqlab.widgets.range_vs_clamp(scale=0.02, zero_point=0)"
+    with running(source, tmp_path) as page:
         page.get_by_text("Remove the fused relu6? No.").wait_for()
         picture = page.locator("img.widget-image")
         before = picture.screenshot()
 
-        slider = page.locator(".widget-slider", has_text="zero point").locator(".noUi-handle")
-        slider.hover()
-        page.mouse.down()
-        page.mouse.move(0, slider.bounding_box()["y"], steps=8)
-        page.mouse.up()
+        drag_to_the_left_end(page, "zero point")
         page.get_by_text("Remove the fused relu6? Yes.").wait_for()
         assert picture.screenshot() != before
 
@@ -45,3 +57,32 @@ def test_a_slider_changes_the_picture_and_the_verdict(tmp_path):
             label="relu"
         )
         page.get_by_text("scale=0.0235294122248888, zero_point=-128, activation='relu',").wait_for()
+
+
+WHAT_IF = """
+import qlab
+
+b = qlab.Builder()
+x = b.input("$a$ <b>x", "float32", (1,))
+for _ in range(30):
+    x = b.op("neg", x)
+display(b.build(x))
+
+images = qlab.examples.samples().x[:8]
+qlab.widgets.what_if(qlab.examples.load("digits-int8"), images)
+"""
+
+
+def test_choosing_a_layer_changes_no_range_and_a_long_graph_keeps_its_names(tmp_path):
+    with running(WHAT_IF, tmp_path) as page:
+        menu = page.locator(".widget-dropdown", has_text="layer").locator("select")
+        for layer in ("fully_connected_11", "conv2d_0", "conv2d_7", "depthwise_conv2d_1"):
+            menu.select_option(label=layer)
+            page.get_by_text(f"layer='{layer}', changes={{}})").wait_for()
+
+        # The kernel hears of this drag after all else that the browser has sent.
+        drag_to_the_left_end(page, "min")
+        line = page.get_by_text("changes={'depthwise_conv2d_1': {'low': -")
+        assert line.inner_text().count(":") == 2
+
+        assert page.locator("svg text", has_text="$a$ <b>x: float32[1]").count() == 1

@@ -108,7 +108,8 @@ def _items(cards: Sequence[Card], rows: Mapping[Hashable, int]) -> dict[Hashable
                 items[source.key, crossed] = _Item(crossed, (above,))
                 above = (source.key, crossed)
             parents.append(above)
-        far[2:] = [f"and {len(far) - 2} more"] if len(far) > 3 else far[2:]
+        if len(far) > 3:
+            far[2:] = [f"and {len(far) - 2} more"]
         noted = replace(card, details=(*card.details, *far))
         items[card.key, row] = _Item(row, tuple(dict.fromkeys(parents)), noted)
     return items

@@ -34,9 +34,16 @@ def notebook_forms(graph: Graph) -> dict[str, Any]:
     return forms | {"image/png": small_png(to_figure(drawing).pixels())}
 
 
+def graph_html(graph: Graph) -> str:
+    """Give the drawing for a web page. That of a long graph scrolls."""
+    svg = graph_svg(graph)
+    return scrolling(svg) if len(graph.nodes) > _MOST_NODES_UNSCROLLED else svg
+
+
 def scrolling(svg: str) -> str:
     """Put a drawing in a box that scrolls, where the browser's search finds its text."""
-    return f'<div style="max-height:640px;overflow:auto">{svg}</div>'
+    no_formulas = "tex2jax_ignore mathjax_ignore"  # else Jupyter eats text between dollar signs
+    return f'<div class="{no_formulas}" style="max-height:640px;overflow:auto">{svg}</div>'
 
 
 def change_drawing(before: Graph, after: Graph, focus: Node) -> Drawing:
@@ -82,9 +89,6 @@ def _differences(cards: list[Card], others: list[Card]) -> set[Hashable]:
     """Give the keys of the nodes, and the names of the tensors, that `others` lacks."""
     nodes = {card.key: (card.node, card.details) for card in others}
     tensors = {tensor.name: tensor for card in others for tensor in card.writes}
-    return {c.key for c in cards if c.node and nodes.get(c.key) != (c.node, c.details)} | {
-        tensor.name
-        for card in cards
-        for tensor in card.writes
-        if tensors.get(tensor.name) != tensor
-    }
+    keys = {c.key for c in cards if c.node and nodes.get(c.key) != (c.node, c.details)}
+    written = [tensor for card in cards for tensor in card.writes]
+    return keys | {tensor.name for tensor in written if tensors.get(tensor.name) != tensor}

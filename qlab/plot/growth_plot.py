@@ -1,5 +1,6 @@
 """How a difference between two runtimes grows from node to node."""
 
+from operator import attrgetter
 from typing import Any
 
 from matplotlib.patches import Patch
@@ -12,6 +13,7 @@ from qlab.text import shorten
 
 _ROW, _HEAD, _FOOT = 0.22, 1.15, 0.15  # inches
 _MOST_ROWS = 300
+_LONGEST_BAR = 1e30  # an axis cannot reach infinity
 _TOTAL: dict[str, Any] = {"facecolor": style.DATA_FILL, "edgecolor": style.DATA, "linewidth": 0.8}
 _OWN: dict[str, Any] = {"facecolor": style.INK, "linewidth": 0}
 
@@ -23,13 +25,12 @@ def growth(diff: Diff) -> Figure:
     height = _ROW * len(rows)
     figure = Figure(9.0, _HEAD + height + _FOOT, diff.title)
     shares, sizes = (figure.axes_at(left, _FOOT, 3.2, height) for left in (1.9, 5.5))
-    for axes, field, title in (
-        (shares, "share", "values that differ"),
-        (sizes, "largest", "largest gap, in codes"),
+    for axes, measure, title in (
+        (shares, attrgetter("share"), "values that differ"),
+        (sizes, attrgetter("largest"), "largest gap, in codes"),
     ):
-        total, own = (
-            [min(getattr(getattr(r, kind), field), 1e30) for r in rows] for kind in ("total", "own")
-        )
+        total = [min(measure(row.total), _LONGEST_BAR) for row in rows]
+        own = [min(measure(row.own), _LONGEST_BAR) for row in rows]
         axes.barh(range(len(rows)), total, 0.7, **_TOTAL)
         axes.barh(range(len(rows)), own, 0.3, **_OWN)
         axes.set(

@@ -1,5 +1,6 @@
 """Drawing a tensor's values before the clamp, with the clipped ones set apart."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -46,7 +47,7 @@ def draw_histogram(
     is_clipped = ~is_kept & (activation[0] <= centres) & (centres <= activation[1])
     kinds = np.select([is_kept, is_clipped], [0, 2], default=1)
     # A bar joins neighbouring bins, but never those of two kinds.
-    joined = np.arange(len(counts)) // -(-len(counts) // bars)
+    joined = np.arange(len(counts)) // math.ceil(len(counts) / bars)
     starts = np.flatnonzero(np.diff(joined, prepend=-1) | np.diff(kinds, prepend=-1))
     means = np.add.reduceat(counts, starts) / np.diff(starts, append=len(counts))
     heights = np.where(means > 0, np.maximum(np.sqrt(means / (means.max() or 1)), lowest_bar), 0)

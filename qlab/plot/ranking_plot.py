@@ -23,7 +23,8 @@ _LOOKS: tuple[dict[str, Any], ...] = (
 def ranking(comparison: Comparison) -> Figure:
     """Plot each layer's share of the noise at the output, split as its own error is by cause."""
     noise = [10 ** -(np.clip(each.output_sqnr, -300, 300) / 10) for each in comparison.worst_first]
-    layers, parts = comparison.worst_first[:_MOST_ROWS], np.array(noise[:_MOST_ROWS]) / sum(noise)
+    layers = comparison.worst_first[:_MOST_ROWS]
+    parts = np.array(noise[:_MOST_ROWS]) / sum(noise)
     parts *= [layer.cause != "none" for layer in layers]
     height, rows = _ROW * len(layers), range(len(layers))
     figure = Figure(9.0, _HEAD + height + _FOOT, comparison.summary)

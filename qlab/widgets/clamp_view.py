@@ -71,10 +71,9 @@ def range_vs_clamp(
     }
 
     def show_given(_: object = None) -> None:
-        for name in ("scale", "zero_point", "low", "high"):
-            controls.show(
-                panel[name], (name in ("low", "high")) == (panel["given"].value == _BY_RANGE)
-            )
+        for given, names in ((_BY_SCALE, ("scale", "zero_point")), (_BY_RANGE, ("low", "high"))):
+            for name in names:
+                controls.show(panel[name], panel["given"].value == given)
 
     def keep_range(change: Any) -> None:
         """Give the new type the scale and zero point that leave the range where it was."""

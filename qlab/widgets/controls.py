@@ -52,25 +52,36 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         box = ipywidgets.BoundedFloatText(
             slider.value, min=ends[0], max=ends[1], step=None, layout={"width": "100px"}
         )
-        slider.readout, slider.layout.width = False, "286px"
-        super().__init__([slider, box])
-        self.slider, self._position = slider, position
+        super().__init__()
+        self._box, self._position = box, position
+        self._mount(slider)
         traitlets.link((box, "value"), (self, "value"))
         self.observe(self._follow_value, "value")
-        slider.observe(self._follow_slider, "value")
 
     def retarget(self, value: float, low: float, high: float, step: float) -> None:
-        """Move to another value, and give the slider other ends. The box may go far beyond them."""
-        low, (slider, box) = step * math.floor(low / step), self.children
-        for control, reach in ((box, _BEYOND_THE_ENDS), (slider, 1)):
-            with control.hold_trait_notifications():  # in between, min may lie above max
-                control.min, control.max = reach * low, reach * high
-        slider.step, slider.value, self.value = step, value, value
+        """Move to another value, on a slider with other ends. The box may go far beyond them.
+
+        The slider is a new one. The browser would answer each change of the old one's ends with a
+        value of its own, and a late answer could not be told from a drag.
+        """
+        old, low = self.slider, step * math.floor(low / step)
+        new = ipywidgets.FloatSlider(value, min=low, max=high, step=step, **_look(old.description))
+        new.continuous_update = old.continuous_update
+        self._mount(new)
+        for widget in (old, old.layout, old.style):
+            widget.close()
+        with self._box.hold_trait_notifications():  # in between, min may lie above max
+            self._box.min, self._box.max = _BEYOND_THE_ENDS * low, _BEYOND_THE_ENDS * high
+        self.value = value
+
+    def _mount(self, slider: Any) -> None:
+        slider.readout, slider.layout.width = False, "286px"
+        slider.observe(self._follow_slider, "value")
+        self.slider, self.children = slider, (slider, self._box)
 
     @traitlets.validate("value")
     def _within_ends(self, proposal: Any) -> float:
-        box = self.children[1]
-        return float(min(max(proposal.value, box.min), box.max))
+        return float(min(max(proposal.value, self._box.min), self._box.max))
 
     def _is_on_step(self, value: float) -> bool:
         place = min(max(self._position(value), self.slider.min), self.slider.max)
@@ -84,11 +95,10 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
     def _follow_slider(self, _: object) -> None:
         if not self._is_on_step(self.value):
             # Take the shortest number on this step: 0.02, where the browser says 0.0199999999.
-            raw = self.slider.value
-            short = [0.0] * (self.children[1].min <= 0) + [
-                float(f"{raw:.{n}g}") for n in range(1, 18)
-            ]
-            self.value = next(filter(self._is_on_step, short))
+            shortened = [float(f"{self.slider.value:.{digits}g}") for digits in range(1, 18)]
+            if self._box.min <= 0:
+                shortened.insert(0, 0.0)
+            self.value = next(filter(self._is_on_step, shortened))
 
 
 def real_slider(title: str, value: float, low: float, high: float, step: float) -> RealSlider:
@@ -132,18 +142,16 @@ def button(title: str, action: Callable[[], object]) -> Any:
 
 def with_arrows(control: Any) -> Any:
     """Put buttons for the previous and the next choice beside a menu or an integer slider."""
-    is_menu = isinstance(control, ipywidgets.Dropdown)
-    field, first, last = (
-        ("index", 0, len(control.options) - 1) if is_menu else ("value", control.min, control.max)
-    )
+
+    def move(change: int) -> None:
+        if isinstance(control, ipywidgets.Dropdown):
+            control.index = min(max(control.index + change, 0), len(control.options) - 1)
+        else:
+            control.value += change  # a slider stops at its ends by itself
 
     def arrow(title: str, change: int) -> Any:
         made = ipywidgets.Button(description=title, layout={"width": "90px"})
-        made.on_click(
-            lambda _: setattr(
-                control, field, min(max(getattr(control, field) + change, first), last)
-            )
-        )
+        made.on_click(lambda _: move(change))
         return made
 
     return ipywidgets.HBox([control, arrow("previous", -1), arrow("next", 1)])

@@ -33,8 +33,8 @@ def explainer(
         raise Error(f"This view takes one sample, not {count}. Pass x[0], for example.")
     start = explain(graph, x, node, index, arithmetic=arithmetic)
     wanted = computable_tensors(graph)
-    results = {planner.arithmetic.name: run(graph, x, arithmetic=arithmetic, outputs=wanted)}
-    first = results[planner.arithmetic.name]
+    first = run(graph, x, arithmetic=arithmetic, outputs=wanted)
+    results = {planner.arithmetic.name: first}
     shapes = {
         each.name: first[name].shape
         for name in wanted
@@ -66,12 +66,12 @@ def explainer(
         return {"node": name, "index": place, "arithmetic": settings["arithmetic"]}
 
     def scene(**settings: Any) -> Scene:
-        name, place, profile = spell(settings).values()
-        if profile not in results:
-            results[profile] = run(graph, x, arithmetic=profile, outputs=wanted)
-        chosen, tensors = graph.node(name), results[profile]
+        name, place, runtime = spell(settings).values()
+        if runtime not in results:
+            results[runtime] = run(graph, x, arithmetic=runtime, outputs=wanted)
+        chosen, tensors = graph.node(name), results[runtime]
         call = Call.of(graph, chosen, tensors, {})
-        story = explain_call(call, current_registry().arithmetics[profile], place)
+        story = explain_call(call, current_registry().arithmetics[runtime], place)
         plane, cell = _plane_through(tensors[chosen.outputs[0]], place)
         return Scene(
             story.title, story.rows, draw=partial(draw_element, plane=plane, cell=cell, story=story)

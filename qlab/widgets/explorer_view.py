@@ -45,13 +45,9 @@ def explorer(
     subject = "graph" if isinstance(model, Graph) else repr(str(model))
     start = graph.node(node)
     whole = start in graph.nodes[:_ROWS_IN_VIEW] if whole is None else whole
-    return _Explorer(
-        graph,
-        checked_profile(graph, profile),
-        start.name,
-        whole,
-        subject + ", profile" * bool(profile),
-    )
+    if checked_profile(graph, profile):
+        subject += ", profile"
+    return _Explorer(graph, profile, start.name, whole, subject)
 
 
 class _Explorer(View):
@@ -67,7 +63,12 @@ class _Explorer(View):
         # The marker lies over the picture, which therefore never has to be drawn again.
         cell = {"grid_area": "1 / 1", "margin": "0", "max_width": "none"}
         self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
-        box = {"max_height": "460px", "overflow": "auto", "grid_template_columns": "max-content"}
+        bottom, _ = row_place(_ROWS_IN_VIEW + 2, profiled=bool(profile))  # 2 for the picture's foot
+        box = {
+            "max_height": f"{bottom:.0f}px",
+            "overflow": "auto",
+            "grid_template_columns": "max-content",
+        }
         menu = controls.menu("node", start, self._places)
         switch = controls.switch("whole model", whole)
         controls.show(switch, len(self._rows) > _ROWS_IN_VIEW)
@@ -108,10 +109,8 @@ class _Explorer(View):
     def pictures(self) -> list[Array]:
         """Give the range plot, with the chosen row marked, and the weights."""
         (page, _), row = self._page_and_row(**self.settings)
-        pixels, (top, height) = (
-            page.copy(),
-            map(round, row_place(row, profiled=bool(self._profile))),
-        )
+        top, height = map(round, row_place(row, profiled=bool(self._profile)))
+        pixels = page.copy()
         tint = np.frombuffer(bytes.fromhex(f"{style.CHANGE[1:]}FF"), np.uint8) / 255
         pixels[top : top + height] = pixels[top : top + height] * tint
         return [pixels, *super().pictures()]

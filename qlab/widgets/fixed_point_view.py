@@ -39,9 +39,8 @@ def _scene(accumulator: int, multiplier: float, rule: str) -> Scene:
     facts += [(label, f"{values.item():,}") for label, values in chosen.steps(accumulator, fixed)]
     results = {name: int(each(accumulator, fixed)) for name, each in RESCALES.items()}
     for result in sorted(set(results.values())):
-        facts.append(
-            (f"rules that give {result}", ", ".join(n for n in results if results[n] == result))
-        )
+        agreeing = [name for name in results if results[name] == result]
+        facts.append((f"rules that give {result}", ", ".join(agreeing)))
 
     near = accumulator + np.arange(-NEIGHBOURS, NEIGHBOURS + 1)
     draw = partial(draw_rescale, errors=chosen(near, fixed) - near * multiplier)

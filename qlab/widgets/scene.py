@@ -69,5 +69,4 @@ def verdict_of(decision: Decision) -> str:
 
 
 def _safe(text: str) -> str:
-    # Jupyter would take the text between two dollar signs for a formula.
-    return escape(printable(text)).replace("$", "<span>$</span>")
+    return escape(printable(text))

@@ -27,8 +27,8 @@ _LETTERS_PER_LINE = 104
 class View(ipywidgets.VBox):  # type: ignore[misc]
     """A live view. `make_scene` gets each control's value by its name, on every change.
 
-    `call` starts the line of Python that makes the view again, and `spell` turns the settings
-    into that call's arguments. A preset is a button that applies some settings.
+    `call` is the function that makes the view again and, after a space, its first arguments.
+    `spell` turns the settings into the others. A preset is a button that applies some settings.
     """
 
     def __init__(
@@ -42,17 +42,19 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         spell: Callable[[Settings], Settings] = dict,
         rows: Sequence[Any] | None = None,
     ) -> None:
-        self.controls, self.figure, self.presets = dict(controls), figure, dict(presets or {})
-        self._call, self.make_scene, self._spell = call, make_scene, spell
+        self.controls, self.presets = dict(controls), dict(presets or {})
+        self.figure, self.make_scene = figure, make_scene
+        self._call, self._spell = call, spell
         self._holding = False
         self.picture = ipywidgets.Image(layout={"align_self": "flex-start", "max_width": "100%"})
         self.drawing, self.words, self.source = (ipywidgets.HTML() for _ in range(3))
         panel = [*(controls.values() if rows is None else rows)]
         wrapping = {"flex_flow": "row wrap", "max_width": "820px"}
+        self._buttons = ipywidgets.HBox([*map(self._preset_button, self.presets)], layout=wrapping)
         super().__init__(
             [
                 ipywidgets.HBox(panel, layout=wrapping),
-                ipywidgets.HBox([*map(self._preset_button, self.presets)], layout=wrapping),
+                self._buttons,
                 self.picture,
                 ipywidgets.HBox([self.drawing, self.words], layout={"flex_flow": "row wrap"}),
                 self.source,
@@ -79,7 +81,9 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         for name in settings:
             check_choice("control", name, self.controls)
         with self.holding():
-            for name, value in settings.items():
+            # In the controls' own order, since one such as a layer resets those after it.
+            for name in (name for name in self.controls if name in settings):
+                value = settings[name]
                 try:
                     self.controls[name].value = value
                 except TraitError:
@@ -103,11 +107,10 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         if self._holding:
             return
         try:
-            self.scene = scene = self.make_scene(**self.settings)
+            scene = self.make_scene(**self.settings)
         except Error as problem:
-            self.scene = scene = Scene(
-                f"This setting is impossible. {problem}", draw=lambda _: None
-            )
+            scene = Scene(f"This setting is impossible. {problem}", draw=lambda _: None)
+        self.scene = scene
         shows_figure = self.figure is not None and scene.draw is not None
         self.picture.layout.display = None if shows_figure else "none"
         if self.figure and scene.draw:

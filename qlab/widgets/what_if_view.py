@@ -37,7 +37,8 @@ def what_if(
     bench = Workbench(graph, data, labels, twin)
     made = {bench.layer(ref).name: dict(change) for ref, change in (changes or {}).items()}
     start = bench.layer(layer).name if layer is not None else next(iter(made or bench.layers))
-    subject = "graph, data" + ", labels" * (labels is not None) + ", twin=twin" * (twin is not None)
+    optional = {"labels": labels, "twin=twin": twin}
+    subject = ", ".join(["graph, data", *(n for n in optional if optional[n] is not None)])
     return WhatIf(bench, start, made, subject)
 
 
@@ -63,7 +64,7 @@ class WhatIf(View):
             what_if_figure(),
             spell=lambda settings: {"layer": settings["layer"], "changes": self.changes},
         )
-        self.children[1].children = [controls.button("undo this layer", self._undo)]
+        self._buttons.children = [controls.button("undo this layer", self._undo)]
         if bench.is_slow:  # a drag would queue up more runs than can be shown
             for control in (panel["bits"], panel["low"].slider, panel["high"].slider):
                 control.continuous_update = False
@@ -78,7 +79,8 @@ class WhatIf(View):
             self._point_at(change.new, self.controls)
 
     def _undo(self) -> None:
-        self.changes.pop(layer := self.controls["layer"].value, None)
+        layer = self.controls["layer"].value
+        self.changes.pop(layer, None)
         with self.holding():
             self._point_at(layer, self.controls)
 
@@ -109,9 +111,8 @@ class WhatIf(View):
         bounds, (lowest, highest) = bench.activation(layer), code_range(output.type_name)
         passed = values.clamped(*bounds)
         rounding, clipping = map(math.sqrt, passed.errors(*span, highest - lowest + 1))
-        is_outside = (
-            np.abs(passed.centres - np.clip(passed.centres, *span)) > output.quant.scale / 2
-        )
+        overshoot = np.abs(passed.centres - np.clip(passed.centres, *span))
+        is_outside = overshoot > output.quant.scale / 2
         clipped = passed.counts[is_outside].sum() / max(passed.counts.sum() + passed.zeros, 1)
 
         score, before = bench.score(graph), bench.first_score

@@ -118,3 +118,8 @@ def test_a_slider_that_snaps_to_its_steps_leaves_the_value_exact():
     assert scale.value == 0.05
     scale.slider.value = 10**-1.7
     assert scale.value == 0.02
+
+
+def test_settings_may_come_in_any_order():
+    view = widgets.what_if(graph, x).set(high=4.0, layer="conv2d_2")
+    assert view.changes == {"conv2d_2": {"high": 4.0}}
