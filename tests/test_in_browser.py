@@ -50,6 +50,13 @@ def test_a_slider_changes_the_picture_and_the_verdict(tmp_path):
         page.get_by_text("Remove the fused relu6? Yes.").wait_for()
         assert picture.screenshot() != before
 
+        # A range stays where it is when the type changes.
+        page.get_by_role("button", name="clamps", exact=True).click()
+        menu = page.locator(".widget-dropdown", has_text="type").locator("select")
+        for dtype, zero_point in (("uint8", 128), ("int8", 0)):
+            menu.select_option(label=dtype)
+            page.get_by_text(f"dtype='{dtype}', scale=0.05, zero_point={zero_point},").wait_for()
+
         # The browser must not snap a preset's exact scale to the slider's steps.
         page.get_by_role("button", name="[0, 6] in a file").click()
         page.get_by_text("The integer test says yes.").wait_for()

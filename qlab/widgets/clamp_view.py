@@ -80,8 +80,11 @@ def range_vs_clamp(
         (old_low, old_high), (new_low, new_high) = code_range(change.old), code_range(change.new)
         finer, slider = (new_high - new_low) / (old_high - old_low), panel["zero_point"]
         moved = new_low + round((slider.value - old_low) * finer)
-        with view.holding(), slider.hold_trait_notifications():
-            slider.min, slider.max, slider.value = new_low, new_high, moved
+        with view.holding():
+            # Widen, move, and then narrow. The browser clamps the value after each of the changes.
+            slider.min, slider.max = min(old_low, new_low), max(old_high, new_high)
+            slider.value = moved
+            slider.min, slider.max = new_low, new_high
             panel["scale"].value /= finer
 
     show_given()
