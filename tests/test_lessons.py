@@ -92,6 +92,13 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("split_multiplier", "round(", "int(", "cuts off"),
         ("round_twice", "(abs(high) + 2 ** (shift - 1))", "abs(high)", "once"),
         ("round_up_twice", " + 2**30", "", "once"),
+        ("round_up_twice", "2 ** (shift - 1)", "2**shift - 1", "Only a tie"),
+        ("own_errors", "[i for", "[i + 1 for", "position 0"),
+        ("shared_range", "max(0, ", "max(", "are negative"),
+        ("bias_code", "round", "", "whole number"),
+        ("moved_bounds", " + zero_point", "", "Add the zero point"),
+        ("channel_codes", "np.round", "", "whole number"),
+        ("sqnr", "np.sum((found - right) ** 2)", "np.sum(found - right) ** 2", "Square each"),
         ("own_errors", "theirs[i + 1]]", "theirs[i + 1]][:1]", "Several ops"),
         ("choose_parameters", "round", "int", "cuts off"),
         ("shared_range", "0, ", "", "hold 0"),
@@ -185,6 +192,7 @@ def test_a_notebook_is_small_and_shows_its_pictures_without_a_kernel(path):
     text = path.read_text(encoding="utf-8")
     assert len(text.encode()) < 400_000
     assert "vnd.jupyter.widget" not in text
+    assert '"stderr"' not in text  # a warning names a file of the machine that ran it
     for cell in cells_of(path):
         if re.search(r"^(qlab\.(widgets|plot)\.|(graph|view)$)", cell["source"], re.MULTILINE):
             assert "image/png" in cell["outputs"][-1]["data"]

@@ -59,6 +59,10 @@ _TRIMMED_RANGE = Exercise(
         "The highest value has the index -1, not -0.": lambda v, spare: _ends(
             np.sort(v), spare, -spare
         ),
+        "With a spare of 0, the slice [0:-0] is empty.": lambda v, spare: (
+            min(np.sort(v)[spare:-spare].min(), 0),
+            max(np.sort(v)[spare:-spare].max(), 0),
+        ),
         "Leave out the lowest values too.": lambda v, spare: _ends(np.sort(v), 0, -1 - spare),
         "A range has to hold 0.": lambda v, spare: np.sort(v)[[spare, -1 - spare]],
     },
@@ -80,6 +84,9 @@ _SQNR = Exercise(
             20 * np.log10(_ratio(r, f - r))
         ),
         "Divide the signal by the noise.": lambda r, f: 10 * np.log10(_ratio(f - r, r)),
+        "Square each error before you add them.": lambda r, f: (
+            10 * np.log10(_ratio(r, np.sum(f - r)))
+        ),
         "The signal is the right values.": lambda r, f: 10 * np.log10(_ratio(f, f - r)),
     },
 )
@@ -87,23 +94,21 @@ _SQNR = Exercise(
 _COMBINED_SQNR = Exercise(
     "decibels",
     [
-        ([20.0, 20.0], 16.9897),  # a noise of 0.02
-        ([20.0, 40.0], 19.9568),  # 0.0101
-        ([30.0] * 10, 20.0),
-        ([35.0], 35.0),
+        (np.array([20.0, 20.0]), 16.9897),  # a noise of 0.02
+        (np.array([20.0, 40.0]), 19.9568),  # 0.0101
+        (np.full(10, 30.0), 20.0),
+        (np.array([35.0]), 35.0),
     ],
     {
         "Decibels do not add up. Turn each into a noise first.": sum,
         "The other layers add their noise to the worst one's.": min,
         "Add the noises, and do not take their mean.": lambda each: (
-            -10 * np.log10(np.mean(10 ** (-np.array(each) / 10)))
+            -10 * np.log10(np.mean(10 ** (-each / 10)))
         ),
         "More decibels mean less noise: 20 dB is a noise of 0.01.": lambda each: (
-            10 * np.log10(np.sum(10 ** (np.array(each) / 10)))
+            10 * np.log10(np.sum(10 ** (each / 10)))
         ),
-        "Divide the signal by the noise.": lambda each: (
-            10 * np.log10(np.sum(10 ** (-np.array(each) / 10)))
-        ),
+        "Divide the signal by the noise.": lambda each: 10 * np.log10(np.sum(10 ** (-each / 10))),
     },
 )
 

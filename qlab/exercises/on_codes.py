@@ -1,7 +1,6 @@
 """The exercises on codes and real values. Codes are int8 unless an exercise says otherwise."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ def _clip(code: Any) -> Any:
     return np.clip(code, -128, 127)
 
 
-TIES_TO_EVEN = "Python's round and np.round send a tie to the even number. Send it away from 0."
+_TIES_TO_EVEN = "Python's round and np.round send a tie to the even number. Send it away from 0."
 
 _TO_CODE = Exercise(
     "x scale zero_point",
@@ -42,7 +41,7 @@ _TO_CODE = Exercise(
         "Divide by the scale: it is the size of one step.": lambda x, s, z: _clip(whole(x * s) + z),
         "A code is a whole number. Round x / scale.": lambda x, s, z: _clip(x / s + z),
         "int() and // cut off. Round to the nearest.": lambda x, s, z: _clip(int(x / s) + z),
-        TIES_TO_EVEN: lambda x, s, z: _clip(round(x / s) + z),
+        _TIES_TO_EVEN: lambda x, s, z: _clip(round(x / s) + z),
         "A negative tie goes down, away from 0.": lambda x, s, z: _clip(np.floor(x / s + 0.5) + z),
         "Round before you add the zero point, or a tie may go the wrong way.": lambda x, s, z: (
             _clip(whole(x / s + z))
@@ -179,8 +178,8 @@ _MINMAX_CODE = Exercise(
         "256 codes have 255 steps between them.": lambda x, a, b: np.clip(
             _minmax(x, a, b, 256), 0, 255
         ),
-        TIES_TO_EVEN: lambda x, a, b: np.clip(_minmax(x, a, b, rounding=round), 0, 255),
-        "The range may miss x. Clamp the code to 0 and 255.": partial(_minmax, steps=255),
+        _TIES_TO_EVEN: lambda x, a, b: np.clip(_minmax(x, a, b, rounding=round), 0, 255),
+        "The range may miss x. Clamp the code to 0 and 255.": _minmax,
     },
 )
 

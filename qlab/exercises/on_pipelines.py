@@ -3,6 +3,7 @@
 import numpy as np
 
 from qlab.exercises.checker import Exercise
+from qlab.exercises.on_codes import int8
 
 _SHARED_RANGE = Exercise(
     "ranges",
@@ -10,6 +11,7 @@ _SHARED_RANGE = Exercise(
         ([(0.0, 6.0), (-2.0, 3.0)], (-2.0, 6.0)),
         ([(-1.0, 1.0), (-4.0, 0.5), (0.0, 9.0)], (-4.0, 9.0)),
         ([(1.0, 2.0), (3.0, 5.0)], (0.0, 5.0)),
+        ([(-3.0, -1.0), (-5.0, -2.0)], (-5.0, 0.0)),
     ],
     {
         "That is what they have in common. No input may be clipped.": lambda spans: (
@@ -17,6 +19,10 @@ _SHARED_RANGE = Exercise(
             min(high for _, high in spans),
         ),
         "A range has to hold 0.": lambda spans: (np.min(spans), np.max(spans)),
+        "A range has to hold 0, even if all values are negative.": lambda spans: (
+            min(np.min(spans), 0),
+            np.max(spans),
+        ),
     },
 )
 
@@ -30,6 +36,7 @@ _BIAS_CODE = Exercise(
             round(b / (s * w)), -128, 127
         ),
         "int() cuts off. Round to the nearest.": lambda b, s, w: int(b / (s * w)),
+        "A code is a whole number. Round it.": lambda b, s, w: b / (s * w),
     },
 )
 
@@ -41,6 +48,7 @@ _MOVED_BOUNDS = Exercise(
         (0.0, 6.0, 0.8, 0, (0.0, 7.5)),
     ],
     {
+        "Add the zero point: it is the code of 0.0.": lambda a, b, s, z: (a / s, b / s),
         "The zero point is added.": lambda a, b, s, z: (a / s - z, b / s - z),
         "Divide by the scale.": lambda a, b, s, z: (a * s + z, b * s + z),
         "Cutting a bound to a code changes the result.": lambda a, b, s, z: (
@@ -57,12 +65,16 @@ _MOVED_BOUNDS = Exercise(
 _DOT_ON_CODES = Exercise(
     "x x_scale x_zero w w_scale",
     [
-        (np.array([12, 14], np.int8), 0.5, 10, np.array([3, -1], np.int8), 0.25, (2, 0.125)),
-        (np.array([127, 0], np.int8), 0.1, -128, np.array([100, 1], np.int8), 2.0, (25628, 0.2)),
+        (int8(12, 14), 0.5, 10, int8(3, -1), 0.25, (2, 0.125)),
+        (int8(127, 0), 0.1, -128, int8(100, 1), 2.0, (25628, 0.2)),
     ],
     {
         "Subtract the zero point inside the sum.": lambda x, s, z, w, t: (x.astype(int) @ w, s * t),
         "The sum wrapped around in int8. Widen first.": lambda x, s, z, w, t: ((x - z) @ w, s * t),
+        "The products wrapped around in int8. Widen first.": lambda x, s, z, w, t: (
+            np.sum((x - z) * w),
+            s * t,
+        ),
         "Both scales come out of the sum.": lambda x, s, z, w, t: ((x.astype(int) - z) @ w, s),
     },
 )

@@ -3,14 +3,15 @@
 import numpy as np
 
 from qlab.exercises.checker import Exercise
+from qlab.exercises.on_codes import int8
 
 _ABS_ON_CODES = Exercise(
     "codes zero_point",
     [
-        (np.array([-5, 0, 7], np.int8), 0, [5, 0, 7]),
-        (np.array([4, 10, 13], np.int8), 10, [16, 10, 13]),
-        (np.array([-128, -1], np.int8), 0, [127, 1]),
-        (np.array([100, -110], np.int8), -100, [100, -90]),
+        (int8(-5, 0, 7), 0, [5, 0, 7]),
+        (int8(4, 10, 13), 10, [16, 10, 13]),
+        (int8(-128, -1), 0, [127, 1]),
+        (int8(100, -110), -100, [100, -90]),
     ],
     {
         "Mirror at the zero point, not at the code 0.": lambda q, z: np.minimum(

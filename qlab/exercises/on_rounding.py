@@ -8,7 +8,7 @@ import numpy as np
 
 from qlab.exercises.checker import Exercise
 from qlab.exercises.on_codes import int8
-from qlab.quant import RESCALES, Multiplier
+from qlab.quant import RESCALES, Multiplier, round_to_whole
 
 _ACCUMULATE = Exercise(
     "codes zero_point weights bias",
@@ -59,7 +59,14 @@ def _rule(name: str) -> Callable[..., Any]:
     )
 
 
+def _twice(rounding: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda x, mantissa, shift: rounding(rounding(x * mantissa / 2**31) / 2**shift)
+
+
 _ROUNDING_SLIPS = {
+    "Python's round and np.round send a tie to the even number.": _twice(round),
+    "The first rounding sends a tie up: -2.5 becomes -2.": _twice(round_to_whole),
+    "Only a tie goes up. Other values go to the nearest whole number.": _twice(np.ceil),
     "That rounds once. Round after each of the two divisions.": _rule("single"),
     "That rounds the exact product once. Round after each division.": _rule("real"),
     "// rounds down. Add half of the divisor first.": lambda x, m, shift: x * m >> (31 + shift),
@@ -82,7 +89,14 @@ _ROUND_TWICE = Exercise(
 
 _ROUND_UP_TWICE = Exercise(
     "accumulator mantissa shift",
-    [(8, 2**30, 1, 2), (5, 2**30, 1, 2), (-6, 2**30, 1, -1), (-2, 2**30, 1, 0), (-8, 2**30, 1, -2)],
+    [
+        (8, 2**30, 1, 2),
+        (5, 2**30, 1, 2),
+        (-6, 2**30, 1, -1),
+        (-2, 2**30, 1, 0),
+        (-8, 2**30, 1, -2),
+        (10, 2**30, 2, 1),  # 5, and then 1.25
+    ],
     {**_ROUNDING_SLIPS, "Up means toward the larger number: -1.5 becomes -1.": _rule("double")},
 )
 
@@ -102,6 +116,14 @@ def _all_errors(ops: Sequence[Callable[[int], int]], theirs: Sequence[int]) -> l
     return [i for i in range(len(ops)) if ours[i + 1] != theirs[i + 1]]
 
 
+def _first_error(ops: Sequence[Callable[[int], int]], theirs: Sequence[int]) -> list[int]:
+    return _all_errors(ops, theirs)[:1]
+
+
+def _counted_from_one(ops: Sequence[Callable[[int], int]], theirs: Sequence[int]) -> list[int]:
+    return [i + 1 for i, op in enumerate(ops) if op(theirs[i]) != theirs[i + 1]]
+
+
 _OWN_ERRORS = Exercise(
     "ops theirs",
     [
@@ -111,9 +133,8 @@ _OWN_ERRORS = Exercise(
     ],
     {
         "That counts inherited errors too. Start each op from the device's value.": _all_errors,
-        "Several ops may have errors of their own.": lambda ops, theirs: _all_errors(ops, theirs)[
-            :1
-        ],
+        "Several ops may have errors of their own.": _first_error,
+        "The first op has the position 0.": _counted_from_one,
     },
 )
 

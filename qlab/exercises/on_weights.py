@@ -33,6 +33,9 @@ _CHANNEL_CODES = Exercise(
         "The largest weight may be negative. Take np.abs first.": lambda w: np.round(
             7 * w / w.max(axis=1, keepdims=True)
         ),
+        "A code is a whole number. Round it.": lambda w: (
+            7 * w / np.abs(w).max(axis=1, keepdims=True)
+        ),
         "The highest code is 7.": lambda w: np.round(8 * w / np.abs(w).max(axis=1, keepdims=True)),
     },
 )
@@ -59,6 +62,7 @@ _BIAS_CHANGE = Exercise(
         "That is the error itself. The bias must cancel it.": lambda w, r, x: (r - w) @ x.mean(0),
         "Take the mean over the samples, not the sum.": lambda w, r, x: (w - r) @ x.sum(0),
         "A weight's error counts times its input.": lambda w, r, x: (w - r).sum(1),
+        "Take the mean over the samples, not the channels.": lambda w, r, x: x @ (w - r).mean(0),
         "Each channel has a bias of its own.": lambda w, r, x: np.mean((w - r) @ x.T),
     },
 )
