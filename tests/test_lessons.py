@@ -40,8 +40,9 @@ EXERCISES = {name: parts for path in LESSONS for name, *parts in exercises_of(pa
 
 def feedback(name, code):
     space = {}
-    exec(f"{EXERCISES[name][2]}\n{code}", space)
-    return exercises.check(name, space[name])
+    with qlab.Registry().activate():  # a lesson may register an op, which must not last
+        exec(f"{EXERCISES[name][2]}\n{code}", space)
+        return exercises.check(name, space[name])
 
 
 def test_every_exercise_is_in_a_lesson_and_each_lesson_has_two_or_three():
