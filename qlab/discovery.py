@@ -85,7 +85,7 @@ def _call_hooks(provider: object, name: str) -> Iterator[Any]:
         manager.check_pending()
     except pluggy.PluginValidationError as problem:
         for caller in manager.get_hookcallers(provider) or ():
-            if not caller.has_spec():
+            if caller.name not in hookspecs.RECORD_TYPES:
                 where = f"It is in the plugin {name!r}."
                 raise unknown("hook", caller.name, hookspecs.RECORD_TYPES, where) from None
         raise Error(f"The plugin {name!r} has an invalid hook. {problem}") from None
@@ -93,10 +93,14 @@ def _call_hooks(provider: object, name: str) -> Iterator[Any]:
         raise Error(f"The plugin {name!r} has no hook. Mark its functions with @qlab.hookimpl.")
 
     for hook, kinds in hookspecs.RECORD_TYPES.items():
+        caller = getattr(manager.hook, hook)
         try:
-            records = [record for answer in getattr(manager.hook, hook)() for record in answer]
+            answers = caller()
+            records = [record for answer in answers for record in answer]
         except Exception as crash:
             raise Error(f"{hook} of the plugin {name!r} gave no list: {crash!r}") from crash
+        if caller.get_hookimpls() and not answers:  # pluggy leaves a result of None out
+            raise Error(f"{hook} of the plugin {name!r} gave None. Is its `return` missing?")
         if strays := [record for record in records if not isinstance(record, kinds)]:
             wanted = join_words([kind.__name__ for kind in kinds], "or")
             raise Error(

@@ -108,6 +108,5 @@ def inverse_sqrt(whole: Array) -> tuple[Array, Array]:
         estimate = saturate((times(3 << 27, estimate) - times(half_x, cube)) << 3)
     exponent = pairs - 11
     mantissa = times(estimate, _fraction(math.sqrt(0.5))) << np.maximum(exponent, 0)
-    return np.where(whole > 1, mantissa, ALMOST_ONE), np.where(
-        whole > 1, np.minimum(exponent, 0), 0
-    )
+    is_one = whole <= 1
+    return np.where(is_one, ALMOST_ONE, mantissa), np.where(is_one, 0, np.minimum(exponent, 0))

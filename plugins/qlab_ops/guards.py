@@ -79,3 +79,8 @@ def rows_of(site: Site, *inputs: Operand) -> tuple[int, ...]:
         for position, operand in enumerate(inputs)
         if operand.rank == output.rank > 0 and operand.shape[0] == output.shape[0]
     )
+
+
+def leading_rows(x: Operand) -> tuple[int, ...]:
+    """Give the `batch_inputs` of an op that works along the last axis of its one input."""
+    return (0,) if x.rank > 1 else ()

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from qlab import Array, Kernel, Operand, Plan, Site, Watch
-from qlab_ops.guards import output_clamp, scale_and_zero_point
+from qlab_ops.guards import leading_rows, output_clamp, scale_and_zero_point
 from qlab_ops.qlinear import require_fused
 from qlab_ops.requantize import rounded, shifted
 
@@ -33,8 +33,7 @@ def prepare_qlinear_softmax(site: Site, x: Operand) -> Plan:
         steps = exps.astype(np.float64) * watch("1 / output scale, rounded down", codes_in_one)
         return shifted(watch, rounded(watch, "its share of that", steps / total, site), y_zero)
 
-    batch_inputs = (0,) if x.rank > 1 else ()
-    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=leading_rows(x))
 
 
 OPS = ()

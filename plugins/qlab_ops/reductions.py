@@ -25,6 +25,7 @@ from qlab import (
 from qlab.quant import Multiplier, wrap_int32
 from qlab_ops.guards import (
     CODES,
+    leading_rows,
     output_clamp,
     require_one_type,
     require_type,
@@ -177,7 +178,7 @@ def prepare_top_k(site: Site, x: Operand, k: Operand) -> Plan:
         places = (x.shape[-1] - 1 - backwards)[..., : site.output.shape[-1]]
         return np.take_along_axis(x, places, -1), places.astype(site.outputs[1].dtype)
 
-    return Plan(run, (0,) if x.rank > 1 else ())
+    return Plan(run, leading_rows(x))
 
 
 def _reduction(op: str, what: str, **traits: Any) -> OpDef:

@@ -11,6 +11,7 @@ from qlab_ops.guards import (
     CODES,
     EIGHT_BIT,
     FLOATS,
+    leading_rows,
     output_clamp,
     require_one_type,
     require_type,
@@ -85,7 +86,7 @@ def prepare_float_normalize(site: Site, x: Operand) -> Plan:
         lengths = np.sqrt(np.square(x).sum(-1, keepdims=True))
         return np.asarray(x / np.maximum(lengths, _LEAST_LENGTH))
 
-    return Plan(run, batch_inputs=(0,) if x.rank > 1 else ())
+    return Plan(run, batch_inputs=leading_rows(x))
 
 
 def prepare_integer_normalize(site: Site, x: Operand) -> Plan:
@@ -107,7 +108,7 @@ def prepare_integer_normalize(site: Site, x: Operand) -> Plan:
         accumulator = watch("accumulator", steps << early)
         return requantized(watch, accumulator, site.rounding.rescale, multiplier, middle)
 
-    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=(0,) if x.rank > 1 else ())
+    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=leading_rows(x))
 
 
 OPS = (

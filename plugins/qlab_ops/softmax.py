@@ -20,6 +20,7 @@ from qlab_ops.fixed_math import ALMOST_ONE, bit_length, exp_of_negative, half_re
 from qlab_ops.guards import (
     EIGHT_BIT,
     FLOATS,
+    leading_rows,
     output_clamp,
     require_one_type,
     require_type,
@@ -44,7 +45,7 @@ def prepare_float(site: Site, x: Operand) -> Plan:
         exponentials = np.exp((x - x.max(-1, keepdims=True)) * beta)
         return np.asarray(exponentials / exponentials.sum(-1, keepdims=True))
 
-    return Plan(run, batch_inputs=(0,) if x.rank > 1 else ())
+    return Plan(run, batch_inputs=leading_rows(x))
 
 
 def _log_softmax(x: Array) -> Array:
@@ -56,7 +57,7 @@ def prepare_float_log(site: Site, x: Operand) -> Plan:
     """y = the logarithm of the softmax. Matches LiteRT to rounding error."""
     require_type(x, "input", FLOATS)
     require_one_type(x, site.output)
-    return Plan(_log_softmax, batch_inputs=(0,) if x.rank > 1 else ())
+    return Plan(_log_softmax, batch_inputs=leading_rows(x))
 
 
 def prepare_integer_log(site: Site, x: Operand) -> Plan:
@@ -71,8 +72,7 @@ def prepare_integer_log(site: Site, x: Operand) -> Plan:
             watch, rounded(watch, "over the output's scale", reals / y_scale, site), y_zero
         )
 
-    batch_inputs = (0,) if x.rank > 1 else ()
-    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=leading_rows(x))
 
 
 def _require_shares(site: Site, x: Operand, types: tuple[str, ...]) -> tuple[Clamp, int, float]:
@@ -111,7 +111,7 @@ def prepare_float_table(site: Site, x: Operand) -> Plan:
             watch, rounded(watch, "in 256ths", exps * (1 / (total * y_scale)), site), y_zero
         )
 
-    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=(0,) if x.rank > 1 else ())
+    return Plan.clamped(unclamped, clamp, site.output, batch_inputs=leading_rows(x))
 
 
 def prepare_int16(site: Site, x: Operand) -> Plan:
@@ -133,7 +133,7 @@ def prepare_int16(site: Site, x: Operand) -> Plan:
         watch("2^(14 + the sum's bit length) / the sum", reciprocal)
         return watch("times the exponential, shifted", shift_half_up(exps * reciprocal, length - 1))
 
-    multipliers, batch_inputs = {"input": multiplier}, (0,) if x.rank > 1 else ()
+    multipliers, batch_inputs = {"input": multiplier}, leading_rows(x)
     return Plan.clamped(
         unclamped, clamp, site.output, multipliers=multipliers, batch_inputs=batch_inputs
     )
@@ -164,7 +164,7 @@ def prepare_integer(site: Site, x: Operand) -> Plan:
         clamp,
         site.output,
         multipliers={"input": multiplier},
-        batch_inputs=(0,) if x.rank > 1 else (),
+        batch_inputs=leading_rows(x),
     )
 
 

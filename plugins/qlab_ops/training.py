@@ -42,11 +42,8 @@ def prepare_fake_quant(site: Site, x: Operand, low: Operand, high: Operand) -> P
     """Round to the nearest level. Matches TensorFlow's FakeQuantWithMinMaxVars exactly."""
     require_type(x, "input", ["float32"])
     require_one_type(x, low, high, site.output)
-    span, bits, narrow = (
-        (low.values.item(), high.values.item()),
-        site.attrs["bits"],
-        site.attrs["narrow"],
-    )
+    span = (low.values.item(), high.values.item())
+    bits, narrow = site.attrs["bits"], site.attrs["narrow"]
     return Plan(lambda x, *_: fake_quant(x, *span, bits, narrow=narrow), rows_of(site, x))
 
 

@@ -48,7 +48,7 @@ class LayerError:
     @property
     def name(self) -> str:
         """The node's name, or words for an input."""
-        return str(self.node) if self.node else f"the input {shorten(self.tensor, 16)}"
+        return str(self.node) if self.node else f"The input {shorten(self.tensor, 16)}"
 
     @property
     def cause(self) -> str:

@@ -175,7 +175,8 @@ def test_a_large_array_is_mapped_and_several_inputs_go_by_name(tmp_path, monkeyp
 def test_data_on_another_scale_gets_the_likely_fix(params, span, fix):
     with warnings.catch_warnings(record=True, action="always") as caught:
         qlab.run(model((1, 32), "int8", params), np.linspace(*span, 32))
-    assert [fix in str(each.message) for each in caught] == [True] * bool(fix)
+    found = [(fix in str(each.message), each.filename) for each in caught]
+    assert found == [(True, __file__)] * bool(fix)
 
 
 class TensorWithGradient:

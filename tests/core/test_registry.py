@@ -109,7 +109,13 @@ def test_faulty_hooks_are_named():
         def qlab_ops(self):
             return ["relu"]
 
+    class Silent:
+        @qlab.hookimpl
+        def qlab_passes(self):
+            pass
+
     for plugin, message in (
+        (Silent, "qlab_passes of the plugin 'Silent' gave None"),
         (Misspelt, "Did you mean 'qlab_kernels'.*'Misspelt'"),
         (WrongRecord, "'WrongRecord' must give OpDef records"),
         (object(), "has no hook"),
