@@ -65,6 +65,15 @@ def check_kernels(run, backend):
             assert kernel.split("/")[1] == backend, name
 
 
+def run_on_both(graph, x):
+    """Give NumPy's run, once the other back end has given the same outputs."""
+    plain, *others = (qlab.run(graph, x, backend=name) for name in backends_for(graph))
+    for other in others:
+        for found, expected in zip(other.outputs, plain.outputs, strict=True):
+            assert_identical(found, expected, "the back ends differ")
+    return plain
+
+
 def on_each_backend(graph, x, **options):
     """Give the run of each back end that has a part in the graph."""
     runs = {name: qlab.run(graph, x, backend=name, **options) for name in backends_for(graph)}

@@ -7,7 +7,7 @@ import pytest
 
 import qlab
 from support import corpus, oracle
-from support.agreement import TRIALS, assert_identical, assert_same
+from support.agreement import TRIALS, assert_identical, assert_same, run_on_both
 from support.draws import Draw
 from support.onnx_files import load_model, one_node, saved
 
@@ -112,7 +112,7 @@ def test_integer_ops_are_bit_exact(kind, dtype):
             oracle.outputs(model.SerializeToString(), [fed], "onnx"),
             load_model(model),
         )
-        run = qlab.run(graph, fed[0])
+        run = run_on_both(graph, fed[0])
         assert not run.caveats
         (again,) = oracle.outputs(saved(graph), [fed], "onnx") if seed < 4 else [expected]
         for found, wanted, resaved in zip(run.outputs, expected, again, strict=True):
@@ -151,7 +151,7 @@ def runtime_outputs(content, name, kernels):
 def test_float_and_qoperator_models(name):
     graph, compare = corpus.load(name), assert_identical if "qoperator" in name else assert_same
     (expected,) = runtime_outputs(corpus.path(name).read_bytes(), name, "onnx")
-    compare(qlab.run(graph, inputs_for(name)).outputs[0], expected)
+    compare(run_on_both(graph, inputs_for(name)).outputs[0], expected)
     compare(runtime_outputs(saved(graph), name, "onnx")[0], expected)
 
 
@@ -165,7 +165,7 @@ def test_a_qdq_model_is_as_near_as_the_runtimes_own_modes(name, pipeline):
     fused, unfused = (
         runtime_outputs(original, name, kernels) for kernels in ("onnx", "onnx-unfused")
     )
-    run, resaved = qlab.run(graph, inputs_for(name)), runtime_outputs(saved(graph), name, "onnx")
+    run, resaved = run_on_both(graph, inputs_for(name)), runtime_outputs(saved(graph), name, "onnx")
     assert not run.caveats
     for first, second, *ours in zip(fused, unfused, run.outputs, resaved, strict=True):
         allowed = 2 * np.abs(first - second).mean() + np.ptp(second) / 255

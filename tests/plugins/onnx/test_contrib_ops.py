@@ -5,7 +5,7 @@ import pytest
 
 import qlab
 from support import oracle
-from support.agreement import TRIALS, assert_identical
+from support.agreement import TRIALS, assert_identical, run_on_both
 from support.draws import Draw, every_code
 from support.onnx_files import load_model, one_node, onnx, saved
 
@@ -100,7 +100,7 @@ def test_bit_exact_also_after_saving(kind, dtype):
             model.graph.node[0].input[:] = names[-2:] + names[:-2]
         ((expected,),) = oracle.outputs(model.SerializeToString(), [[x]], "onnx")
         graph, what = load_model(model), f"seed {seed}"
-        run = qlab.run(graph, x)
+        run = run_on_both(graph, x)
         assert not run.caveats
         assert_identical(run.outputs[0], expected, what)
         if seed % 8:

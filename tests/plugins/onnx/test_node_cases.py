@@ -10,6 +10,7 @@ import pytest
 import qlab
 from qlab_onnx import read_contrib
 from qlab_onnx.late import TRANSLATORS
+from support.agreement import run_on_both
 from support.onnx_files import load_model, onnx
 
 # docs/onnx.md gives the reasons.
@@ -53,7 +54,7 @@ def test_node_cases(kind):
                 for n, x in zip(graph.inputs, inputs, strict=True)
             }
             for found, expected in zip(
-                qlab.run(graph, feed).outputs, map(as_array, outputs), strict=True
+                run_on_both(graph, feed).outputs, map(as_array, outputs), strict=True
             ):
                 assert found.shape == expected.shape, case.name
                 if found.dtype.kind == "f":

@@ -9,7 +9,7 @@ import pytest
 
 import qlab
 from support import corpus, oracle
-from support.agreement import TRIALS, assert_identical
+from support.agreement import TRIALS, assert_identical, run_on_both
 from support.draws import Draw
 from support.onnx_files import load_model, onnx, saved
 
@@ -44,7 +44,7 @@ def test_to_integer_saves_as_qdq_that_gives_the_same_codes(name):
     source, reals = float_graph_and_samples(name)
     graph = qlab.transform(source, "to-integer", data=reals).graph
     x = qlab.quant.quantize(reals, graph.tensors[graph.inputs[0]].quant, "int8")
-    run, content = qlab.run(graph, x), saved(graph)
+    run, content = run_on_both(graph, x), saved(graph)
     assert not run.caveats
     assert not any(kind.startswith(("QLinear", "QGemm")) for kind in kinds_in(content))
     assert_identical(run.outputs[0], runtime_codes(content, x))
@@ -117,7 +117,7 @@ class Case:
         """Hold the runtime, and qlab on the file that it saved, to qlab's own run."""
         graph = replace(self.b.build(output), arithmetic="onnxruntime")
         x = self.draw.values(self.dtype, IMAGE)
-        run, content = qlab.run(graph, x), saved(graph)
+        run, content = run_on_both(graph, x), saved(graph)
         assert not run.caveats
         assert not any(kind.startswith(("QLinear", "QGemm")) for kind in kinds_in(content))
         (ours,) = run.outputs
