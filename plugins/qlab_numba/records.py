@@ -7,18 +7,17 @@ Numba widens all integer arithmetic to int64. LLVM narrows it again, and so fits
 vector, only where all operands were narrow. Hence the narrow types of some fields.
 """
 
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-# All arrays are flat and contiguous.
-Bytes: TypeAlias = NDArray[np.uint8]
-Int16s: TypeAlias = NDArray[np.int16]
-Int32s: TypeAlias = NDArray[np.int32]
-Int64s: TypeAlias = NDArray[np.int64]
-Float32s: TypeAlias = NDArray[np.float32]
-Float64s: TypeAlias = NDArray[np.float64]
+# All arrays are flat and contiguous. `NDArray` would hide the element type at run time.
+Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
+Int16s: TypeAlias = np.ndarray[Any, np.dtype[np.int16]]
+Int32s: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
+Int64s: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
+Float32s: TypeAlias = np.ndarray[Any, np.dtype[np.float32]]
+Float64s: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
 InputBytes: TypeAlias = Annotated[Bytes, "read only"]
 InputFloats: TypeAlias = Annotated[Float32s, "read only"]
 

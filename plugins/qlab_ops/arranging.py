@@ -23,7 +23,7 @@ def _squeeze(x: Array, *, axes: tuple[int, ...]) -> Array:
 
 def _expand_dims(x: Array, axis: Array) -> Array:
     """Adds axes of size 1."""
-    return np.expand_dims(x, axis.ravel().tolist())
+    return np.expand_dims(x, tuple(axis.ravel().tolist()))
 
 
 def _transpose(x: Array, order: Array) -> Array:

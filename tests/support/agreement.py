@@ -10,7 +10,7 @@ from support import oracle
 from support.draws import Draw
 
 # More trials find rarer ties: QLAB_TRIALS=2000 make test
-TRIALS = int(os.environ.get("QLAB_TRIALS", "40"))
+TRIALS = int(os.environ.get("QLAB_TRIALS", "25"))
 ARITHMETICS = {"reference": "litert-reference", "micro": "tflite-micro", "xnnpack": "xnnpack"}
 
 

@@ -160,7 +160,8 @@ def test_a_rule_that_only_shares_a_name_is_left_to_numpy(declined):
     ],
 )
 def test_it_says_why_it_declines(options, reason, declined):
-    assert reason in declined(small_conv(**options))
+    with qlab.set_limits(tensor_bytes=1e15):  # or the limit would speak first
+        assert reason in declined(small_conv(**options))
 
 
 def test_a_layer_that_the_runtime_computes_in_float_is_left_to_numpy(declined):
