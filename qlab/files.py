@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from qlab.collector import collector_paused
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.inference import infer
@@ -36,6 +37,7 @@ _LOOK_ALIKES = {
 _TELLING_BYTES = 512
 
 
+@collector_paused()
 def load(path: PathLike) -> Graph:
     """Read a model file."""
     if os.path.isfile(as_path(path) / "saved_model.pb"):  # noqa: PTH113  # Path's own may raise
@@ -77,6 +79,7 @@ def _check_loaded(graph: Graph, ops: Mapping[str, OpDef]) -> None:
                 ops[node.op].complete(node)
 
 
+@collector_paused()
 def save(graph: Graph, path: PathLike) -> None:
     """Write a model file, in the format that the path's suffix names."""
     check_graph(graph)

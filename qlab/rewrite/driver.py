@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from qlab.collector import collector_paused
 from qlab.errors import Error, check_choice
 from qlab.frozen import FrozenMap
 from qlab.graph import Graph, Node, NodeRef, check_graph
@@ -75,6 +76,7 @@ def _set_up(each: Pass, graph: Graph, settings: Options) -> Mapping[str, Any]:
         return each.setup(graph, **settings.for_setup(each))
 
 
+@collector_paused()
 def _settle(
     editor: Editor,
     nodes: Sequence[Node],

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from types import MappingProxyType
 
+from qlab.collector import collector_paused
 from qlab.errors import Error
 from qlab.graph import Graph, Node, Patch, Tensor, execution_order
 from qlab.records import OpDef
@@ -87,6 +88,7 @@ class Editor:
         neighbours += [self.readers(name)[0] for name in read if len(self._readers[name]) == 1]
         return list(dict.fromkeys(node.name for node in neighbours))
 
+    @collector_paused()
     def freeze(self) -> Graph:
         """Give the graph as it is now. Each node stays as near to its old place as it can."""
         nodes = sorted(self._nodes.values(), key=lambda node: self._places[node.name])

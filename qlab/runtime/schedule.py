@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 
+from qlab.collector import collector_paused
 from qlab.graph import Node, Tensor
 from qlab.inference import operand_of
 from qlab.records import Operand
@@ -27,6 +28,7 @@ class Schedule:
     chunk_size: int  # how many samples go through the steps together
 
 
+@collector_paused()
 def make_schedule(
     planner: Planner, wanted: Collection[str], batched: Collection[str], *, every_node: bool
 ) -> Schedule:
