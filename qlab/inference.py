@@ -74,12 +74,16 @@ def _infer_shapes(
     if not any(None in (tensor.shape or ()) for tensor in present):
         return shapes_with(1)
     try:
-        firsts, seconds = map(shapes_with, _STAND_INS)
+        tries = [shapes_with(stand_in) or [] for stand_in in _STAND_INS]
     except Error:
         return None  # the real sizes may still fit, and the runner checks those
+    # A slice such as [:100] gives a fixed size from a long axis, but less from a short one.
+    with suppress(Error):
+        if [*map(len, smallest := shapes_with(1) or [])] == [*map(len, tries[0])]:
+            tries.append(smallest)
     return [
-        tuple(a if a == b else None for a, b in zip(first, second, strict=True))
-        for first, second in zip(firsts or (), seconds or (), strict=True)
+        tuple(sizes[0] if len(set(sizes)) == 1 else None for sizes in zip(*shapes, strict=True))
+        for shapes in zip(*tries, strict=True)
     ]
 
 

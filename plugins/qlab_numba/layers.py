@@ -25,11 +25,18 @@ from qlab_numba.loading import compiled_code
 from qlab_numba.packing import pack_convolution, pack_depthwise
 from qlab_numba.records import Filters, Windows
 from qlab_numba.scaling import scaling_for
-from qlab_numba.windows import is_channels_first, one_window, windowed_plan, windows_of
+from qlab_numba.windows import (
+    is_channels_first,
+    one_window,
+    require_image,
+    windowed_plan,
+    windows_of,
+)
 
 
 def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
     """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * m)), over each window."""
+    require_image(x)
     plain, centered = _checked(site, x, weights, bias)
     filters = centered.transpose(TO_CHANNELS_LAST) if is_channels_first(site) else centered
     windows = windows_of(site, x, filters.shape[1:3])
@@ -38,6 +45,7 @@ def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None)
 
 def prepare_depthwise(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
     """q_y = clamp(z_y + round((sum((q_x - z_x) * (q_w - z_w)) + bias) * m)), within a channel."""
+    require_image(x)
     plain, centered = _checked(site, x, weights, bias)
     filters = centered.transpose(TO_CHANNELS_LAST if is_channels_first(site) else (3, 1, 2, 0))
     windows = windows_of(site, x, filters.shape[1:3])

@@ -15,6 +15,12 @@ def is_channels_first(site: Site) -> bool:
     return bool(site.attrs.get("layout") == "NCHW")
 
 
+def require_image(x: Operand) -> None:
+    """Decline the input of a 1-D layer."""
+    if x.rank != len(TO_CHANNELS_LAST):
+        raise Declined("only images with a height and a width have compiled windows")
+
+
 def image_shape(site: Site, image: Operand) -> Shape:
     """Give the (height, width, channels) of a node's input or output."""
     order = TO_CHANNELS_LAST if is_channels_first(site) else range(4)
@@ -37,6 +43,7 @@ def one_window(height: int, width: int, channels: int) -> Windows:
 
 def windows_of(site: Site, x: Operand, window: Shape) -> Windows:
     """Give a node's windows. How many there are is already settled, by the output's shape."""
+    require_image(x)
     image, grid, padding = (
         image_shape(site, x),
         image_shape(site, site.output),

@@ -26,10 +26,15 @@ from qlab import (
     infer,
     prepare,
 )
-from qlab_onnx import read_contrib, read_layers, read_others
+from qlab_onnx import read_contrib, read_layers, read_others, read_resize
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
 
-TRANSLATORS = read_layers.TRANSLATORS | read_others.TRANSLATORS | read_contrib.TRANSLATORS
+TRANSLATORS = {
+    **read_layers.TRANSLATORS,
+    **read_others.TRANSLATORS,
+    **read_resize.TRANSLATORS,
+    **read_contrib.TRANSLATORS,
+}
 LATE_OP = "late_onnx"
 
 
@@ -87,7 +92,8 @@ def prepare_late(site: Site, *inputs: Operand | None) -> Plan:
 
 
 # The inputs that hold data, where they are not just the first. The others are settings.
-_DATA = {"Gemm": (0, 1, 2), "Conv": (0, 1, 2), "ConvInteger": (0, 1), "QLinearConv": (0, 3, 8)}
+_DATA = {"ConvInteger": (0, 1), "QLinearConv": (0, 3, 8)}
+_DATA |= dict.fromkeys(("Gemm", "Conv", "ConvTranspose"), (0, 1, 2))
 _DATA |= dict.fromkeys(("QLinearMatMul", "QLinearAdd"), (0, 3))
 _DATA_SLOTS = 3
 

@@ -5,8 +5,8 @@ EIGHT_BIT = ("int8", "uint8")
 AUTO_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
 
 _SAME_NAMES = """
-    Abs Add Ceil Cos Div Equal Exp Floor Greater Identity Less Log Mul Neg PRelu Relu Round Sin Sqrt
-    Sub Tanh Tile
+    Abs Add Ceil Cos Div Equal Erf Exp Floor Greater Identity Less Log Mish Mul Neg Pow PRelu Range
+    Relu Round Sin Softplus Sqrt Sub Tanh Tile
 """
 # These ops have the same inputs, and no attribute.
 SAME_OPS = {
@@ -20,7 +20,19 @@ SAME_OPS = {
     "Sigmoid": "logistic",
     "Where": "select",
 }
+# These have the same inputs and the same attributes, which are given with ONNX's defaults.
+SAME_ATTRS: dict[str, tuple[str, dict[str, float]]] = {
+    "Elu": ("elu", {"alpha": 1.0}),
+    "HardSigmoid": ("hard_sigmoid", {"alpha": 0.2, "beta": 0.5}),
+    "InstanceNormalization": ("instance_norm", {"epsilon": 1e-5}),
+    "LayerNormalization": ("layer_norm", {"axis": -1, "epsilon": 1e-5}),
+    "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
+    "LRN": ("response_norm", {"size": 1, "alpha": 1e-4, "beta": 0.75, "bias": 1.0}),
+}
+POSITIONS = {"ArgMax": "arg_max", "ArgMin": "arg_min"}
 REDUCTIONS = {
+    "ReduceL2": "reduce_l2",
+    "ReduceProd": "reduce_prod",
     "ReduceMean": "mean",
     "ReduceSum": "reduce_sum",
     "ReduceMax": "reduce_max",

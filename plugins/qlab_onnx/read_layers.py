@@ -12,18 +12,39 @@ from qlab_onnx.translation import Translation, Translator, UnsupportedError, int
 _FLOAT32_PRECISIONS = (0, 1)  # that of the scale, and ONNX's number for float32
 
 
-def _window(t: Translation) -> dict[str, Any]:
-    if len(t.shape()) != 4:
+def _pair(t: Translation, attr: str, default: int) -> tuple[int, ...]:
+    """Give a setting for the height and the width. A 1-D layer works on images of one row."""
+    values = tuple(t.attrs.get(attr, (default, default)))
+    return (default, *values) if len(values) == 1 else values
+
+
+def _window(t: Translation, rank: int) -> dict[str, Any]:
+    is_last = t.attrs.get("channels_last")
+    if rank != 4 and (rank != 3 or is_last):
         raise UnsupportedError
-    pads = tuple(t.attrs.get("pads", (0, 0, 0, 0)))
+    if (x := t.tensors[t.inputs[0]]).shape is None:  # the rank tells a row from an image
+        t.tensors[x.name] = replace(x, shape=(None,) * rank)
+    pads = tuple(t.attrs.get("pads", ()))
+    pads = (0, pads[0], 0, pads[1]) if len(pads) == 2 else pads
     if (auto_pad := t.attrs.get("auto_pad", "")) not in ("", "NOTSET", *AUTO_PADDINGS):
         raise Error(f"Its auto_pad has the unknown value {auto_pad[:40]!r}.")
     return {
-        "stride": t.attrs.get("strides", 1),
-        "dilation": t.attrs.get("dilations", 1),
+        "stride": _pair(t, "strides", 1),
+        "dilation": _pair(t, "dilations", 1),
         "padding": AUTO_PADDINGS.get(auto_pad, pads if any(pads) else "valid"),
-        "layout": "NHWC" if t.attrs.get("channels_last") else "NCHW",
+        "layout": "NHWC" if is_last else "NCHW",
     }
+
+
+def _conv_window(t: Translation, weights: int) -> dict[str, Any]:
+    """Give a convolution's window, and tell its input how many channels it has."""
+    attrs = _window(t, len(t.shape(weights)))
+    shape, depth = t.shape(), t.shape(weights)[t.kind != "ConvTranspose"]
+    if shape[1] is None and depth and not t.attrs.get("channels_last"):
+        # Behind a computed slice or reshape, only the weights tell.
+        known = (shape[0], depth * t.attrs.get("group", 1), *shape[2:])
+        t.tensors[t.inputs[0]] = replace(t.tensors[t.inputs[0]], shape=known)
+    return attrs
 
 
 def _conv_op(t: Translation, weights: int) -> str:
@@ -34,13 +55,26 @@ def _conv_op(t: Translation, weights: int) -> str:
 
 
 def _conv(t: Translation) -> None:
-    t.result(_conv_op(t, 1), *t.inputs, **_window(t))
+    t.result(_conv_op(t, 1), *t.inputs, **_conv_window(t, 1))
+
+
+def _transposed_conv(t: Translation) -> None:
+    if t.attrs.get("group", 1) != 1 or "output_shape" in t.attrs:
+        raise UnsupportedError
+    attrs = {**_conv_window(t, 1), "output_padding": _pair(t, "output_padding", 0)}
+    if attrs["padding"] in ("same", "same_lower"):
+        # Runtimes and ONNX's own rule disagree on the size once a window leaves gaps.
+        window = (1, *t.shape(1, whole=True)[2:])[-2:]
+        if any(attrs["output_padding"]) or any(np.less(window, attrs["stride"])):
+            raise UnsupportedError
+    t.result("transpose_conv2d", ABSENT, t.name(1), t.name(0), t.name(2), **attrs)
 
 
 def _pool(t: Translation) -> None:
     if len(t.outputs) > 1:
         raise UnsupportedError
-    attrs = {"window": t.attrs["kernel_shape"], "ceil": t.attrs.get("ceil_mode", 0), **_window(t)}
+    attrs = _window(t, 2 + len(t.attrs["kernel_shape"]))
+    attrs |= {"window": _pair(t, "kernel_shape", 1), "ceil": t.attrs.get("ceil_mode", 0)}
     if t.kind == "AveragePool":
         attrs["counts_padding"] = t.attrs.get("count_include_pad", 0)
     t.result("max_pool2d" if t.kind == "MaxPool" else "average_pool2d", t.inputs[0], **attrs)
@@ -115,7 +149,7 @@ def _qlinear(t: Translation) -> None:
     first, second, output = t.params(1, -2), t.params(4, 0 if is_conv else -1), t.params(6, -1)
     if first.per_channel or output.per_channel:
         raise UnsupportedError
-    attrs = _window(t) if is_conv else {}
+    attrs = _conv_window(t, 3) if is_conv else {}
     op = _conv_op(t, 3) if is_conv else "matmul"
     t.output_codes(output)
     t.is_qlinear = True
@@ -144,7 +178,8 @@ def _qonnx_quant(t: Translation) -> None:
 
 TRANSLATORS: dict[str, Translator] = {
     "Conv": _conv,
-    "ConvInteger": lambda t: t.result("conv_integer", *t.inputs, **_window(t)),
+    "ConvInteger": lambda t: t.result("conv_integer", *t.inputs, **_conv_window(t, 1)),
+    "ConvTranspose": _transposed_conv,
     "Gemm": _gemm,
     "BatchNormalization": _batch_norm,
     "QuantizeLinear": _quantize,

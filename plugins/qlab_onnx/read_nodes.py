@@ -14,6 +14,7 @@ from qlab_onnx.checks import STANDARD_DOMAINS, check_node
 from qlab_onnx.custom_ops import read_custom
 from qlab_onnx.late import TRANSLATORS, late_node, translate
 from qlab_onnx.protos import attributes, constant_tensor, named_type
+from qlab_onnx.settings import Settings
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
 from qlab_onnx.wiring import captured_names
 
@@ -35,6 +36,7 @@ def read_node(
     tensors: dict[str, Tensor],
     fresh: Iterator[str],
     ops: Mapping[str, OpDef],
+    settings: Settings,
 ) -> list[Node]:
     """Give the nodes that stand for an ONNX node, as yet unnamed, and add their `tensors`."""
     kind, attrs = proto.op_type, attributes(proto)
@@ -61,7 +63,9 @@ def read_node(
         and proto.domain in _OTHER_DOMAINS.get(kind, STANDARD_DOMAINS)
     ):
         with suppress(UnsupportedError):
-            t = Translation(kind, inputs, outputs, attrs, opset, tensors, fresh.__next__)
+            t = Translation(
+                kind, inputs, outputs, attrs, opset, tensors, fresh.__next__, settings.value
+            )
             return _translated(t, origin, ops)
     captured = captured_names(proto, tensors)
     declared = {"output_types": [tensors[name].type_name for name in outputs]}
@@ -118,7 +122,9 @@ def _type_what_onnx_cannot(t: Translation) -> None:
 def _infer_from(nodes: list[Node], tensors: MutableMapping[str, Tensor]) -> None:
     """Fill in what ONNX's inference left unknown, since later translations need ranks."""
     written = [name for node in nodes for name in node.outputs]
-    if any(tensors[name].shape is None or tensors[name].dtype is None for name in written):
+    if any(
+        tensors[n].dtype is None or None in (tensors[n].shape or (1, None))[1:] for n in written
+    ):
         near = {
             name: tensors[name] for node in nodes for name in (*node.present_inputs, *node.outputs)
         }

@@ -5,15 +5,54 @@ import math
 import numpy as np
 
 from qlab import ABSENT, current_limits
-from qlab_onnx.names import REDUCTIONS, SAME_OPS, SELECTIONS
+from qlab_onnx.names import POSITIONS, REDUCTIONS, SAME_ATTRS, SAME_OPS, SELECTIONS
+from qlab_onnx.protos import constant_tensor
 from qlab_onnx.translation import Translation, Translator, UnsupportedError, integers
 
 
-def _selection(t: Translation) -> None:
-    best = t.inputs[0]
+def _with_same_attrs(t: Translation) -> None:
+    if len(t.outputs) > 1:
+        raise UnsupportedError
+    op, defaults = SAME_ATTRS[t.kind]
+    t.result(op, *t.inputs, **{name: t.attrs.get(name, x) for name, x in defaults.items()})
+
+
+def _in_pairs(t: Translation) -> None:
+    """Combine any number of inputs, two at a time."""
+    op, so_far = SELECTIONS.get(t.kind, "add"), t.inputs[0]
+    if len(t.inputs) == 1 and op == "add":
+        return t.result("identity", so_far)
     for name in t.inputs[1:-1]:
-        best = t.step(SELECTIONS[t.kind], best, name)
-    t.result(SELECTIONS[t.kind], best, t.inputs[-1])
+        so_far = t.step(op, so_far, name)
+    return t.result(op, so_far, t.inputs[-1])
+
+
+def _power(t: Translation) -> None:
+    base, exponent = (t.tensors[name] for name in t.inputs)
+    if base.dtype is None or base.dtype.kind != "f":
+        raise UnsupportedError
+    is_alike = exponent.dtype == base.dtype
+    cast = exponent.name if is_alike else t.step("cast", exponent.name, to=base.type_name)
+    t.result("pow", base.name, cast)
+
+
+def _reciprocal(t: Translation) -> None:
+    t.result("div", t.constant(1, t.tensors[t.inputs[0]].dtype or np.float32), t.inputs[0])
+
+
+def _position(t: Translation) -> None:
+    if t.attrs.get("select_last_index"):
+        raise UnsupportedError
+    axis, keeps = t.constant(t.attrs.get("axis", 0)), t.attrs.get("keepdims", 1)
+    t.result(POSITIONS[t.kind], t.inputs[0], axis, to="int64", keep_dims=keeps)
+
+
+def _constant_of_shape(t: Translation) -> None:
+    given = t.attrs.get("value")
+    value = np.float32(0) if given is None else constant_tensor("", given).data
+    if value is None:
+        raise UnsupportedError
+    t.result("fill", t.inputs[0], t.constant(value.reshape(()), value.dtype))
 
 
 def _clip(t: Translation) -> None:
@@ -114,72 +153,42 @@ def _pad(t: Translation) -> None:
     return t.result("padv2", t.inputs[0], t.constant(paddings), value)
 
 
-def _resize(t: Translation) -> None:
-    old_style = t.opset < 11
-    places = (
-        "asymmetric" if old_style else t.attrs.get("coordinate_transformation_mode", "half_pixel")
-    )
-    linear = t.attrs.get("mode", "nearest") == "linear"
-    rounding = "floor" if old_style else t.attrs.get("nearest_mode", "round_prefer_floor")
-    nearest = {
-        ("asymmetric", "floor"),
-        ("half_pixel", "round_prefer_ceil"),
-        ("align_corners", "round_prefer_ceil"),
-    }
-    fits = (
-        places in ("asymmetric", "half_pixel", "align_corners")
-        if linear
-        else (places, rounding) in nearest
-    )
-    if (
-        not fits
-        or t.attrs.get("mode", "nearest") not in ("nearest", "linear")
-        or {"antialias", "axes"} & {k for k, v in t.attrs.items() if v}
-    ):
-        raise UnsupportedError
-    if t.attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch" or len(t.shape()) != 4:
-        raise UnsupportedError
-    sizes = t.value(3)
-    if sizes is None or not sizes.size:
-        sizes = t.value(1 if old_style else 2) * np.array(t.shape(whole=True))
-    if np.any(sizes % 1) or any(
-        old not in (None, new) for old, new in zip(t.shape()[:2], sizes, strict=False)
-    ):
-        raise UnsupportedError
-    t.result(
-        "resize_bilinear" if linear else "resize_nearest",
-        t.inputs[0],
-        t.constant(sizes[2:]),
-        align_corners=places == "align_corners",
-        half_pixel_centers=places == "half_pixel",
-        layout="NCHW",
-    )
-
-
 def _depth_to_space(t: Translation) -> None:
     t.result(
         "depth_to_space", t.inputs[0], block=t.attrs["blocksize"], order=t.attrs.get("mode", "DCR")
     )
 
 
+def _space_to_depth(t: Translation) -> None:
+    if t.attrs.get("mode", "DCR") != "DCR":
+        raise UnsupportedError
+    t.result("space_to_depth", t.inputs[0], block=t.attrs["blocksize"], order="DCR")
+
+
 TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(SAME_OPS, lambda t: t.result(SAME_OPS[t.kind], *t.inputs)),
-    **dict.fromkeys(SELECTIONS, _selection),
+    **dict.fromkeys(SAME_ATTRS, _with_same_attrs),
+    **dict.fromkeys((*SELECTIONS, "Sum"), _in_pairs),
+    **dict.fromkeys(POSITIONS, _position),
     **dict.fromkeys(REDUCTIONS, _reduction),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     "Cast": _cast,
     "Clip": _clip,
     "Concat": lambda t: t.result("concat", *t.inputs, axis=t.attrs["axis"]),
+    "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Dropout": _dropout,
+    "Expand": lambda t: t.result("broadcast_to", *t.inputs, both_ways=True),
     "Flatten": _flatten,
     "Gather": lambda t: t.result("gather", *t.inputs, axis=t.attrs.get("axis", 0), from_end=True),
-    "LeakyRelu": lambda t: t.result("leaky_relu", *t.inputs, alpha=t.attrs.get("alpha", 0.01)),
+    "Gelu": lambda t: t.result("gelu", *t.inputs, approximate=t.attrs.get("approximate") == "tanh"),
     "Pad": _pad,
+    "Pow": _power,
+    "Reciprocal": _reciprocal,
     "Reshape": lambda t: t.result("reshape", *t.inputs, zero_copies=not t.attrs.get("allowzero")),
-    "Resize": _resize,
     "Shape": _shape,
     "Slice": _slice,
+    "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": lambda t: t.result("squeeze", t.inputs[0], axes=integers(t.value(1, "axes", []))),
     "Transpose": _transpose,

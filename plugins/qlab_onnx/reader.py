@@ -15,12 +15,12 @@ from qlab_onnx.external_data import load_external_data
 from qlab_onnx.late import LATE_OP
 from qlab_onnx.protos import constant_tensor, declared_tensor, densified
 from qlab_onnx.read_nodes import read_node
+from qlab_onnx.settings import LARGEST_SETTING, Settings
 from qlab_onnx.shape_process import with_inferred_shapes
 from qlab_onnx.wiring import sort_nodes
 
 _OLDEST_OPSET = 7  # before it, broadcasting had rules of its own
 _DEFAULT_OPSET = 21  # for a file that has no standard op
-_LARGEST_SETTING = 1024  # values; no shape depends on what a larger constant holds
 
 
 def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
@@ -62,7 +62,7 @@ def _take_constants(graph: onnx.GraphProto) -> dict[str, Tensor]:
     graph.ClearField("sparse_initializer")
     constants = {each.name: constant_tensor(each.name, each) for each in graph.initializer}
     for each in graph.initializer:
-        if math.prod(each.dims) > _LARGEST_SETTING:
+        if math.prod(each.dims) > LARGEST_SETTING:
             each.CopyFrom(
                 onnx.TensorProto(name=each.name, data_type=each.data_type, dims=each.dims)
             )
@@ -86,12 +86,14 @@ def _read_nodes(
     taken = {*tensors, *(name for node in graph.node for name in node.output)}
     fresh = (name for name in map("t{}".format, itertools.count()) if name not in taken)
     nodes: list[Node] = []
+    settings = Settings(tensors, ops)
     for index, proto in enumerate(graph.node):
         try:
-            made = read_node(proto, opset, tensors, fresh, ops)
+            made = read_node(proto, opset, tensors, fresh, ops, settings)
         except Error as problem:
             raise Error(f"Node {index} ({proto.op_type[:40]!r}): {problem}") from None
         for node in made:
             stem = proto.op_type.lower() if node.op == LATE_OP else node.op[:40]
             nodes.append(replace(node, name=f"{stem}_{len(nodes)}"))
+            settings.note(nodes[-1])
     return tuple(nodes)

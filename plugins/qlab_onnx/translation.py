@@ -21,7 +21,8 @@ class NotYetKnownError(Exception):
 class Translation:
     """An ONNX node in plain values, and the nodes that have been made for it so far.
 
-    `tensors` is the whole graph's. `fresh` gives an unused tensor name.
+    `tensors` is the whole graph's. `fresh` gives an unused tensor name, and `computed` the values
+    of a tensor that is no constant, if they are known in advance.
     """
 
     kind: str
@@ -31,6 +32,7 @@ class Translation:
     opset: int
     tensors: MutableMapping[str, Tensor]
     fresh: Callable[[], str]
+    computed: Callable[[str], Array | None] = lambda name: None
     nodes: list[Node] = field(default_factory=list)
     is_qlinear: bool = False
 
@@ -44,7 +46,8 @@ class Translation:
             return np.asarray(self.attrs[attr])
         if self.name(position) == ABSENT:
             return default
-        if (data := self.tensors[self.inputs[position]].data) is None:
+        data = self.tensors[self.inputs[position]].data
+        if data is None and (data := self.computed(self.inputs[position])) is None:
             raise NotYetKnownError
         return data
 

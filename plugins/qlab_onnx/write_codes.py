@@ -14,7 +14,10 @@ from qlab_onnx.write_qlinear import is_qlinear, write_qlinear
 # If the parameters stay the same, these need no conversions.
 _ON_RAW_CODES = ("max_pool2d", "concat", "resize_nearest")
 # These do not round, but ONNX Runtime lacks them for codes of other widths than 8 bits.
-_ONLY_ON_8_BITS = ("clip", "maximum", "minimum", "reduce_max", "reduce_min", "pad", "padv2")
+_ONLY_ON_8_BITS = (
+    *("clip", "maximum", "minimum", "select", "reduce_max", "reduce_min", "arg_max", "arg_min"),
+    *("pad", "padv2", "mirror_pad", "depth_to_space", "space_to_depth"),
+)
 
 
 def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
@@ -35,19 +38,21 @@ def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
         _write_plain(e, node, activation, list(node.inputs), list(node.outputs), output.type_name)
     elif is_qlinear(e.graph, node):
         write_qlinear(e, node)
-    else:
+    elif output.is_quantized:
         reals = _real_inputs(e, node, definition)
         _quantize(e, _write_plain(e, node, activation, reals, [e.fresh()], "float32"), output)
+    else:
+        EMITTERS[node.op](e, node, _real_inputs(e, node, definition), list(node.outputs))
 
 
 def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
-    """Tell whether a node goes from codes to codes, and ONNX's op would be wrong on raw ones."""
+    """Tell whether a node reads codes, and ONNX's op would be wrong or missing on raw ones."""
     output = graph.tensors[node.outputs[0]]
     codes = [x for name in node.present_inputs if (x := graph.tensors[name]).is_quantized]
+    if codes and node.op in _ONLY_ON_8_BITS:
+        return codes[0].type_name not in EIGHT_BIT
     if not (codes and output.is_quantized):
         return False
-    if node.op in _ONLY_ON_8_BITS:
-        return output.type_name not in EIGHT_BIT
     if node.op in _ON_RAW_CODES and output.type_name in EIGHT_BIT:
         # A constant gets its parameters into the file only through a DequantizeLinear.
         alike = all((x.dtype, x.quant) == (output.dtype, output.quant) for x in codes)
@@ -93,13 +98,17 @@ def _rescales(source: Tensor, target: Tensor) -> bool:
 
 def _real_inputs(e: Emitter, node: Node, definition: OpDef) -> list[str]:
     inputs = [e.graph.tensors.get(name) for name in node.inputs]
+    data, weights, biases = (
+        [e.graph.tensors[node.inputs[position]] for position in definition.positions(node, role)]
+        for role in ("data", "weights", "bias")
+    )
     for position in definition.positions(node, "bias"):
-        inputs[position] = _int32_bias(e, *(e.graph.tensors[name] for name in node.inputs))
+        inputs[position] = _int32_bias(e, data[0], weights[0], biases[0])
     reals = [
         _dequantize(e, x) if x and x.is_quantized else name
         for x, name in zip(inputs, node.inputs, strict=True)
     ]
-    x, output = e.graph.tensors[node.inputs[0]], e.graph.tensors[node.outputs[0]]
+    x, output = data[0], e.graph.tensors[node.outputs[0]]
     if definition.activation and _rescales(x, output):  # the runtime drops a needless activation
         reals[0] = _fenced(e, reals[0])
     if x.type_name not in EIGHT_BIT and (node.op == "matmul" or node.attrs.get("transposed")):

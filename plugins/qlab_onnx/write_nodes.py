@@ -8,11 +8,15 @@ import numpy as np
 from qlab import Error, Node
 from qlab_onnx.emitter import Emitter
 from qlab_onnx.late import LATE_OP
-from qlab_onnx.names import AUTO_PADDINGS, REDUCTIONS, SAME_OPS, SELECTIONS
+from qlab_onnx.names import AUTO_PADDINGS, POSITIONS, REDUCTIONS, SAME_ATTRS, SAME_OPS, SELECTIONS
 from qlab_onnx.protos import TYPE_NUMBERS
 
 _AUTO_PADDINGS = {padding: word for word, padding in AUTO_PADDINGS.items()}
-_KINDS = {op: kind for table in (SAME_OPS, SELECTIONS, REDUCTIONS) for kind, op in table.items()}
+_KINDS = {
+    op: kind
+    for table in (SAME_OPS, SELECTIONS, REDUCTIONS, POSITIONS)
+    for kind, op in table.items()
+}
 _QONNX_MODES = {"half-even": "ROUND", "floor": "FLOOR", "half-away": "HALF_UP"}
 
 
@@ -22,19 +26,37 @@ Emit = Callable[[Emitter, Node, list[str], list[str]], Any]
 
 def window_attrs(e: Emitter, node: Node) -> dict[str, Any]:
     """Give the attributes of a convolution or a pool."""
-    _require_channels_first(node)
-    padding, attrs = node.attrs["padding"], {"strides": node.attrs["stride"]}
-    if node.attrs["dilation"] != (1, 1):  # ONNX Runtime fails to fuse a pool that states it at all
-        attrs["dilations"] = node.attrs["dilation"]
-    attrs |= (
-        {"auto_pad": _AUTO_PADDINGS[padding]} if isinstance(padding, str) else {"pads": padding}
-    )
+    attrs = _sliding_attrs(e, node, node.inputs[0], window="kernel_shape")
     if "window" in node.attrs:
-        return attrs | {"kernel_shape": node.attrs["window"], "ceil_mode": int(node.attrs["ceil"])}
+        return attrs | {"ceil_mode": int(node.attrs["ceil"])}
     x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
-    if not (x and weights and len(x) == len(weights) == 4 and x[1] and weights[1]):
+    if not (x and weights and len(x) == len(weights) > 2 and x[1] and weights[1]):
         raise Error("The number of its channels is not known.")
     return attrs | {"group": x[1] // weights[1]}
+
+
+def _sliding_attrs(e: Emitter, node: Node, image: str, **more: str) -> dict[str, Any]:
+    """Give the attributes that have a value for each side. `more` has ONNX's names for others."""
+    _require_channels_first(node)
+    padding, names = node.attrs["padding"], {"stride": "strides", **more}
+    if node.attrs["dilation"] != (1, 1):  # ONNX Runtime fails to fuse a pool that states it at all
+        names["dilation"] = "dilations"
+    if not isinstance(padding, str):
+        names["padding"] = "pads"
+    is_row = len(e.graph.tensors[image].shape or ()) == 3
+    sides = slice(1, None, 2) if is_row else slice(None)  # a row has no height, top or bottom
+    attrs = {
+        theirs: node.attrs[ours][sides] for ours, theirs in names.items() if ours in node.attrs
+    }
+    return attrs | ({"auto_pad": _AUTO_PADDINGS[padding]} if isinstance(padding, str) else {})
+
+
+def _transposed_conv(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    shape, weights, x, bias = inputs
+    attrs = _sliding_attrs(e, node, node.inputs[2], output_padding="output_padding")
+    if shape:
+        raise Error("ConvTranspose takes no shape as an input.")
+    e.add("ConvTranspose", [x, weights, bias], outputs, **attrs)
 
 
 def _require_channels_first(node: Node) -> None:
@@ -175,6 +197,22 @@ def _reduction(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) ->
     e.add(_KINDS[node.op], inputs, outputs, keepdims=keeps, noop_with_empty_axes=1)
 
 
+def _position(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    if (axis := e.setting(inputs[1])).size != 1:
+        raise Error("Its axis must be one number.")
+    attrs = {"axis": axis.item(), "keepdims": int(node.attrs["keep_dims"])}
+    if node.attrs["to"] == "int64":
+        e.add(_KINDS[node.op], inputs[:1], outputs, **attrs)
+    else:
+        places = e.add(_KINDS[node.op], inputs[:1], **attrs)
+        e.add("Cast", [places], outputs, to=TYPE_NUMBERS[node.attrs["to"]])
+
+
+def _expand(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    x, shape = inputs[::-1] if node.op == "fill" else inputs
+    e.add("Expand", [x, e.int64s(shape)], outputs)
+
+
 def _only_if(
     holds: Callable[[Mapping[str, Any]], bool], reason: str, **attrs: str
 ) -> Callable[..., dict[str, Any]]:
@@ -185,7 +223,10 @@ def _only_if(
 
 EMITTERS: dict[str, Emit] = {
     **{op: _simply(kind) for op, kind in _KINDS.items()},
+    **{op: _simply(kind, lambda e, node: node.attrs) for kind, (op, _) in SAME_ATTRS.items()},
     **dict.fromkeys(REDUCTIONS.values(), _reduction),
+    **dict.fromkeys(POSITIONS.values(), _position),
+    **dict.fromkeys(("broadcast_to", "fill"), _expand),
     **dict.fromkeys(("conv2d", "depthwise_conv2d"), _simply("Conv", window_attrs)),
     **dict.fromkeys(("pad", "padv2", "mirror_pad"), _pad),
     **dict.fromkeys(("resize_bilinear", "resize_nearest"), _resize),
@@ -219,8 +260,10 @@ EMITTERS: dict[str, Emit] = {
     "gather": _simply(
         "Gather", _only_if(lambda a: not a["batch_dims"], "Gather has no batch axes.", axis="axis")
     ),
+    "gelu": _simply(
+        "Gelu", lambda e, n: {"approximate": "tanh" if n.attrs["approximate"] else "none"}
+    ),
     LATE_OP: _late,
-    "leaky_relu": _simply("LeakyRelu", lambda e, node: node.attrs),
     "log_softmax": _simply("LogSoftmax"),
     "matmul": lambda e, node, inputs, outputs: e.add("MatMul", oriented(e, node, inputs), outputs),
     "matmul_integer": lambda e, node, inputs, outputs: e.add(
@@ -232,10 +275,15 @@ EMITTERS: dict[str, Emit] = {
         "Cast", [e.add("Shape", inputs)], outputs, to=TYPE_NUMBERS[node.attrs["to"]]
     ),
     "softmax": _simply("Softmax", _only_if(lambda a: a["beta"] == 1, "Softmax has no beta.")),
+    "space_to_depth": _simply(
+        "SpaceToDepth",
+        _only_if(lambda a: a["order"] != "NHWC", "ONNX needs images as NCHW.", blocksize="block"),
+    ),
     "split_v": _split,
     "squeeze": _squeeze,
     "strided_slice": _strided_slice,
     "transpose": lambda e, node, inputs, outputs: e.add(
         "Transpose", inputs[:1], outputs, perm=np.ravel(e.setting(inputs[1])).tolist()
     ),
+    "transpose_conv2d": _transposed_conv,
 }

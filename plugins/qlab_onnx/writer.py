@@ -16,7 +16,7 @@ from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
 from qlab_onnx.write_codes import write_node
 
 _OPSET, _IR_VERSION = 19, 10
-_OPSET_FOR_OTHER_CODES = 21  # the first that quantizes to 4 and 16 bits
+_NEWER_OPSET = 21  # it has Gelu, and is the first that quantizes to 4 and 16 bits
 
 
 def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
@@ -52,7 +52,8 @@ def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
 
 def _opset(graph: Graph, ops: Mapping[str, OpDef], old_opset: int) -> int:
     types = {tensor.type_name for tensor in graph.tensors.values() if tensor.is_quantized}
-    opset = _OPSET if types <= {*EIGHT_BIT, "int32"} else _OPSET_FOR_OTHER_CODES
+    has_gelu = any(node.op == "gelu" for node in graph.nodes)
+    opset = _OPSET if types <= {*EIGHT_BIT, "int32"} and not has_gelu else _NEWER_OPSET
     # A node that is copied as it was may need the opset that it came with.
     copies_nodes = any(node.op not in ops or node.op == LATE_OP for node in graph.nodes)
     return max(opset, old_opset) if copies_nodes else opset

@@ -8,7 +8,7 @@ import numpy as np
 
 from qlab import Array, Attr, Input, current_limits
 from qlab_ops.moves import Move, is_stand_in
-from qlab_ops.signatures import integers, steered_by, whole_number
+from qlab_ops.signatures import FLAG, integers, steered_by, whole_number
 
 
 def _identity(x: Array) -> Array:
@@ -52,9 +52,10 @@ def _tile(x: Array, multiples: Array) -> Array:
     return np.tile(x, multiples.tolist())
 
 
-def _broadcast_to(x: Array, shape: Array) -> Array:
-    """Repeats axes of size 1 to fill a shape."""
-    return np.broadcast_to(x, shape.tolist())
+def _broadcast_to(x: Array, shape: Array, *, both_ways: bool) -> Array:
+    """Repeats axes of size 1 to fill a shape. With `both_ways`, a 1 in it keeps a size of x."""
+    sizes = shape.tolist()
+    return np.broadcast_to(x, np.broadcast_shapes(x.shape, sizes) if both_ways else sizes)
 
 
 def _fill(shape: Array, value: Array) -> Array:
@@ -107,8 +108,10 @@ def _depth_to_space(x: Array, *, block: int, order: str) -> Array:
     return squares.swapaxes(2, 3).reshape(batch, height * block, width * block, squares.shape[-1])
 
 
-def _space_to_depth(x: Array, *, block: int) -> Array:
-    """Gathers each square of pixels into one pixel's channels."""
+def _space_to_depth(x: Array, *, block: int, order: str) -> Array:
+    """Gathers each square of pixels into one pixel's channels. "DCR" is ONNX's order."""
+    if order != "NHWC":
+        return np.moveaxis(_space_to_depth(np.moveaxis(x, 1, -1), block=block, order="NHWC"), -1, 1)
     batch, height, width, channels = x.shape
     squares = x.reshape(batch, height // block, block, width // block, block, channels)
     return squares.swapaxes(2, 3).reshape(*squares.shape[:2], width // block, channels * block**2)
@@ -157,7 +160,7 @@ _MOVES = (
     Move("reverse", _reverse, steered_by("axes")),
     Move("pack", _pack, (Input("parts", repeats=True),), {"axis": whole_number(0)}),
     Move("tile", _tile, steered_by("multiples")),
-    Move("broadcast_to", _broadcast_to, steered_by("shape")),
+    Move("broadcast_to", _broadcast_to, steered_by("shape"), {"both_ways": FLAG}),
     Move("fill", _fill, (Input("shape", "setting"), Input("value"))),
     Move("pad", _pad, steered_by("paddings"), pads=True),
     Move("padv2", _padv2, (*steered_by("paddings"), Input("value"))),
@@ -172,7 +175,9 @@ _MOVES = (
         _depth_to_space,
         attrs={**_BLOCK, "order": Attr("NHWC", ("NHWC", "DCR", "CRD"))},
     ),
-    Move("space_to_depth", _space_to_depth, attrs=_BLOCK),
+    Move(
+        "space_to_depth", _space_to_depth, attrs={**_BLOCK, "order": Attr("NHWC", ("NHWC", "DCR"))}
+    ),
     Move("space_to_batch", _space_to_batch, steered_by("block", "paddings"), pads=True),
     Move("batch_to_space", _batch_to_space, steered_by("block", "crops")),
 )

@@ -117,6 +117,7 @@ OPS = (
         types=lambda *_: ["uint8", "float32", "uint8"],
         shapes=lambda node, x: [x.shape, (), ()],
         rounds=False,
+        quantizes_dynamically=True,
     ),
 )
 KERNELS = (

@@ -1,36 +1,73 @@
-"""Channels first. Kernels are written for NHWC, and see NCHW through a transposed view."""
+"""Channels first. Kernels are written for NHWC, and see NCHW through a transposed view.
 
-from collections.abc import Callable
+With channels first, an image of three axes is a single row. That is how 1-D layers run.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial, update_wrapper
 from typing import Any
 
-from qlab import Array, Kernel, Node, OpDef, Operand, Plan, QuantParams, Shape, Site, Watch
+import numpy as np
+
+from qlab import Array, Error, Kernel, Node, OpDef, Operand, Plan, QuantParams, Shape, Site, Watch
+
+Order = tuple[int, ...]
 
 _TO_LAST, _TO_FIRST = (0, 2, 3, 1), (0, 3, 1, 2)
-# ONNX stores all weights as (output channels, input channels, height, width).
-_WEIGHT_ORDERS = {"conv2d": _TO_LAST, "conv_integer": _TO_LAST, "depthwise_conv2d": (1, 2, 3, 0)}
+_HEIGHT = 2  # its axis, with channels first
+# How to turn each input of a layer. Other ops have just an image, which comes first.
+_ORDERS = {
+    "conv2d": (_TO_LAST, _TO_LAST),
+    "conv_integer": (_TO_LAST, _TO_LAST),
+    "depthwise_conv2d": (_TO_LAST, (1, 2, 3, 0)),
+    "transpose_conv2d": (None, (1, 2, 3, 0), _TO_LAST),
+}
 
 
-def _orders(node: Node) -> list[tuple[int, ...] | None]:
-    return [_TO_LAST, _WEIGHT_ORDERS.get(node.op), *[None] * len(node.inputs)]
+def _orders(node: Node) -> list[Order | None]:
+    return [*_ORDERS.get(node.op, (_TO_LAST,)), *[None] * len(node.inputs)]
 
 
-def _turned(operand: Any, order: tuple[int, ...] | None) -> Any:
-    if operand is None or order is None or operand.rank != len(order):
+def _is_row(node: Node, inputs: Sequence[Operand | None]) -> bool:
+    image = inputs[_orders(node).index(_TO_LAST)]
+    return image is not None and image.rank == 3
+
+
+def _with_height(values: Order, height: int) -> Order:
+    return values if len(values) == 4 else (*values[:_HEIGHT], height, *values[_HEIGHT:])
+
+
+def _view(array: Any, order: Order | None) -> Any:
+    if array is None or order is None:
+        return array
+    return (array if array.ndim == 4 else np.expand_dims(array, _HEIGHT)).transpose(order)
+
+
+def _turned(operand: Any, order: Order | None) -> Any:
+    if operand is None or order is None or operand.rank not in (3, 4):
         return operand
-    params = operand.quant
+    params, shape = operand.quant, _with_height(operand.shape, 1)
     if params and params.axis is not None:
-        params = QuantParams(params.scale, params.zero_point, order.index(params.axis % len(order)))
-    data = None if operand.data is None else operand.data.transpose(order)
-    return replace(operand, shape=tuple(operand.shape[a] for a in order), quant=params, data=data)
+        axis = params.axis % operand.rank
+        axis += axis >= _HEIGHT and operand.rank == 3
+        params = QuantParams(params.scale, params.zero_point, order.index(axis))
+    turned = tuple(shape[axis] for axis in order)
+    return replace(operand, shape=turned, quant=params, data=_view(operand.data, order))
 
 
 def _shape_in_any_layout(rule: Callable[..., Any], node: Node, *inputs: Operand | None) -> Shape:
     if node.attrs["layout"] == "NHWC":
         return tuple(rule(node, *inputs))
-    shape = rule(node, *map(_turned, inputs, _orders(node)))
-    return tuple(shape[axis] for axis in _TO_FIRST)
+    orders = _orders(node)
+    if len({x.rank for x, order in zip(inputs, orders, strict=False) if x and order}) > 1:
+        raise Error("Its input and its weights must have equally many axes.")
+    batch, height, width, channels = rule(node, *map(_turned, inputs, orders))
+    if not _is_row(node, inputs):
+        return batch, channels, height, width
+    if height != 1:
+        raise Error(f"Its input is a single row, but its settings would give {height} rows.")
+    return batch, channels, width
 
 
 def _prepare_in_any_layout(
@@ -40,23 +77,20 @@ def _prepare_in_any_layout(
         return prepare(site, *inputs)
     orders, node = _orders(site.node), site.node.with_attrs(layout="NHWC")
     turned = replace(site, node=node, outputs=(_turned(site.output, _TO_LAST),))
-    plan = prepare(turned, *map(_turned, inputs, orders))
+    plan, is_row = prepare(turned, *map(_turned, inputs, orders)), _is_row(node, inputs)
 
-    def views(arrays: tuple[Any, ...]) -> list[Array | None]:
-        return [
-            a.transpose(order) if order else a for a, order in zip(arrays, orders, strict=False)
-        ]
+    def turned_back(image: Any) -> Any:
+        return image.transpose(_TO_FIRST).squeeze(_HEIGHT if is_row else ())
 
-    def unclamped(watch: Watch, *arrays: Array | None) -> Array:
+    def run(*arrays: Array | None) -> Any:
+        return turned_back(plan.run(*map(_view, arrays, orders)))
+
+    def unclamped(watch: Watch, *arrays: Array | None) -> Any:
         assert plan.unclamped
-        index = watch.index and tuple(watch.index[axis] for axis in _TO_LAST)
-        return plan.unclamped(replace(watch, index=index), *views(arrays)).transpose(_TO_FIRST)
+        index = watch.index and tuple(_with_height(watch.index, 0)[axis] for axis in _TO_LAST)
+        return turned_back(plan.unclamped(replace(watch, index=index), *map(_view, arrays, orders)))
 
-    return replace(
-        plan,
-        run=lambda *arrays: plan.run(*views(arrays)).transpose(_TO_FIRST),
-        unclamped=plan.unclamped and unclamped,
-    )
+    return replace(plan, run=run, unclamped=plan.unclamped and unclamped)
 
 
 def in_any_layout(ops: list[OpDef], kernels: list[Kernel]) -> tuple[list[OpDef], list[Kernel]]:

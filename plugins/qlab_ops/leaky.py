@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qlab import Array, Attr, Input, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab import Array, Input, Kernel, OpDef, Operand, Plan, Site, Watch
 from qlab.quant import Multiplier
 from qlab_ops.guards import (
     CODES,
@@ -15,7 +15,7 @@ from qlab_ops.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.requantize import centered, coarse_caveat, requantized
-from qlab_ops.signatures import float32
+from qlab_ops.signatures import real_number
 
 
 def prepare_float(site: Site, x: Operand, *alpha: Operand) -> Plan:
@@ -62,7 +62,7 @@ def prepare_integer(site: Site, x: Operand, *alpha: Operand) -> Plan:
 
 
 OPS = (
-    OpDef("leaky_relu", "x, or alpha * x below 0.", attrs={"alpha": Attr(0.2, convert=float32)}),
+    OpDef("leaky_relu", "x, or alpha * x below 0.", attrs={"alpha": real_number(0.2)}),
     OpDef(
         "prelu", "x, or alpha * x below 0, with a tensor of alphas.", (Input("x"), Input("alpha"))
     ),

@@ -40,7 +40,15 @@ from qlab_ops.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.requantize import requantized
-from qlab_ops.signatures import ACTIVATION, FIRST_TYPE, FLAG, check_rank, float32, whole_number
+from qlab_ops.signatures import (
+    ACTIVATION,
+    FIRST_TYPE,
+    FLAG,
+    check_rank,
+    float32,
+    real_number,
+    whole_number,
+)
 
 _GATES = ("input", "forget", "cell", "output")
 _GATE_BITS = 12  # after the binary point, in the int16 that a gate's function is given
@@ -221,7 +229,7 @@ OPS = (
         _INPUTS,
         attrs={
             "cell_activation": Attr("tanh", ACTIVATION.choices),
-            "cell_clip": Attr(0.0, convert=float32),
+            "cell_clip": real_number(0),
             "time_major": FLAG,
             # An integer LSTM may state the parameters of o * tanh(c) apart from those of h.
             "hidden_scale": Attr(None, convert=float32),

@@ -54,9 +54,7 @@ class _Rows:
     def of(cls, node: Node, x: Operand, axes: Operand) -> "_Rows":
         gone = sorted({checked_axis(axis, x.rank) for axis in axes.integers()} if x.rank else ())
         sizes = [1 if axis in gone else size for axis, size in enumerate(x.shape)]
-        kept = [
-            n for axis, n in enumerate(sizes) if axis not in gone or node.attrs.get("keep_dims")
-        ]
+        kept = [n for axis, n in enumerate(sizes) if axis not in gone or node.attrs["keep_dims"]]
         return cls(tuple(gone), tuple(kept), math.prod(x.shape[axis] for axis in gone))
 
     @property
@@ -82,12 +80,21 @@ def mean(rows: Array, axis: int) -> Any:
     return rows.sum(axis) / rows.shape[axis]
 
 
+def length(rows: Array, axis: int) -> Any:
+    """Give the root of the sum of squares."""
+    return np.sqrt(np.square(rows, dtype=np.float64).sum(axis))
+
+
 def prepare_plain(function: Callable[..., Any], site: Site, x: Operand, axes: Operand) -> Plan:
     """Reduce raw values. Matches LiteRT: exactly, but for the rounding error of float sums."""
     op, dtype = site.node.op, site.output.dtype
     if not op.startswith("arg_"):
         require_one_type(x, site.output)
-    if op in ("mean", "reduce_sum", "reduce_prod") and x.type_name in CODES and x.quant:
+    if (
+        op in ("mean", "reduce_sum", "reduce_prod", "reduce_l2")
+        and x.type_name in CODES
+        and x.quant
+    ):
         raise Declined("its input is quantized")
     rows = _Rows.of(site.node, x, axes)
     if rows.length == 0 and op.endswith(("max", "min")):
@@ -199,7 +206,7 @@ def _position(op: str, what: str) -> OpDef:
         op,
         f"The position of the first {what} value.",
         steered_by("axis"),
-        attrs={"to": Attr("int32", convert=type_name)},
+        attrs={"to": Attr("int32", convert=type_name), "keep_dims": FLAG},
         types=type_from_attr,
         shapes=_shape,
         rounds=False,
@@ -210,6 +217,7 @@ _PLAIN: tuple[tuple[OpDef, Callable[..., Any]], ...] = (
     (_reduction("mean", "The mean", keeps_quantization=True, rescales=True), mean),
     (_reduction("reduce_sum", "The sum"), np.sum),
     (_reduction("reduce_prod", "The product"), np.prod),
+    (_reduction("reduce_l2", "The root of the sum of squares"), length),
     (_reduction("reduce_max", "The largest value", keeps_quantization=True, rounds=False), np.max),
     (_reduction("reduce_min", "The smallest value", keeps_quantization=True, rounds=False), np.min),
     (_reduction("reduce_all", "Whether all are true", rounds=False), np.all),

@@ -55,6 +55,7 @@ OPS = (
         types=type_from_attr,
         shapes=lambda node, x: (x.rank,),
         rounds=False,
+        reads_only_shapes=True,
     ),
     OpDef(
         "reshape",

@@ -49,6 +49,11 @@ def whole_number(default: int) -> Attr:
     return Attr(default, convert=index)
 
 
+def real_number(default: float) -> Attr:
+    """Make a float32 attribute."""
+    return Attr(float32(default), convert=float32)
+
+
 def always(dtype: str) -> TypeRule:
     """Make the type rule that gives one fixed type."""
     return lambda node, inputs, outputs: np.dtype(dtype)

@@ -6,7 +6,6 @@ import numpy as np
 
 from qlab import (
     Array,
-    Attr,
     Declined,
     Kernel,
     OpDef,
@@ -27,7 +26,7 @@ from qlab_ops.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.requantize import rescaled, rounded, shifted
-from qlab_ops.signatures import float32, with_last_axis
+from qlab_ops.signatures import real_number, with_last_axis
 from qlab_ops.tables16 import look_up, make_table
 from qlab_ops.unary import exp
 
@@ -182,7 +181,7 @@ OPS = (
     OpDef(
         "softmax",
         "Turns scores along the last axis into shares that add up to 1.",
-        attrs={"beta": Attr(1.0, convert=float32)},
+        attrs={"beta": real_number(1)},
         shapes=with_last_axis,
         fixed_range=(0, 255 / 256),
     ),

@@ -5,7 +5,7 @@ import numpy as np
 from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
 from qlab.quant import ROUNDING_MODES, fake_quant, round_to_whole
 from qlab_ops.guards import FLOATS, require_one_type, require_type, rows_of
-from qlab_ops.signatures import FLAG, checked_axis, float32, steered_by, whole_number
+from qlab_ops.signatures import FLAG, checked_axis, real_number, steered_by, whole_number
 
 _MOST_BITS = 64
 
@@ -81,7 +81,7 @@ OPS = (
         "batch_norm",
         "Normalizes each channel with statistics from training.",
         tuple(map(Input, ("x", "scale", "offset", "mean", "variance"))),
-        attrs={"epsilon": Attr(1e-5, convert=float32), "axis": whole_number(-1)},
+        attrs={"epsilon": real_number(1e-5), "axis": whole_number(-1)},
         shapes=_batch_norm_shape,
     ),
     OpDef(

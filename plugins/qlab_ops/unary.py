@@ -20,7 +20,7 @@ from qlab_ops.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.requantize import centered, requantized, rounded, shifted
-from qlab_ops.signatures import FLAG
+from qlab_ops.signatures import FLAG, real_number
 from qlab_ops.tables16 import look_up, make_table
 
 Function = Callable[..., Any]
@@ -33,7 +33,8 @@ def nearest(function: Function) -> Function:
 
 
 exp, _log, tanh = nearest(np.exp), nearest(np.log), nearest(np.tanh)
-_erfc = nearest(np.vectorize(math.erfc, otypes=[float]))
+_erf, _erfc = (nearest(np.vectorize(each, otypes=[float])) for each in (math.erf, math.erfc))
+_softplus = nearest(partial(np.logaddexp, 0))
 
 
 def logistic(x: Array) -> Any:
@@ -45,6 +46,14 @@ def _gelu(x: Array, *, approximate: bool) -> Any:
     if approximate:
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return 0.5 * x * _erfc(x * -math.sqrt(0.5))
+
+
+def _elu(x: Array, *, alpha: float) -> Any:
+    return np.where(x < 0, alpha * nearest(np.expm1)(x), x)
+
+
+def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Any:
+    return np.clip(alpha * x + beta, 0, 1)
 
 
 def prepare_float(function: Function, site: Site, x: Operand) -> Plan:
@@ -151,11 +160,19 @@ _FUNCTIONS: Mapping[str, tuple[Function, str]] = {
     "cos": (nearest(np.cos), "The cosine."),
     "logistic": (logistic, "1 / (1 + exp(-x)), the sigmoid."),
     "tanh": (tanh, "The hyperbolic tangent."),
-    "elu": (lambda x: np.where(x < 0, nearest(np.expm1)(x), x), "x, or exp(x) - 1 below 0."),
+    "erf": (_erf, "The error function."),
+    "softplus": (_softplus, "log(1 + exp(x))."),
+    "mish": (lambda x: x * tanh(_softplus(x)), "x * tanh(softplus(x))."),
+    "elu": (_elu, "x, or alpha * (exp(x) - 1) below 0."),
+    "hard_sigmoid": (_hard_sigmoid, "alpha * x + beta, clamped to [0, 1]."),
     "gelu": (_gelu, "x times the share of a standard normal distribution that lies below x."),
     "hard_swish": (lambda x: x * np.clip(x + 3, 0, 6) / 6, "x * relu6(x + 3) / 6."),
 }
-_ATTRS: Mapping[str, Mapping[str, Attr]] = {"gelu": {"approximate": FLAG}}
+_ATTRS: Mapping[str, Mapping[str, Attr]] = {
+    "elu": {"alpha": real_number(1)},
+    "gelu": {"approximate": FLAG},
+    "hard_sigmoid": {"alpha": real_number(0.2), "beta": real_number(0.5)},
+}
 _OWN_8_BIT_RULE = ("abs", "hard_swish", "rsqrt", "sqrt")
 
 _FIXED_RANGES = {"logistic": (0, 255 / 256), "tanh": (-1, 127 / 128)}

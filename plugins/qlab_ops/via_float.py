@@ -22,10 +22,15 @@ from qlab.quant import dequantize, unclamped_codes
 from qlab_ops.guards import output_clamp, rows_of, scale_and_zero_point
 from qlab_ops.qlinear import is_fused, multiply_add
 
-_WITH_BIAS = "conv2d depthwise_conv2d fully_connected"
+# The positions of a layer's input, weights and bias.
+_LAYERS = {
+    **dict.fromkeys(("conv2d", "depthwise_conv2d", "fully_connected"), (0, 1, 2)),
+    "transpose_conv2d": (2, 1, 3),
+}
 _BY_THEIR_FLOAT_KERNELS = (
-    f"{_WITH_BIAS} matmul add sub mul average_pool2d max_pool2d mean reduce_sum concat "
-    "resize_nearest softmax tanh leaky_relu relu relu6 hard_swish"
+    f"{' '.join(_LAYERS)} matmul add sub mul average_pool2d max_pool2d mean reduce_sum concat "
+    "resize_nearest resize_bilinear softmax tanh leaky_relu prelu relu relu6 hard_swish "
+    "hard_sigmoid elu gelu mish softplus"
 )
 OPS_VIA_FLOAT = f"{_BY_THEIR_FLOAT_KERNELS} logistic quantize"
 
@@ -93,10 +98,11 @@ def _require_via_float(site: Site, inputs: tuple[Operand | None, ...]) -> None:
 def _parameters(site: Site, inputs: tuple[Operand | None, ...]) -> list[QuantParams | None]:
     """Give each input's parameters. As in the integer kernels, a bias has the scale s_x * s_w."""
     found = [x.quant if x and x.is_quantized else None for x in inputs]
-    if site.node.op in _WITH_BIAS.split():
-        (x, weights, _), bias = found, inputs[2]
+    if site.node.op in _LAYERS:
+        x_at, weights_at, bias_at = _LAYERS[site.node.op]
+        x, weights, bias = found[x_at], found[weights_at], inputs[bias_at]
         if x and weights and bias and bias.dtype.kind == "i":
-            found[2] = QuantParams(x.scales() * weights.scales(), axis=bias.rank - 1)
+            found[bias_at] = QuantParams(x.scales() * weights.scales(), axis=bias.rank - 1)
     return found
 
 

@@ -32,7 +32,9 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     parameters = [*weights, *tensors_with_role(graph, layer, "bias")]
     are_known = all(each.data is not None and is_float(each) for each in parameters)
     factor, offset = _factor_and_offset(graph, node, between.name)
-    is_per_channel = _is_per_channel(node, layer, between, factor, offset)
+    is_image = "layout" in definition.attrs
+    rank = len((weights[0] if is_image else between).shape or (0,))
+    is_per_channel = _is_per_channel(node, layer, rank, factor, offset)
     checks = (
         only_reader(graph, between.name),
         Check("the layer's activation", definition.activation_of(layer), "==", "none"),
@@ -50,10 +52,9 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     return Decision(node, action, checks, Patch((folded,), constants, (node.name,)))
 
 
-def _is_per_channel(node: Node, layer: Node, between: Tensor, factor: Any, offset: Any) -> bool:
+def _is_per_channel(node: Node, layer: Node, rank: int, factor: Any, offset: Any) -> bool:
     """Tell whether the factor and the offset vary along the layer's channels at most."""
-    rank = len(between.shape or (0,))
-    from_the_end = 3 if layer.attrs.get("layout") == "NCHW" else 1  # where the channels are
+    from_the_end = rank - 1 if layer.attrs.get("layout") == "NCHW" else 1  # where the channels are
     if node.op == "batch_norm":
         return bool(node.attrs.get("axis", -1) % rank == rank - from_the_end)
     shape = np.broadcast_shapes(np.shape(factor), np.shape(offset), (1,) * from_the_end)

@@ -49,7 +49,7 @@ def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | 
 
     b = PatchBuilder(graph)
     sums = _integer_sums(b, node, x.flat(), weights, axis)
-    spread = (-1, 1, 1) if node.attrs.get("layout") == "NCHW" else (-1,)
+    spread = (-1, *[1] * (rank - 2)) if node.attrs.get("layout") == "NCHW" else (-1,)
     scales = (x.flat().scale * weights.scale).reshape(spread)
     result = b.op("mul", b.op("cast", sums, to="float32"), b.constant(scales))
     if node.op != "matmul" and node.inputs[2]:

@@ -57,7 +57,9 @@ def move_dequantization_after_pool(graph: GraphView, node: Node) -> Decision | N
     """Pool first. A max pool then runs on the codes, and an average pool on them as floats."""
     if (chain := affine_of(graph, node.inputs[0])) is None:
         return None
-    checks = [chain.per_channel(1 if node.attrs.get("layout") == "NCHW" else 3, rank=4)]
+    is_row = len(graph.tensors[node.inputs[0]].shape or ()) == 3
+    axis = 1 if node.attrs.get("layout") == "NCHW" else 3
+    checks = [chain.per_channel(axis, rank=3 if is_row else 4)]
     if node.op == "max_pool2d":
         checks.append(Check("the smallest scale", float(chain.scale.min()), ">=", 0))
     elif node.attrs.get("counts_padding"):  # padding is 0, and would have to be the zero point

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qlab import (
+    ABSENT,
     Decision,
     Error,
     Graph,
@@ -72,6 +73,9 @@ def lowered(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
     """Give a graph that means the same, and that LiteRT can run."""
     graph = transform(graph, _spell_out_bias, _relu_on_raw_codes).graph
     for node in graph.nodes:
+        is_unsized = node.op == "transpose_conv2d" and node.inputs[:1] == (ABSENT,)
+        if is_unsized and node.attrs.get("layout") != "NCHW":  # the layout is the larger obstacle
+            raise Error(f"LiteRT cannot run {node} without its first input, the output's shape.")
         tensors = [graph.tensors[name] for name in (*node.present_inputs, *node.outputs)]
         rounds = node.op in ops and ops[node.op].rounds and "tflite" not in node.origin
         if rounds and (raw := [t for t in tensors if t.type_name in _CODES and not t.quant]):

@@ -1,10 +1,10 @@
 """Setting a quantized model beside its float twin, to see which layer does the harm."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,18 +12,20 @@ from qlab.analysis.comparison import CAUSES, Comparison, LayerError, decibels
 from qlab.analysis.layer_pairs import LayerPair
 from qlab.analysis.layers import Layer, Layers
 from qlab.analysis.parts import Stacks, real_inputs
-from qlab.analysis.twins import match_layers
+from qlab.analysis.pinning import open_inputs
+from qlab.analysis.twins import match_layers, twin_layers
 from qlab.errors import Error
 from qlab.frozen import Array
-from qlab.graph import Graph, Node, check_graph
+from qlab.graph import Graph, Shape, check_graph
 from qlab.records import blaming
 from qlab.runtime import Planner
-from qlab.runtime.batches import Batch
+from qlab.runtime.batches import Batch, for_one_sample
 from qlab.runtime.spreading import map_batches
 from qlab.runtime.step import merge_samples
 
 # What is summed for each layer. The three causes follow.
 _SIGNAL, _ACCUMULATED, _OWN, _EFFECT, _FIRST_CAUSE = range(5)
+_SHAPES_REMEMBERED = 4
 
 
 def compare(
@@ -44,22 +46,20 @@ def compare(
         check_graph(each)
         if any(map(Planner(each).is_stateful, each.nodes)):
             raise Error(f"{each.name} keeps state between samples, so no layer of it runs alone.")
-    twin, model = Layers(float_graph), Layers(graph)
-    names = match_layers(twin, model)
-    worker = partial(_Comparer, twin, model, names, keeps_outputs=metric is not None)
+    worker = partial(_Worker, float_graph, graph, keeps_outputs=metric is not None)
     total = None
-    for sums in map_batches(worker, model.graph, data, executor, "Comparing"):
+    for sums in map_batches(worker, for_one_sample(graph), data, executor, "Comparing"):
         total = sums if total is None else total.merged(sums)
     assert total is not None  # empty data has raised
 
-    *scores, float_score, score = _scores(metric, total.outputs, len(names) + 2)
+    *scores, float_score, score = _scores(metric, total.outputs, len(total.names) + 2)
     layers = []
-    for layer, row, own_score in zip(model.by_output.values(), total.layers, scores, strict=True):
+    for names, row, own_score in zip(total.names, total.layers, scores, strict=True):
         shares = row[_FIRST_CAUSE:] / (row[_SIGNAL] or 1)
         error = LayerError(
-            node=_blamed(model.graph, layer),
-            tensor=layer.output.name,
-            twin_tensor=names[layer.output.name],
+            node=None if names.node is None else graph.node(names.node),
+            tensor=names.tensor,
+            twin_tensor=names.twin_tensor,
             own_sqnr=decibels(row[_SIGNAL], row[_OWN]),
             accumulated_sqnr=decibels(row[_SIGNAL], row[_ACCUMULATED]),
             output_sqnr=decibels(total.signal, row[_EFFECT]),
@@ -71,10 +71,19 @@ def compare(
     return Comparison(graph, total.samples, tuple(layers), sqnr, float_score, score)
 
 
+class _Names(NamedTuple):
+    """What tells a layer in the model and in the twin."""
+
+    node: str | None
+    tensor: str
+    twin_tensor: str
+
+
 @dataclass(frozen=True)
 class _Sums:
     """Sums of squares over some samples."""
 
+    names: tuple[_Names, ...]
     samples: int
     signal: float  # of the model's outputs
     noise: float
@@ -82,7 +91,10 @@ class _Sums:
     outputs: list[list[list[Array]]]  # by batch; by layer, then twin and model; by output
 
     def merged(self, other: "_Sums") -> "_Sums":
+        if other.names != self.names:
+            raise Error("The model has other layers for samples of another shape. Use one shape.")
         return _Sums(
+            self.names,
             self.samples + other.samples,
             self.signal + other.signal,
             self.noise + other.noise,
@@ -91,12 +103,30 @@ class _Sums:
         )
 
 
-class _Comparer:
-    """Turns batches into sums."""
+class _Worker:
+    """Turns batches into sums. Where a model leaves sizes open, it is cut up for each shape."""
 
-    def __init__(
-        self, twin: Layers, model: Layers, names: Mapping[str, str], keeps_outputs: bool
-    ) -> None:
+    def __init__(self, float_graph: Graph, graph: Graph, keeps_outputs: bool) -> None:
+        self._open = open_inputs(graph)
+
+        @lru_cache(_SHAPES_REMEMBERED)
+        def comparer(*shapes: Shape) -> _Comparer:
+            model = Layers(graph, dict(zip(self._open, shapes, strict=True)))
+            return _Comparer(twin_layers(float_graph, model), model, keeps_outputs)
+
+        self._comparer = comparer
+        if not self._open:
+            comparer()  # so models that are no twins are refused before their data is
+
+    def __call__(self, batch: Batch) -> _Sums:
+        return self._comparer(*(batch.stacks[name].shape[1:] for name in self._open))(batch)
+
+
+class _Comparer:
+    """Turns batches of one shape into sums."""
+
+    def __init__(self, twin: Layers, model: Layers, keeps_outputs: bool) -> None:
+        names = match_layers(twin, model)
         self._model = model
         self._names = names
         self._keeps_outputs = keeps_outputs
@@ -104,6 +134,10 @@ class _Comparer:
             name: LayerPair.of(twin, model, layer, names) for name, layer in model.by_output.items()
         }
         self._ends = model.ends()
+        self._layer_names = tuple(
+            _Names(_blamed(model.graph, layer), name, names[name])
+            for name, layer in model.by_output.items()
+        )
 
     def __call__(self, batch: Batch) -> _Sums:
         # `actual` holds the model's real values, and `clean` the twin's, each by its own names.
@@ -132,7 +166,9 @@ class _Comparer:
             rows.append([*map(_power, (exact, inherited, own)), effect, *map(_power, causes)])
         kept = [[*outputs, expected, found]] if self._keeps_outputs else []
         signal = sum(map(_power, expected))
-        return _Sums(batch.count, signal, _gap(found, expected), np.array(rows), kept)
+        return _Sums(
+            self._layer_names, batch.count, signal, _gap(found, expected), np.array(rows), kept
+        )
 
     def _outputs_after(self, changed: str, values: Array, clean: Stacks) -> list[Array]:
         """Run the rest of the twin, with other values for one layer's output."""
@@ -165,7 +201,8 @@ def _scores(
     return scores
 
 
-def _blamed(graph: Graph, layer: Layer) -> Node | None:
-    """Give a layer's main node, or the node that quantizes an input."""
+def _blamed(graph: Graph, layer: Layer) -> str | None:
+    """Give the name of a layer's main node, or of the node that quantizes an input."""
     writers = (graph.producer(tensor.name) for tensor in layer.chain if tensor.is_quantized)
-    return layer.main or next(writers, None)
+    node = layer.main or next(writers, None)
+    return node.name if node else None

@@ -138,6 +138,9 @@ class Comparison:
         worst = self.worst_first[0]
         if worst.cause == "none":
             return "No layer adds an error."
+        is_dynamic = worst.node and _has_dynamic_input(self.graph, worst.node)
+        if is_dynamic and worst.cause == "activation rounding":
+            return f"{worst} Its input has one scale for all its values, so leave it in float."
         verdict = f"{worst} {_CURES[worst.cause]}"
         if worst.node and (owner := _owner_of_range(self.graph, worst.node)) != worst.node:
             verdict += f" It only keeps the range of {owner}, so look there."
@@ -165,6 +168,11 @@ class Comparison:
     def _repr_html_(self) -> str:
         header, *rows = self.table()
         return html_table(f"{self.summary}. {self.verdict}", header, rows[:_MOST_ROWS_SHOWN])
+
+
+def _has_dynamic_input(graph: Graph, node: Node) -> bool:
+    ops, writers = current_registry().ops, filter(None, map(graph.producer, node.present_inputs))
+    return any(each.op in ops and ops[each.op].quantizes_dynamically for each in writers)
 
 
 def _owner_of_range(graph: Graph, node: Node) -> Node:

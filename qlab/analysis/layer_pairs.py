@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from qlab.analysis.dynamic import InputRounding
 from qlab.analysis.layers import Layer, Layers, holds_reals
 from qlab.analysis.parts import Part, Stacks
 from qlab.errors import Error
@@ -26,6 +27,8 @@ class LayerPair:
     span: tuple[float, float]  # of the real values that its output can have
     names: Mapping[str, str]
     is_input: bool  # an input of the model, perhaps with conversions behind it
+    is_lookup: bool  # it reads no real values but its own constants, as an embedding does
+    input_rounding: InputRounding | None  # if it quantizes its input dynamically
 
     @classmethod
     def of(cls, twin: Layers, model: Layers, layer: Layer, names: Mapping[str, str]) -> "LayerPair":
@@ -34,14 +37,16 @@ class LayerPair:
         graph = model.cut_out(layer)
         constants = [graph.tensors[name] for name in graph.tensors if name in model.constants]
         over_reals = None
-        if any(map(holds_reals, constants)):
+        if any(map(holds_reals, constants)) and not layer.quantizer:
             with suppress(Error):  # with no float kernel, the weights' part counts as rounding
                 over_reals = Part(_over_the_reals(graph, model.constants))
         is_input = layer.main is None
         if is_input:  # it reads the model's input, which is no layer's output
             names = {**names, layer.chain[0].name: theirs.chain[0].name}
-        span = _span(graph, layer)
-        return cls(Part(twin.cut_out(theirs)), Part(graph), over_reals, span, names, is_input)
+        is_lookup = layer.main is not None and not model.sources(layer)
+        rounding = InputRounding(graph, layer.quantizer) if layer.quantizer else None
+        parts = (Part(twin.cut_out(theirs)), Part(graph), over_reals)
+        return cls(*parts, _span(graph, layer), names, is_input, is_lookup, rounding)
 
     def errors(self, clean: Stacks) -> tuple[Array, Array, Array]:
         """Give the layer's own errors: from its weights, from rounding, and from clipping.
@@ -52,12 +57,21 @@ class LayerPair:
         seen = {name: clean[self.names[name]] for name in self.own.inputs}
         if not self.is_input:
             seen = {name: self.own.as_seen(name, reals) for name, reals in seen.items()}
-        exact = self.twin({**clean, **{self.names[name]: reals for name, reals in seen.items()}})
+        exact = self._twin_on(seen, clean)
+        result = self.own(seen).reshape(exact.shape)
+        if self.is_lookup:
+            return result - exact, np.zeros_like(exact), np.zeros_like(exact)
+        if self.input_rounding:  # its output is float, so what it rounds is its input
+            rounded = {name: self.input_rounding(reals) for name, reals in seen.items()}
+            with_its_input = self._twin_on(rounded, clean)
+            return result - with_its_input, with_its_input - exact, np.zeros_like(exact)
         clipped = with_its_weights = np.clip(exact, *self.span)
         if self.over_reals:
             with_its_weights = np.clip(self.over_reals(seen), *self.span).reshape(exact.shape)
-        result = self.own(seen).reshape(exact.shape)
         return with_its_weights - clipped, result - with_its_weights, clipped - exact
+
+    def _twin_on(self, seen: Stacks, clean: Stacks) -> Array:
+        return self.twin({**clean, **{self.names[name]: reals for name, reals in seen.items()}})
 
 
 def _span(graph: Graph, layer: Layer) -> tuple[float, float]:

@@ -8,12 +8,12 @@ import math
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
-from qlab.graph import Graph, Node, Tensor
-from qlab.inference import infer
+from qlab.analysis.dynamic import dynamic_layers
+from qlab.analysis.pinning import pinned
+from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.records.ops import OpDef, broadcast_shape
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors
-from qlab.runtime.batches import for_one_sample
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Layer:
     main: Node | None
     chain: tuple[Tensor, ...]
     weights: Tensor | None = None
+    quantizer: Node | None = None  # of its input, if that is quantized dynamically
 
     @property
     def output(self) -> Tensor:
@@ -46,11 +47,14 @@ def size_of(tensor: Tensor) -> int:
 
 
 class Layers:
-    """The layers of a graph by their output's name, in an order that can run."""
+    """The layers of a graph by their output's name, in an order that can run.
 
-    def __init__(self, graph: Graph) -> None:
-        # With the batch size filled in, a reshape is seen to keep the number of values.
-        self.graph = graph = infer(for_one_sample(graph))
+    `shapes` has one sample's shape for each input that leaves its sizes open.
+    """
+
+    def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
+        # With all sizes filled in, a reshape is seen to keep the number of values.
+        self.graph = graph = pinned(graph, shapes)
         self._ops = current_registry().ops
         self.constants = {name for name, t in graph.tensors.items() if t.data is not None}
         self._places = {node.name: place for place, node in enumerate(graph.order)}
@@ -58,6 +62,8 @@ class Layers:
         for node in graph.order:
             if self.constants.issuperset(node.present_inputs):
                 self.constants.update(node.outputs)
+        self._dynamic = dynamic_layers(graph, self.constants)
+        self._inner = {name for layer in self._dynamic.values() for name in layer.inner}
 
         layers = [self._layer(None, name) for name in graph.inputs]
         taken = {tensor.name for layer in layers for tensor in layer.chain}
@@ -70,7 +76,8 @@ class Layers:
 
     def sources(self, layer: Layer) -> list[str]:
         """Give the outputs of the layers whose real values this one reads."""
-        names = self._varying(layer.main.present_inputs) if layer.main else ()
+        reader = layer.quantizer or layer.main
+        names = self._varying(reader.present_inputs) if reader else ()
         return list(dict.fromkeys(filter(None, map(self._origin, names))))
 
     def ends(self) -> list[str]:
@@ -120,7 +127,7 @@ class Layers:
     def _varying(self, names: Iterable[str]) -> list[str]:
         """Pick the tensors of real values that depend on the model's inputs, each once."""
         computed = [name for name in dict.fromkeys(names) if name not in self.constants]
-        return [name for name in computed if holds_reals(self.graph.tensors[name])]
+        return [n for n in computed if n not in self._inner and holds_reals(self.graph.tensors[n])]
 
     def _origin(self, name: str) -> str | None:
         """Go back through conversions and the like, to a layer's output."""
@@ -135,6 +142,8 @@ class Layers:
         """Give the layer that starts with a tensor, and takes in what merely follows it."""
         graph = self.graph
         chain = [graph.tensors[name]]
+        dynamic = self._dynamic.get(name)
+        main = dynamic.main if dynamic else main
         weights = self._weights(main) if main else None
         while len(readers := graph.readers(chain[-1].name)) == 1:
             (reader,) = readers
@@ -148,7 +157,7 @@ class Layers:
             if not (writer and self._ops[writer.op].converts):
                 break
             chain.pop()
-        return Layer(main, tuple(chain), weights)
+        return Layer(main, tuple(chain), weights, dynamic.quantizer if dynamic else None)
 
     def _weights(self, node: Node) -> Tensor | None:
         """Give a node's constant weights.

@@ -15,7 +15,7 @@ from qlab.analysis.parts import real_inputs
 from qlab.analysis.profiles import Profile
 from qlab.analysis.profiling import profile
 from qlab.analysis.ranges import NodeRange, node_ranges
-from qlab.analysis.twins import match_layers, weights_of
+from qlab.analysis.twins import match_layers, twin_layers, weights_of
 from qlab.errors import Error, check_choice
 from qlab.frozen import Array
 from qlab.graph import Graph, Node, NodeRef, check_graph
@@ -74,13 +74,15 @@ class Workbench:
         self.layers = {row.node.name: row for row in rows}
         if not self.layers:
             raise Error(f"{graph.name} has no quantized layer. qlab.quantize makes some.")
-        self._model = Layers(graph)
-        single = self._model.graph
+        single = for_one_sample(graph)
         batches = [real_inputs(single, batch) for batch in batches_of(single, data)]
+        if any(len({batch[n].shape[1:] for batch in batches}) > 1 for n in graph.inputs):
+            raise Error("All samples must have the same shape here.")
         self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
+        self._model = Layers(graph, {name: stack.shape[1:] for name, stack in self._x.items()})
         self._labels = None if labels is None else np.ravel(labels)
 
-        self._twin = Layers(twin) if twin else None
+        self._twin = twin_layers(twin, self._model) if twin else None
         self._names = match_layers(self._twin, self._model) if self._twin else {}
         self._profile = profile(graph, self._x)
         started = time.perf_counter()

@@ -10,10 +10,21 @@ from qlab.analysis.calls import real_values
 from qlab.analysis.layers import Layer, Layers, size_of
 from qlab.errors import Error
 from qlab.frozen import Array
+from qlab.graph import Graph
 from qlab.runtime import run
 from qlab.text import counted, shorten
 
 _MISMATCH = "The two models are no twins."
+
+
+def twin_layers(float_graph: Graph, model: Layers) -> Layers:
+    """Give the twin's layers. An input that leaves its sizes open gets those of the model's."""
+    if len(float_graph.inputs) != len(model.graph.inputs):
+        counts = (counted(len(each.inputs), "input") for each in (float_graph, model.graph))
+        raise Error("{} The float one has {}, and the other {}.".format(_MISMATCH, *counts))
+    shapes = (model.graph.tensors[name].shape or () for name in model.graph.inputs)
+    known = [tuple(size or 1 for size in shape) for shape in shapes]
+    return Layers(float_graph, dict(zip(float_graph.inputs, known, strict=True)))
 
 
 def match_layers(twin: Layers, model: Layers) -> dict[str, str]:
@@ -66,11 +77,18 @@ def _distance(twin: Layers, first: Layer, model: Layers, second: Layer) -> tuple
 
 
 def _gap(first: Array | None, second: Array | None) -> float:
-    """Tell how far apart two layers' weights are. A converter may have transposed a matrix."""
-    if first is None or second is None:
+    """Tell how unlike two layers' weights are. A converter may have transposed a matrix."""
+    if first is None or second is None or not first.size:
         return 0.0
+    first, second = _standardized(first), _standardized(second)
     forms = [first, first.T] if first.ndim == 2 else [first]
     return min(float(np.abs(form.ravel() - second.ravel()).sum()) for form in forms)
+
+
+def _standardized(weights: Array) -> Array:
+    """Take out the scale and the zero point, which raw codes do not tell."""
+    centered = weights - weights.mean(dtype=np.float64)
+    return np.asarray(centered / (centered.std() or 1))
 
 
 def weights_of(layers: Layers, layer: Layer) -> Array | None:

@@ -128,6 +128,8 @@ class OpDef:
     - `converts`: the output stands for the same real values as the input, in another type.
     - `rounds`: false if integers come out the same under every runtime's arithmetic.
     - `passes_on`: outputs that are simply inputs again, as {output position: input position}.
+    - `reads_only_shapes`: its output is its input's shape, whatever the values are.
+    - `quantizes_dynamically`: its outputs are codes, and the scale and zero point that it chose.
     - `stateful`: it reads or writes values that last from one run to the next.
     - `standard`: runtimes have kernels of their own for it, so a result is in doubt where a profile
       lacks its rounding. Any other op is defined by its plugin's kernel, and saved as a custom op.
@@ -147,6 +149,8 @@ class OpDef:
     converts: bool = False
     rounds: bool = True
     passes_on: Mapping[int, int] = field(default_factory=dict)
+    reads_only_shapes: bool = False
+    quantizes_dynamically: bool = False
     stateful: bool = False
     standard: bool = False
     spellings: Mapping[str, Spelling] = field(default_factory=FrozenMap)

@@ -34,7 +34,16 @@ def one_node(kind, fed, stored, output_types, *, version=19, domain=None, **attr
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def from_text(text, stored=None):
+    """Give a model from ONNX's text form of its graph, with more `stored` constants."""
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> model {text}')
+    arrays = (onnx.numpy_helper.from_array(a, name) for name, a in (stored or {}).items())
+    model.graph.initializer.extend(arrays)
+    return model
+
+
 def load_model(model):
+    model = onnx.load_model_from_string(model) if isinstance(model, bytes) else model
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(model, Path(folder) / "model.onnx")
         return qlab.load(Path(folder) / "model.onnx")

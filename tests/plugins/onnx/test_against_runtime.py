@@ -22,15 +22,19 @@ def params(draw, dtype, near=0.05, count=None):
 
 
 def conv_operands(draw, dtype, w_type):
-    groups, depth = draw.pick(1, 1, 3), draw.pick(1, 4)
+    groups, depth, sides = draw.pick(1, 1, 3), draw.pick(1, 4), draw.pick(1, 2, 2)
+
+    def each_side(low, high):
+        return [draw.integer(low, high) for _ in range(sides)]
+
     attrs = {
         "group": groups,
-        "strides": draw.shape(2, 2, 2),
-        "dilations": draw.shape(2, 2, 2),
-        "pads": [draw.integer(0, 2) for _ in range(4)],
+        "strides": each_side(1, 2),
+        "dilations": each_side(1, 2),
+        "pads": each_side(0, 2) + each_side(0, 2),
     }
-    x = draw.values(dtype, (1, groups * depth, draw.integer(5, 12), draw.integer(5, 12)))
-    return x, draw.values(w_type, (groups * draw.integer(1, 4), depth, *draw.shape(2, 2, 3))), attrs
+    x = draw.values(dtype, (1, groups * depth, *each_side(5, 12)))
+    return x, draw.values(w_type, (groups * draw.integer(1, 4), depth, *each_side(1, 3))), attrs
 
 
 def make_case(draw, kind, dtype):
@@ -120,6 +124,23 @@ def test_integer_ops_are_bit_exact(kind, dtype):
             assert_identical(resaved, wanted, f"seed {seed}")
         index = tuple(size - 1 for size in expected[0].shape)
         assert qlab.explain(graph, fed[0], len(graph.nodes) - 1, index).value == expected[0][index]
+
+
+def test_transposed_convolutions():
+    for seed in range(4 * TRIALS):
+        draw = Draw(seed)
+        x, weights, attrs = conv_operands(draw, "float32", "float32")
+        weights = draw.values("float32", (x.shape[1], 3, *weights.shape[2:]))
+        attrs |= {"group": 1, "output_padding": [draw.integer(0, n - 1) for n in attrs["strides"]]}
+        if seed % 2:
+            attrs["auto_pad"] = draw.pick("VALID", "SAME_UPPER", "SAME_LOWER")
+            attrs["strides"] = np.minimum(attrs["strides"], weights.shape[2:]).tolist()
+            del attrs["pads"], attrs["output_padding"]
+        stored = [weights, draw.values("float32", 3)]
+        model = one_node("ConvTranspose", [x], stored, ["float32"], **attrs)
+        graph = load_model(model)
+        for content in (model.SerializeToString(), saved(graph)):
+            assert_same(qlab.run(graph, x).outputs[0], oracle.outputs(content, [[x]], "onnx")[0][0])
 
 
 def test_quantize_rounds_ties_to_even():

@@ -16,7 +16,8 @@ from support.onnx_files import load_model, onnx
 # docs/onnx.md gives the reasons.
 LEFT_OUT = re.compile(
     "(?i)float8|e4m3|e5m2|float4|bfloat16|int2|string|sequence|_opt$|cast.*int4|blocked"
-    "|(qlinearmatmul|logsoftmax).*float16|pool_[13]d|argmax|training|dropout.*mask"
+    "|(qlinearmatmul|logsoftmax|instancenorm|lrn).*(float16|fp16)|pool_3d|with_argmax|training|dropout.*mask"
+    "|select_last|convtranspose_(3d|group|output_shape|kernel_shape)|pow_types_int|todepth_crd"
     "|gemm_(linear|high_rank)|matmul.*1d|negative_pad|pad_to_empty|(max|min)_empty_set|not_[234]d"
     "|resize.*(cubic|antialias|axes|crop|pytorch|symmetric|not_larger|not_smaller)"
     "|resize_downsample_scales|resize_(up|down)sample_(sizes|scales)_nearest($|_ceil|_floor_align|_round_prefer_ceil_asym)"
@@ -46,6 +47,8 @@ def test_node_cases(kind):
     kept = [case for case in cases if not LEFT_OUT.search(case.name)]
     assert kept or kind == "Not"
     for case in kept:
+        if kind == "LayerNormalization":  # its other two outputs are for training
+            del case.model.graph.node[0].output[1:], case.model.graph.output[1:]
         graph = load_model(case.model)
         assert graph.nodes[0].op in qlab.current_registry().ops, case.name
         for inputs, outputs in case.data_sets:
@@ -54,7 +57,9 @@ def test_node_cases(kind):
                 for n, x in zip(graph.inputs, inputs, strict=True)
             }
             for found, expected in zip(
-                run_on_both(graph, feed).outputs, map(as_array, outputs), strict=True
+                run_on_both(graph, feed).outputs,
+                map(as_array, outputs[: len(graph.outputs)]),
+                strict=True,
             ):
                 assert found.shape == expected.shape, case.name
                 if found.dtype.kind == "f":

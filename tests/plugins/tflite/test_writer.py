@@ -153,3 +153,11 @@ def test_what_cannot_be_written_is_refused_and_nothing_is_lost(graph, name, mess
     with pytest.raises(qlab.Error, match=message):
         qlab.save(graph, tmp_path / name)
     assert [file.read_text() for file in tmp_path.iterdir()] == ["precious"]
+
+
+def test_a_transposed_convolution_needs_its_output_shape(tmp_path):
+    b = qlab.Builder()
+    x, weights = b.input("x", "float32", (1, 2, 2, 1)), b.constant(np.ones((1, 2, 2, 1), "float32"))
+    graph = b.build(b.op("transpose_conv2d", None, weights, x))
+    with pytest.raises(qlab.Error, match="output's shape"):
+        qlab.save(graph, tmp_path / "model.tflite")

@@ -1,0 +1,71 @@
+"""Layers that choose their input's scale as they run.
+
+In a file, one is spread over several nodes: a quantizer, a product of raw codes, a cast to float,
+and a product with the scales. Only the last of these gives real values.
+"""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from qlab.frozen import Array
+from qlab.graph import Graph, Node
+from qlab.registry import current_registry
+from qlab.runtime import Planner
+from qlab.runtime.program import Program
+
+_MOST_STEPS = 3  # from the sums to real values: an integer bias, the cast and the scales
+
+
+@dataclass(frozen=True)
+class DynamicLayer:
+    """`inner` has the tensors on the way that hold codes, sums or scales."""
+
+    quantizer: Node
+    main: Node
+    inner: frozenset[str]
+
+
+def dynamic_layers(graph: Graph, constants: Collection[str]) -> dict[str, DynamicLayer]:
+    """Find the layers, by the tensor in which their sums are real values again."""
+    ops, found = current_registry().ops, {}
+    for quantizer in graph.order:
+        if not (quantizer.op in ops and ops[quantizer.op].quantizes_dynamically):
+            continue
+        codes, scale, _ = quantizer.outputs
+        scales = {scale}
+        for reader in graph.readers(scale):
+            if all(name == scale or name in constants for name in reader.present_inputs):
+                scales.update(reader.outputs)
+        for main in graph.readers(codes):
+            if main.op in ops and (path := _path_to_scaling(graph, main, scales)):
+                inner = frozenset({*quantizer.outputs, *scales, *path[:-1]})
+                found[path[-1]] = DynamicLayer(quantizer, main, inner)
+    return found
+
+
+def _path_to_scaling(graph: Graph, main: Node, scales: set[str]) -> list[str] | None:
+    path = [main.outputs[0]]
+    while len(path) <= _MOST_STEPS and len(readers := graph.readers(path[-1])) == 1:
+        path.append(readers[0].outputs[0])
+        if not scales.isdisjoint(readers[0].inputs):
+            return path
+    return None
+
+
+class InputRounding:
+    """Gives what a quantizer leaves of a stack of real values."""
+
+    def __init__(self, graph: Graph, quantizer: Node) -> None:
+        tensors = {name: graph.tensors[name] for name in (*quantizer.inputs, *quantizer.outputs)}
+        alone = Graph((quantizer,), tensors, quantizer.inputs, quantizer.outputs)
+        self._x, self._outputs = tensors[quantizer.inputs[0]], quantizer.outputs
+        self._program = Program(Planner(alone), alone.outputs, alone.inputs)
+
+    def __call__(self, reals: Array) -> Array:
+        """Quantize each sample with its own scale, and dequantize it."""
+        stacks = self._program({self._x.name: reals.reshape(len(reals), *self._x.shape or ())})
+        codes, scale, zero_point = (stacks[n].reshape(len(reals), -1) for n in self._outputs)
+        steps = np.subtract(codes, zero_point, dtype=np.float32)
+        return np.reshape(steps * scale, reals.shape)
