@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.translation import NotYetKnownError, Translation, Translator, UnsupportedError
 
 # qlab's name for each pair of ONNX's coordinates and its rounding to the nearest pixel.
@@ -22,6 +23,7 @@ def _resize(t: Translation) -> None:
         raise UnsupportedError
     sides = _new_sides(t)
     places = _places(t, mode, sides)
+    t.is_qlinear = mode == "linear" and t.tensors[t.inputs[0]].type_name in EIGHT_BIT
     t.result(
         "resize_bilinear" if mode == "linear" else "resize_nearest",
         t.inputs[0],

@@ -51,7 +51,9 @@ def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
     codes = [x for name in node.present_inputs if (x := graph.tensors[name]).is_quantized]
     if codes and node.op in _ONLY_ON_8_BITS:
         return codes[0].type_name not in EIGHT_BIT
-    if not (codes and output.is_quantized):
+    if not (codes and output.is_quantized) or (
+        node.op == "resize_bilinear" and "qlinear" in node.origin
+    ):
         return False
     if node.op in _ON_RAW_CODES and output.type_name in EIGHT_BIT:
         # A constant gets its parameters into the file only through a DequantizeLinear.

@@ -103,8 +103,8 @@ ONNX_RUNTIME = Arithmetic(
         **_rule(_VIA_FLOAT, _LAYERS, "int8*int4 uint8*int4 int8*uint4 uint8*uint4"),
         **_rule(_VIA_FLOAT, _LAYERS, "int8*int16 uint8*int16"),
         **_rule(_QLINEAR, "matmul add mul average_pool2d mean softmax", _SAME_8_BIT),
-        **_rule(_QLINEAR, "max_pool2d resize_nearest", _8_BIT),
-        **_rule(None, _LAYERS, "float32"),  # quantizing the input on the fly is LiteRT's way
+        **_rule(_QLINEAR, "max_pool2d resize_nearest resize_bilinear", _8_BIT),
+        **_rule(None, f"{_LAYERS} transpose_conv2d", "float32"),  # that is LiteRT's dynamic range
         **_rule(_FLOAT32, "quantize", "float32"),
         **_rule(_FLOAT32, "dequantize"),
     },

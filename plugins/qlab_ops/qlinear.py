@@ -27,12 +27,14 @@ def is_fused(site: Site, *inputs: Operand | None) -> bool:
             return bool(site.attrs["dilation"] == (1, 1))
         case "max_pool2d" | "resize_nearest":  # the runtime just drops the two conversions
             return x.quant == site.output.quant
+        case "resize_bilinear":
+            return is_named_in_file(site)
         case "softmax":
             return bool(site.attrs["beta"] == 1)
         case "mean":
             axes = sorted(axis % max(x.rank, 1) for axis in others[0].integers())
             is_global_pool = x.rank > 2 and axes == list(range(2, x.rank))
-            return _is_named_in_file(site) or (is_global_pool and site.attrs["keep_dims"])
+            return is_named_in_file(site) or (is_global_pool and site.attrs["keep_dims"])
         case _:
             return False
 
@@ -43,7 +45,8 @@ def require_fused(site: Site, *inputs: Operand) -> None:
         raise Declined("the runtime does not run it as a QLinear op")
 
 
-def _is_named_in_file(site: Site) -> bool:
+def is_named_in_file(site: Site) -> bool:
+    """Tell whether the file itself has the node on codes, so that no runtime had to fuse it."""
     return "qlinear" in site.node.origin
 
 
@@ -53,7 +56,7 @@ def lift_of(site: Site) -> int:
     On x86-64 it fuses int8 ops as uint8 ones. That shows wherever a zero point enters a float32
     sum, because a larger sum keeps fewer bits of its fraction.
     """
-    return _INT8_TO_UINT8 if site.output.type_name == "int8" and not _is_named_in_file(site) else 0
+    return _INT8_TO_UINT8 if site.output.type_name == "int8" and not is_named_in_file(site) else 0
 
 
 def rounded_with_zero_point(watch: Watch, steps: Array, zero_point: int, site: Site) -> Array:

@@ -49,7 +49,7 @@ def _spans(old: int, new: int, attrs: Mapping[str, Any]) -> tuple[int, int]:
     return (old - 1, new - 1) if attrs["align_corners"] and new > 1 else (old, new)
 
 
-def _check_tables(site: Site) -> None:
+def check_tables(site: Site) -> None:
     """Each new row and column gets an entry in some tables, however few channels there are."""
     current_limits().check_array([max(site.output.shape[1:3])], 32, "its tables of source pixels")
 
@@ -75,7 +75,7 @@ def _fixed_point_taps(old: int, new: int, attrs: Mapping[str, Any]) -> Taps:
 
 def _blend(site: Site, x: Operand, make_taps: Callable[..., Taps]) -> Callable[..., Array]:
     require_movable(site, x)
-    _check_tables(site)
+    check_tables(site)
     rows, columns = (make_taps(x.shape[a], site.output.shape[a], site.attrs) for a in (1, 2))
 
     def blend(watch: Watch, x: Array) -> Array:
@@ -120,7 +120,7 @@ def prepare_nearest(site: Site, x: Operand, size: Operand) -> Plan:
     require_movable(site, x)
     if x.dtype.kind not in "iuf":
         raise Declined(f"the input is {x.type_name}, not real numbers")
-    _check_tables(site)
+    check_tables(site)
     mode = "half-away" if site.attrs["align_corners"] else "floor"
     rows, columns = (
         np.minimum(round_to_whole(_centres(old, new, site.attrs), mode), old - 1).astype(np.intp)

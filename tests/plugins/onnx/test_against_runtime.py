@@ -143,6 +143,21 @@ def test_transposed_convolutions():
             assert_same(qlab.run(graph, x).outputs[0], oracle.outputs(content, [[x]], "onnx")[0][0])
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+def test_a_bilinear_resize_of_raw_codes_is_bit_exact(dtype):
+    for seed in range(TRIALS):
+        draw, unused = Draw(seed), np.float32([])
+        x = draw.values(dtype, (1, 3, *draw.shape(2, 2, 12)))
+        sizes = np.int64([1, 3, *draw.shape(2, 2, 30)])
+        places = draw.pick("half_pixel", "asymmetric", "align_corners")
+        attrs = {"mode": "linear", "coordinate_transformation_mode": places}
+        model = one_node("Resize", [x], [unused, unused, sizes], [dtype], **attrs)
+        graph = load_model(model)
+        for content in (model.SerializeToString(), saved(graph)):
+            expected = oracle.outputs(content, [[x]], "onnx")[0][0]
+            assert_identical(qlab.run(graph, x).outputs[0], expected, f"seed {seed}")
+
+
 def test_quantize_rounds_ties_to_even():
     x = np.float32([0.5, 1.5, 2.5, -0.5])
     graph = load_model(one_node("QuantizeLinear", [x], [np.float32(1), np.int8(0)], ["int8"]))
