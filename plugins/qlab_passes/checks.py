@@ -48,6 +48,11 @@ def integer_kernel(graph: GraphView, node: Node, added: Iterable[Tensor]) -> Che
 
 def _obstacle(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str | None:
     definition = graph.ops[node.op]
+    for position in definition.positions(node, "setting"):
+        # The file's reader may know what a computed setting comes to.
+        setting = tensors[node.inputs[position]]
+        if (values := setting.origin.get("for one sample")) is not None:
+            tensors[setting.name] = replace(setting, data=values)
     fed = tuple(dict.fromkeys(name for name in node.present_inputs if tensors[name].data is None))
     if not definition.rounds:
         # A plan has no caveat where nothing rounds, but the runtime may still lack the type.

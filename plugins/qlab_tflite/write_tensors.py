@@ -48,22 +48,29 @@ def write_tensor(tensor: Tensor, buffers: Buffers) -> Table:
         sparsity, raw = None, encode_constant(tensor.data, tensor.bits)
 
     shape = tensor.shape or ()
-    signature = None
-    if None in shape:
-        signature = int32s([-1 if size is None else size for size in shape])
-    if "Shape" in table.fields and table.items("Shape") == shape:
-        signature = table["ShapeSignature"]
     return table.changed(
         Name=name,
         Type=_TYPE_NUMBERS[tensor.type_name],
         Shape=int32s([1 if size is None else size for size in shape]),
-        ShapeSignature=signature,
+        ShapeSignature=_signature(shape, table),
         HasRank=tensor.shape is not None,
         Buffer=buffers.add(raw),
         Sparsity=sparsity,
         IsVariable=tensor.is_state,
         Quantization=_quantization(tensor, table.fields.get("Quantization")),
     )
+
+
+def _signature(shape: tuple[int | None, ...], table: Table) -> Array | None:
+    """Mark the open sizes with -1. Those that the file had left open stay so."""
+    old = table.items("ShapeSignature") if "ShapeSignature" in table.fields else ()
+    if (
+        old
+        and len(old) == len(shape)
+        and all(a in (-1, b) for a, b in zip(old, shape, strict=True))
+    ):
+        return int32s(old)
+    return int32s([-1 if size is None else size for size in shape]) if None in shape else None
 
 
 def _is_as_it_was_read(tensor: Tensor, table: Table) -> bool:
