@@ -6,6 +6,8 @@ channel's weights costs |X d|^2 = d' H d, where H = X' X. All arrays here have a
 groups of channels that see the same inputs.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from qlab import Array
@@ -24,19 +26,30 @@ def damped(gram: Array, rows: int) -> Array:
     return np.asarray(gram + amounts[:, np.newaxis, np.newaxis] * np.eye(size))
 
 
+class Feedback(NamedTuple):
+    """Row k of `answers` says how the later weights best answer an error in weight `order[k]`."""
+
+    order: Array
+    answers: Array
+
+
+def feedback_for(gram: Array) -> Feedback:
+    """Put the weights of the strongest inputs first, while most others can still answer them."""
+    order = np.argsort(-np.diagonal(gram, axis1=1, axis2=2).sum(axis=0), kind="stable")
+    inverse = np.linalg.inv(gram[:, order][:, :, order])
+    return Feedback(order, np.linalg.cholesky(inverse).swapaxes(1, 2))
+
+
 def round_with_feedback(
-    weights: Array, gram: Array, scales: Array, top: int
+    weights: Array, feedback: Feedback, scales: Array, top: int
 ) -> tuple[Array, Array]:
     """Give the rounded `weights` (group, channel, input), and each channel's cost d' H d.
 
     >>> gram = np.array([[[1.0, 0.99], [0.99, 1.0]]])  # two inputs that are nearly always equal
-    >>> round_with_feedback(np.array([[[0.4, 0.4]]]), gram, np.ones((1, 1)), top=7)[0]
+    >>> round_with_feedback(np.array([[[0.4, 0.4]]]), feedback_for(gram), np.ones((1, 1)), 7)[0]
     array([[[0., 1.]]])
     """
-    # The weights of the strongest inputs go first, while most others can still make up for them.
-    order = np.argsort(-np.diagonal(gram, axis1=1, axis2=2).sum(axis=0), kind="stable")
-    # Row k of this triangle says how the later weights best answer an error in weight k.
-    answers = np.linalg.cholesky(np.linalg.inv(gram[:, order][:, :, order])).swapaxes(1, 2)
+    order, answers = feedback
     rounded, errors = np.empty_like(weights), np.zeros_like(weights)
     for k, column in enumerate(order):
         wanted = weights[..., column] - (errors[..., :k] @ answers[:, :k, k : k + 1])[..., 0]
@@ -49,7 +62,8 @@ def best_rounding(
     weights: Array, gram: Array, scales: Array, top: int, *, per_channel: bool
 ) -> tuple[Array, Array]:
     """Round at several scales, and give the weights and the scales with the least cost."""
-    tried = [round_with_feedback(weights, gram, scales * shrink, top) for shrink in _SHRINKS]
+    feedback = feedback_for(gram)
+    tried = [round_with_feedback(weights, feedback, scales * shrink, top) for shrink in _SHRINKS]
     rounded, costs = (np.stack(parts) for parts in zip(*tried, strict=True))
     if not per_channel:
         costs = np.broadcast_to(costs.sum(axis=(1, 2), keepdims=True), costs.shape)
