@@ -8,10 +8,16 @@ import numpy as np
 from qlab import Error, Node
 from qlab_onnx.emitter import Emitter
 from qlab_onnx.late import LATE_OP
-from qlab_onnx.names import AUTO_PADDINGS, POSITIONS, REDUCTIONS, SAME_ATTRS, SAME_OPS, SELECTIONS
+from qlab_onnx.names import POSITIONS, REDUCTIONS, SAME_ATTRS, SAME_OPS, SELECTIONS
 from qlab_onnx.protos import TYPE_NUMBERS
+from qlab_onnx.write_layers import (
+    oriented,
+    require_channels_first,
+    window_attrs,
+    write_dense,
+    write_transposed_conv,
+)
 
-_AUTO_PADDINGS = {padding: word for word, padding in AUTO_PADDINGS.items()}
 _KINDS = {
     op: kind
     for table in (SAME_OPS, SELECTIONS, REDUCTIONS, POSITIONS)
@@ -22,76 +28,6 @@ _QONNX_MODES = {"half-even": "ROUND", "floor": "FLOOR", "half-away": "HALF_UP"}
 
 Emit = Callable[[Emitter, Node, list[str], list[str]], Any]
 """(emitter, node, the names to read, the names to write)."""
-
-
-def window_attrs(e: Emitter, node: Node) -> dict[str, Any]:
-    """Give the attributes of a convolution or a pool."""
-    attrs = _sliding_attrs(e, node, node.inputs[0], window="kernel_shape")
-    if "window" in node.attrs:
-        return attrs | {"ceil_mode": int(node.attrs["ceil"])}
-    x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
-    if not (x and weights and len(x) == len(weights) > 2 and x[1] and weights[1]):
-        raise Error("The number of its channels is not known.")
-    return attrs | {"group": x[1] // weights[1]}
-
-
-def _sliding_attrs(e: Emitter, node: Node, image: str, **more: str) -> dict[str, Any]:
-    """Give the attributes that have a value for each side. `more` has ONNX's names for others."""
-    _require_channels_first(node)
-    padding, names = node.attrs["padding"], {"stride": "strides", **more}
-    if node.attrs["dilation"] != (1, 1):  # ONNX Runtime fails to fuse a pool that states it at all
-        names["dilation"] = "dilations"
-    if not isinstance(padding, str):
-        names["padding"] = "pads"
-    is_row = len(e.graph.tensors[image].shape or ()) == 3
-    sides = slice(1, None, 2) if is_row else slice(None)  # a row has no height, top or bottom
-    attrs = {
-        theirs: node.attrs[ours][sides] for ours, theirs in names.items() if ours in node.attrs
-    }
-    return attrs | ({"auto_pad": _AUTO_PADDINGS[padding]} if isinstance(padding, str) else {})
-
-
-def _transposed_conv(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
-    shape, weights, x, bias = inputs
-    attrs = _sliding_attrs(e, node, node.inputs[2], output_padding="output_padding")
-    if shape:
-        raise Error("ConvTranspose takes no shape as an input.")
-    e.add("ConvTranspose", [x, weights, bias], outputs, **attrs)
-
-
-def _require_channels_first(node: Node) -> None:
-    if node.attrs["layout"] != "NCHW":
-        raise Error("ONNX needs images as NCHW, and qlab does not change a model's layout.")
-
-
-def oriented(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
-    """Give the inputs of a matrix product, transposed as its attributes say."""
-    turned = list(inputs)
-    for position, attr in enumerate(("transpose_a", "transpose_b")):
-        if node.attrs[attr]:
-            axes = list(range(len(e.graph.tensors[node.inputs[position]].shape or ())))
-            turned[position] = e.add(
-                "Transpose", [inputs[position]], perm=[*axes[:-2], *axes[:-3:-1]]
-            )
-    return turned
-
-
-def _dense(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
-    x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
-    if (
-        not weights
-        or len(weights) != 2
-        or None in weights
-        or (node.attrs["keep_dims"] and len(x or ()) != 2)
-    ):
-        raise Error("Gemm gives only a matrix, from weights of a known shape.")
-    depth = weights[not node.attrs["transposed"]]
-    rows = (
-        inputs[0]
-        if x and x[1:] == (depth,)
-        else e.add("Reshape", [inputs[0], e.constant([-1, depth])])
-    )
-    e.add("Gemm", [rows, *inputs[1:]], outputs, transB=int(not node.attrs["transposed"]))
 
 
 def _reshape(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
@@ -131,7 +67,7 @@ def _pad(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
 
 
 def _resize(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
-    _require_channels_first(node)
+    require_channels_first(node)
     corners, centres = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
     places = "half_pixel" if centres else "asymmetric"
     sizes = e.add("Concat", [e.add("Shape", inputs[:1], end=2), e.int64s(inputs[1])], axis=0)
@@ -256,7 +192,7 @@ EMITTERS: dict[str, Emit] = {
         "Unsqueeze", [inputs[0], e.int64s(inputs[1])], outputs
     ),
     "fake_quant_linear": _qonnx_quant,
-    "fully_connected": _dense,
+    "fully_connected": write_dense,
     "gather": _simply(
         "Gather", _only_if(lambda a: not a["batch_dims"], "Gather has no batch axes.", axis="axis")
     ),
@@ -285,5 +221,5 @@ EMITTERS: dict[str, Emit] = {
     "transpose": lambda e, node, inputs, outputs: e.add(
         "Transpose", inputs[:1], outputs, perm=np.ravel(e.setting(inputs[1])).tolist()
     ),
-    "transpose_conv2d": _transposed_conv,
+    "transpose_conv2d": write_transposed_conv,
 }

@@ -5,7 +5,7 @@ from typing import Any
 from qlab import Graph, Node
 from qlab_onnx.emitter import Emitter
 from qlab_onnx.names import EIGHT_BIT
-from qlab_onnx.write_nodes import oriented, window_attrs
+from qlab_onnx.write_layers import oriented, window_attrs
 
 _STANDARD_OPS = ("conv2d", "depthwise_conv2d", "matmul")
 _MICROSOFT = "com.microsoft"
