@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qlab.analysis.aligning import align, differ_in_layout
 from qlab.analysis.comparison import CAUSES, Comparison, LayerError, decibels
 from qlab.analysis.layer_pairs import LayerPair
 from qlab.analysis.layers import Layer, Layers
@@ -127,11 +128,13 @@ class _Comparer:
 
     def __init__(self, twin: Layers, model: Layers, keeps_outputs: bool) -> None:
         names = match_layers(twin, model)
+        orders = align(twin, model, names) if differ_in_layout(twin, model) else {}
         self._model = model
         self._names = names
         self._keeps_outputs = keeps_outputs
         self._pairs = {
-            name: LayerPair.of(twin, model, layer, names) for name, layer in model.by_output.items()
+            name: LayerPair.of(twin, model, layer, names, orders)
+            for name, layer in model.by_output.items()
         }
         self._ends = model.ends()
         self._layer_names = tuple(
@@ -145,10 +148,9 @@ class _Comparer:
         clean = {
             pair.names[name]: actual[name]
             for pair in self._pairs.values()
+            if pair.is_input
             for name in pair.own.inputs
-            if name in actual and name in pair.names
         }
-        given = dict(clean)
         for name, pair in self._pairs.items():
             actual[name] = pair.own(actual)
             clean[self._names[name]] = pair.twin(clean)
@@ -158,7 +160,7 @@ class _Comparer:
         rows, outputs = [], []
         for name, pair in self._pairs.items():
             exact = clean[self._names[name]]
-            causes = pair.errors(clean | given)
+            causes = pair.errors(clean)
             own = causes[0] + causes[1] + causes[2]
             outputs.append(self._outputs_after(name, exact + own, clean))
             inherited = actual[name].reshape(exact.shape) - exact

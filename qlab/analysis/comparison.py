@@ -17,6 +17,7 @@ _CURES = {
     "clipping": "Widen its output's range, or calibrate on data that is more like this.",
 }
 _MOST_ROWS_SHOWN = 10
+_MOST_CANCELLING = 15  # dB by which chance might make a model better than its worst layer
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -138,10 +139,12 @@ class Comparison:
         worst = self.worst_first[0]
         if worst.cause == "none":
             return "No layer adds an error."
-        is_dynamic = worst.node and _has_dynamic_input(self.graph, worst.node)
-        if is_dynamic and worst.cause == "activation rounding":
-            return f"{worst} Its input has one scale for all its values, so leave it in float."
-        verdict = f"{worst} {_CURES[worst.cause]}"
+        if worst.output_sqnr < self.sqnr - _MOST_CANCELLING:
+            return (
+                f"{worst.name} is far from the twin's layer, but later layers undo that. Were the "
+                "channels rescaled before quantizing? Then the ranking needs the rescaled twin."
+            )
+        verdict = f"{worst} {_cure(self.graph, worst)}"
         if worst.node and (owner := _owner_of_range(self.graph, worst.node)) != worst.node:
             verdict += f" It only keeps the range of {owner}, so look there."
         return verdict
@@ -170,9 +173,16 @@ class Comparison:
         return html_table(f"{self.summary}. {self.verdict}", header, rows[:_MOST_ROWS_SHOWN])
 
 
-def _has_dynamic_input(graph: Graph, node: Node) -> bool:
-    ops, writers = current_registry().ops, filter(None, map(graph.producer, node.present_inputs))
-    return any(each.op in ops and ops[each.op].quantizes_dynamically for each in writers)
+def _cure(graph: Graph, layer: LayerError) -> str:
+    """Say what to try. Some layers have no range that could be narrowed."""
+    ops = current_registry().ops
+    if layer.node and layer.cause == "activation rounding":
+        writers = filter(None, map(graph.producer, layer.node.present_inputs))
+        if any(each.op in ops and ops[each.op].quantizes_dynamically for each in writers):
+            return "Its input has one scale for all its values, so leave it in float."
+        if layer.node.op in ops and ops[layer.node.op].fixed_range:
+            return "Its range is fixed, so give it int16 activations or leave it in float."
+    return _CURES[layer.cause]
 
 
 def _owner_of_range(graph: Graph, node: Node) -> Node:

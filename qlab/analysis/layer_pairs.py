@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from qlab.analysis.aligning import AlignedPart, Orders, as_fed
 from qlab.analysis.dynamic import InputRounding
 from qlab.analysis.layers import Layer, Layers, holds_reals
 from qlab.analysis.parts import Part, Stacks
@@ -21,7 +22,7 @@ from qlab.runtime import run
 class LayerPair:
     """A layer of the model beside the twin's. `names` maps the model's tensors to the twin's."""
 
-    twin: Part
+    twin: AlignedPart
     own: Part
     over_reals: Part | None  # the model's constants, with float arithmetic
     span: tuple[float, float]  # of the real values that its output can have
@@ -31,7 +32,9 @@ class LayerPair:
     input_rounding: InputRounding | None  # if it quantizes its input dynamically
 
     @classmethod
-    def of(cls, twin: Layers, model: Layers, layer: Layer, names: Mapping[str, str]) -> "LayerPair":
+    def of(
+        cls, twin: Layers, model: Layers, layer: Layer, names: Mapping[str, str], orders: Orders
+    ) -> "LayerPair":
         """Cut a layer out of both models."""
         theirs = twin.by_output[names[layer.output.name]]
         graph = model.cut_out(layer)
@@ -42,10 +45,10 @@ class LayerPair:
                 over_reals = Part(_over_the_reals(graph, model.constants))
         is_input = layer.main is None
         if is_input:  # it reads the model's input, which is no layer's output
-            names = {**names, layer.chain[0].name: theirs.chain[0].name}
+            names = {**names, layer.chain[0].name: as_fed(theirs.chain[0].name)}
         is_lookup = layer.main is not None and not model.sources(layer)
         rounding = InputRounding(graph, layer.quantizer) if layer.quantizer else None
-        parts = (Part(twin.cut_out(theirs)), Part(graph), over_reals)
+        parts = (AlignedPart(twin, theirs, orders), Part(graph), over_reals)
         return cls(*parts, _span(graph, layer), names, is_input, is_lookup, rounding)
 
     def errors(self, clean: Stacks) -> tuple[Array, Array, Array]:

@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qlab.analysis.aligning import differ_in_layout
 from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.analysis.comparison import decibels
 from qlab.analysis.layers import Layers
@@ -83,6 +84,8 @@ class Workbench:
         self._labels = None if labels is None else np.ravel(labels)
 
         self._twin = twin_layers(twin, self._model) if twin else None
+        if self._twin and differ_in_layout(self._twin, self._model):
+            raise Error("The twin holds its images in another layout. Take one in the same format.")
         self._names = match_layers(self._twin, self._model) if self._twin else {}
         self._profile = profile(graph, self._x)
         started = time.perf_counter()

@@ -15,6 +15,7 @@ from qlab.runtime import run
 from qlab.text import counted, shorten
 
 _MISMATCH = "The two models are no twins."
+_AXIS_MOVES = ((0, -1), (-1, 0), (1, -1), (-1, 1))
 
 
 def twin_layers(float_graph: Graph, model: Layers) -> Layers:
@@ -49,20 +50,10 @@ def match_layers(twin: Layers, model: Layers) -> dict[str, str]:
             raise Error(f"{_MISMATCH} The float one has nothing like {_described(layer)}.")
         distances = [_distance(twin, each, model, layer) for each in candidates]
         match = candidates.pop(distances.index(min(distances)))
-        _check_layouts(match, layer)
         matches[name] = match.output.name
     if spare := [layer for layers in free.values() for layer in layers]:
         raise Error(f"{_MISMATCH} Only the float one has {_described(spare[0])}.")
     return matches
-
-
-def _check_layouts(twin: Layer, layer: Layer) -> None:
-    theirs, ours = (each.main and each.main.attrs.get("layout") for each in (twin, layer))
-    if theirs and ours and theirs != ours:
-        raise Error(
-            f"{_MISMATCH} {layer.main} holds images as {ours}, but the float one as {theirs}. "
-            "Take the float model in the same file format."
-        )
 
 
 def _signature(layer: Layer, sources: Iterable[str]) -> Hashable:
@@ -77,11 +68,11 @@ def _distance(twin: Layers, first: Layer, model: Layers, second: Layer) -> tuple
 
 
 def _gap(first: Array | None, second: Array | None) -> float:
-    """Tell how unlike two layers' weights are. A converter may have transposed a matrix."""
+    """Tell how unlike two layers' weights are. A converter may have moved an axis."""
     if first is None or second is None or not first.size:
         return 0.0
     first, second = _standardized(first), _standardized(second)
-    forms = [first, first.T] if first.ndim == 2 else [first]
+    forms = [first, *(np.moveaxis(first, *move) for move in _AXIS_MOVES if first.ndim > 1)]
     return min(float(np.abs(form.ravel() - second.ravel()).sum()) for form in forms)
 
 

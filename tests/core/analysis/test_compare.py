@@ -134,12 +134,40 @@ def test_a_qdq_model_beside_its_float_source():
     assert own[1] == pytest.approx(own[0], abs=0.1)
 
 
+def test_a_twin_with_channels_first_gives_the_same_figures():
+    graph = corpus.load("mlperf_vww_int8")
+    data = corpus.sample("cifar10.npz")["x"][:2].repeat(3, 1).repeat(3, 2) / 255
+    same, other = (
+        [layer.own_sqnr for layer in qlab.compare(corpus.load(twin), graph, data).layers]
+        for twin in ("mlperf_vww_f32", "mlperf_vww_f32.onnx")
+    )
+    assert other == pytest.approx(same, abs=0.1)
+
+
+def test_a_twin_with_channels_last_is_lined_up():
+    found = qlab.compare(corpus.load("digits-float"), corpus.load("digits-qdq"), X[:20])
+    assert min(layer.own_sqnr for layer in found.layers) > 25  # a wrong order gives about 5
+
+
+def test_rescaled_channels_are_not_taken_for_a_fault():
+    twin, graph = corpus.load("mlperf_resnet8_f32"), corpus.load("mlperf_resnet8_quant.onnx")
+    found = qlab.compare(twin, graph, np.float32(corpus.sample("cifar10.npz")["x"][:4]))
+    assert found.layers[0].cause == "none"  # its input is turned, and holds whole pixels exactly
+    assert "channels rescaled" in found.verdict
+
+
+def test_a_fixed_range_is_not_to_be_narrowed():
+    b = qlab.Builder()
+    twin = b.build(b.op("softmax", b.input("x", "float32", (1, 100))))
+    data = np.random.default_rng(0).normal(size=(20, 100))
+    assert "range is fixed" in qlab.compare(twin, qlab.quantize(twin, data), data).verdict
+
+
 @pytest.mark.parametrize(
     ("twin", "model", "message"),
     [
         ("digits-float", "digits-mixed", "no twins.*nothing like fully_connected_5"),
         ("digits-int8", "digits-float", "swapped"),
-        ("digits-float", "digits-qdq", "no twins.*NCHW"),
         ("mnist_lstm_int8", "mnist_lstm_int8", "keeps state"),
     ],
 )
