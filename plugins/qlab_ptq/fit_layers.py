@@ -12,6 +12,7 @@ from qlab import (
     Array,
     Check,
     Decision,
+    Error,
     Graph,
     GraphView,
     Node,
@@ -95,7 +96,9 @@ def _fit_in_order(
             for values, each in ((exact, node), (noisy, fitted)):
                 by_output = zip(*run_node(each, tensors, values, count), strict=True)
                 values.update(zip(node.outputs, map(list, by_output), strict=True))
-            noisy |= {name: _rounded(tensors[name], noisy[name]) for name in node.outputs}
+            for name in node.outputs:
+                _check_rounding_is_survived(node, exact[name], noisy[name])
+                noisy[name] = _rounded(tensors[name], noisy[name])
 
             reads_left.subtract(node.inputs)
             for name in [name for name in exact if reads_left[name] <= 0]:
@@ -156,6 +159,15 @@ def _applied(
         added.append(Tensor(names[1], data=np.asarray(old + fit.bias_change, np.float32)))
         inputs[bias_at] = names[1]
     return replace(node, inputs=tuple(inputs)), tuple(added)
+
+
+def _check_rounding_is_survived(node: Node, exact: list[Array], noisy: list[Array]) -> None:
+    for before, after in zip(exact, noisy, strict=True):
+        if after.dtype.kind == "f" and np.isnan(after).any() and not np.isnan(before).any():
+            raise Error(
+                f"{node} gives NaN once the values before it are rounded to codes, as when a "
+                "divisor rounds to 0. Leave the nodes that lead up to it in float, with skip."
+            )
 
 
 def _rounded(tensor: Tensor, arrays: list[Array]) -> list[Array]:
