@@ -43,11 +43,18 @@ class Graph:
         object.__setattr__(self, "order", execution_order(self.nodes))
 
     def node(self, ref: NodeRef) -> Node:
-        """Find a node by its index or its name."""
+        """Find a node by its index, its name, the name that it has in its file, or its output.
+
+        Where one node of a file became several, the file's name finds the last of them.
+        """
+        return self.nodes_named(ref)[-1]
+
+    def nodes_named(self, ref: NodeRef) -> tuple[Node, ...]:
+        """Do as `node`, but give all the nodes that one node of a file became."""
         if isinstance(ref, Integral):
             if not -len(self.nodes) <= int(ref) < len(self.nodes):
                 raise Error(f"There is no node {ref}: the last is {len(self.nodes) - 1}.")
-            return self.nodes[int(ref)]
+            return (self.nodes[int(ref)],)
         return self._by_name[str(ref.name if isinstance(ref, Node) else ref)]
 
     def producer(self, tensor: str) -> Node | None:
@@ -59,8 +66,16 @@ class Graph:
         return tuple(self._readers.get(tensor, ()))
 
     @cached_property
-    def _by_name(self) -> Mapping[str, Node]:
-        return FrozenMap({node.name: node for node in self.nodes}, kind="node")
+    def _by_name(self) -> Mapping[str, tuple[Node, ...]]:
+        """The nodes under each name that finds them. Their own names win, then their file's."""
+        by_alias: dict[str, tuple[Node, ...]] = defaultdict(tuple)
+        for node in self.order:
+            if node.alias:
+                by_alias[node.alias] += (node,)
+        by_output = {name: (node,) for name, node in self._producers.items()}
+        own = {node.name: (node,) for node in self.nodes}
+        # `own` also comes first, so that an error lists those names.
+        return FrozenMap(own | by_output | by_alias | own, kind="node")
 
     @cached_property
     def _producers(self) -> Mapping[str, Node]:

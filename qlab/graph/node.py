@@ -19,6 +19,9 @@ class Node:
 
     `origin` holds what only the node's file format understands. A format that could not translate
     the node exactly says so there, under "caveat", and results pass that on.
+
+    `alias` is the name that the node has in its file, if it has one there. `unsupported` says why
+    the file's op was left opaque, as a clause: "its option weights_format is not implemented".
     """
 
     name: str
@@ -27,6 +30,8 @@ class Node:
     outputs: tuple[str, ...]
     attrs: Mapping[str, Any] = field(default_factory=FrozenMap)
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+    alias: str = field(default="", compare=False)
+    unsupported: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         attrs = {name: _frozen(value) for name, value in self.attrs.items()}

@@ -67,6 +67,7 @@ class Editor:
         names = dict.fromkeys([*patch.remove, *(node.name for node in patch.nodes)])
         leaving = [self._nodes[name] for name in names if name in self._nodes]
         place = max((self._places[node.name] for node in leaving), default=len(self._places))
+        aliases = _inherited_aliases(leaving, patch.nodes)
         for node in leaving:
             self._unlink(node)
         self._tensors |= {tensor.name: tensor for tensor in patch.tensors}
@@ -74,7 +75,7 @@ class Editor:
             if node.name not in self._places and node.op in self.ops:
                 self.ops[node.op].complete(node)  # a new node has to fit its op
             self._places.setdefault(node.name, place)
-            self._link(node)
+            self._link(replace(node, alias=aliases[node.name]) if node.name in aliases else node)
 
         nodes = [*leaving, *patch.nodes]
         written = [*(t.name for t in patch.tensors), *(n for node in nodes for n in node.outputs)]
@@ -125,3 +126,19 @@ class Editor:
                 raise Error(f"It leaves nothing to write {name!r}, which is still read.")
         elif name not in self._inputs:
             del self._tensors[name]
+
+
+def _inherited_aliases(leaving: Sequence[Node], coming: Sequence[Node]) -> dict[str, str]:
+    """Pass on the file's name of each node that leaves: to its namesake, or its output's writer."""
+    kept = {node.alias for node in coming}
+    unnamed = [node for node in coming if not node.alias]
+    namesakes = {node.name for node in unnamed}
+    writers = {name: node.name for node in unnamed for name in node.outputs}
+    aliases = {}
+    for old in leaving:
+        if old.alias and old.alias not in kept:
+            if old.name in namesakes:
+                aliases[old.name] = old.alias
+            elif old.outputs and old.outputs[0] in writers:
+                aliases.setdefault(writers[old.outputs[0]], old.alias)
+    return aliases

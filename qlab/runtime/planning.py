@@ -26,6 +26,7 @@ from qlab.registry import current_registry
 _PLAIN_BACKEND = "numpy"  # every other back end falls back to it
 _STANDARD_BACKENDS = ("auto", _PLAIN_BACKEND, "numba")
 _TOO_SLOW_TO_START = "it is not installed, or the job is too short to wait for it"
+_RUN_UP_TO_IT = "To run only the nodes before it, ask for outputs=[tensor names]."
 
 
 @dataclass(frozen=True)
@@ -81,12 +82,14 @@ class Planner:
             return self._ops[node.op]
         missing = "a Kernel" if node.op in self._ops else "an OpDef and a Kernel"
         with at_node(node):
+            if node.unsupported:
+                raise Error(f"qlab cannot run it, because {node.unsupported}. {_RUN_UP_TO_IT}")
             raise unknown(
                 "kernel for the op",
                 node.op,
                 (),
                 f"Add {missing} for it with qlab.register, or install a plugin that has it. "
-                "To run only the nodes before it, ask for outputs=[tensor names].",
+                + _RUN_UP_TO_IT,
             )
 
     def wait_for_faster_kernels(self, nodes: Iterable[Node]) -> float:
