@@ -1,7 +1,7 @@
 """The one place where a graph changes: a working copy that patches are applied to."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
