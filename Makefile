@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test lint bench notebooks docs clean
+.PHONY: lab test test-large lint bench notebooks docs clean
 
 lab: $(VENV)/.all
 	$(BIN)/qlab lab $(ARGS)
@@ -11,6 +11,10 @@ lab: $(VENV)/.all
 # nbval needs all cells of a notebook on one worker.
 test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope $(ARGS)
+
+# The slow tests, and those that install packages.
+test-large: $(VENV)/.dev
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope -m large $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff format --check .

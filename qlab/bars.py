@@ -14,8 +14,8 @@ _QUIET_SECONDS = 1.0  # shorter work shows nothing
 def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int], None]]:
     """Give a function to call with each amount of work that is done. `total` may be unknown.
 
-    There is no bar where standard error is a file or a pipe, or if QLAB_PROGRESS is 0.
-    QLAB_PROGRESS=1 shows it even there.
+    There is no bar where nobody watches: if standard error is a file or a pipe, or if a program
+    such as nbval runs the notebook. QLAB_PROGRESS=1 shows it even there, and 0 hides it everywhere.
     """
     due, done, bar = time.monotonic() + _QUIET_SECONDS, 0, None
 
@@ -34,7 +34,11 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
 def _is_watched() -> bool:
     if setting := os.environ.get("QLAB_PROGRESS"):
         return setting != "0"
-    return "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if request := getattr(shell, "parent_header", None):
+        # A notebook's counterpart of a terminal: only a front end with a person offers `input()`.
+        return bool(request["content"].get("allow_stdin"))
+    return bool(sys.stderr and sys.stderr.isatty())
 
 
 def _bar(**look: Any) -> Any:

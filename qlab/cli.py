@@ -1,5 +1,6 @@
 """The `qlab` command. A user's error is one line on standard error, and exit status 2."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -41,6 +42,8 @@ def _show_warning(message: Warning | str, *_: object, **__: object) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # on Windows a pipe lacks most characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

@@ -1,9 +1,15 @@
 """A user's first minutes: `qlab lab`, the tour, and a slider."""
 
 import json
+import sysconfig
 from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
 
 from support.jupyterlab import browser_page, lab_server, run_all_cells
+
+pytestmark = pytest.mark.large
 
 
 @contextmanager
@@ -44,11 +50,11 @@ def test_a_slider_changes_the_picture_and_the_verdict(tmp_path):
     with running(source, tmp_path) as page:
         page.get_by_text("Remove the fused relu6? No.").wait_for()
         picture = page.locator("img.widget-image")
-        before = picture.screenshot()
+        before = picture.get_attribute("src")
 
         drag_to_the_left_end(page, "zero point")
         page.get_by_text("Remove the fused relu6? Yes.").wait_for()
-        assert picture.screenshot() != before
+        page.locator(f'img.widget-image:not([src="{before}"])').wait_for()
 
         # A range stays where it is when the type changes.
         page.get_by_role("button", name="clamps", exact=True).click()
@@ -93,3 +99,28 @@ def test_choosing_a_layer_changes_no_range_and_a_long_graph_keeps_its_names(tmp_
         assert line.inner_text().count(":") == 2
 
         assert page.locator("svg text", has_text="$a$ <b>x: float32[1]").count() == 1
+
+
+IN_A_TERMINAL = """async line => {
+    const terminal = await jupyterapp.serviceManager.terminals.startNew();
+    const closed = new Promise(resolve => terminal.disposed.connect(() => resolve()));
+    terminal.send({type: "stdin", content: [line + "; exit\\r"]});
+    await closed;
+}"""
+
+LONG_WORK = """
+import qlab
+
+qlab.bars._QUIET_SECONDS = 0
+with qlab.progress("Pondering", 2, " steps") as advance:
+    advance(1)
+    input()
+"""
+
+
+def test_a_terminal_finds_qlab_and_a_person_sees_a_progress_bar(tmp_path):
+    with running(LONG_WORK, tmp_path) as page:
+        page.locator(".widget-html", has_text="Pondering").wait_for()
+        page.evaluate(IN_A_TERMINAL, "command -v qlab > found")
+    found = (tmp_path / "lessons" / "found").read_text().strip()
+    assert Path(found) == Path(sysconfig.get_path("scripts"), "qlab")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -16,6 +17,15 @@ import qlab_example
 from support import corpus, oracle
 
 CHECKOUT = Path(__file__).parent.parent
+
+pytestmark = pytest.mark.large
+
+
+@pytest.fixture(autouse=True, scope="module")
+def nothing_from_the_checkout():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("PYTHONPATH", raising=False)
+        yield
 
 
 def call(*command, **options):
@@ -78,6 +88,30 @@ def installed(environment, tmp_path_factory):
         wheel = built_wheel(tmp_path_factory.mktemp("wheel"))
         call(environment / "python", "-m", "pip", "install", "--no-compile", wheel)
     return environment
+
+
+def test_the_base_install_is_silent_and_says_how_to_get_each_extra(installed, tmp_path):
+    def outcome(*command):
+        done = subprocess.run(command, capture_output=True, text=True, check=False, cwd=tmp_path)
+        return done.returncode, done.stderr
+
+    script = "import qlab; qlab.run(qlab.examples.load('digits-int8'), qlab.examples.samples().x)"
+    assert outcome(installed / "python", "-c", script) == (0, "")
+    assert outcome(installed / "qlab", "audit", "digits-int8") == (0, "")
+    for arguments, package in ((["audit", "digits-qdq"], "onnx"), (["lab"], "jupyterlab")):
+        status, message = outcome(installed / "qlab", *arguments)
+        assert status == 2
+        assert re.fullmatch(f"qlab: .*pip install .*{package}.*\n", message)
+
+
+def test_the_views_work_with_ipywidgets_7(tmp_path, monkeypatch):
+    version = "7.7.1"  # Colab's
+    wanted = (f"ipywidgets=={version}", "ipython_genutils")
+    call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, *wanted)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, CHECKOUT / "plugins"])))
+    assert version in call(sys.executable, "-c", "import ipywidgets as w; print(w.__version__)")
+    tests = ("tests/core/widgets", "notebooks/00-tour.ipynb")
+    call(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *tests, cwd=CHECKOUT)
 
 
 def model_with_the_custom_op(folder):

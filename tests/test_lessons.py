@@ -5,9 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import nbformat
 import numpy as np
 import pytest
+from nbclient import NotebookClient
 
 import qlab
 from qlab import course, exercises
@@ -214,10 +217,24 @@ def test_a_hand_out_may_have_no_outputs(tmp_path):
     assert not any(cell.get("outputs") for cell in cells)
 
 
+@pytest.mark.large
 def test_nbval_passes_in_another_folder_and_notices_a_changed_number(tmp_path):
+    shutil.copy(Path(__file__).parents[1] / "conftest.py", tmp_path)  # for its patience
     shutil.copy(LESSONS[2], tmp_path / "same.ipynb")
     text = LESSONS[2].read_text(encoding="utf-8")
     (tmp_path / "changed.ipynb").write_text(text.replace("lies at 6.078", "lies at 6.079"), "utf-8")
     command = [sys.executable, "-m", "pytest", "--nbval", "--nbval-current-env", "-rf"]
     report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert re.findall(r"^FAILED (\w+)", report.stdout, re.MULTILINE) == ["changed"]
+
+
+def test_a_notebook_that_a_program_runs_gets_no_progress_bar(monkeypatch):
+    monkeypatch.delenv("QLAB_PROGRESS", raising=False)
+    source = """import qlab
+qlab.bars._QUIET_SECONDS = 0  # as on the busiest machine
+with qlab.progress("Working", 2, " steps") as advance:
+    advance(1)
+"""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source)])
+    NotebookClient(notebook, startup_timeout=3600, iopub_timeout=3600).execute()
+    assert notebook.cells[0].outputs == []

@@ -5,7 +5,6 @@ Without widget state, a viewer that has no kernel shows each widget's picture in
     python tools/run_notebooks.py notebooks/*.ipynb
 """
 
-import os
 import sys
 from pathlib import Path
 
@@ -31,6 +30,5 @@ def run(path: Path) -> None:
 
 
 if __name__ == "__main__":
-    os.environ["QLAB_PROGRESS"] = "0"  # the kernels inherit it, and so store no progress bar
     for name in sys.argv[1:]:
         run(Path(name))

@@ -43,7 +43,7 @@ def _load() -> ModuleType | str:
     try:
         numba = import_module("numba")
     except ImportError as problem:
-        return f"Numba cannot be imported ({problem}); run pip install 'qlab-toolkit[fast]'"
+        return f"Numba cannot be imported ({problem}); run pip install numba"
     if numba.config.DISABLE_JIT:
         return "NUMBA_DISABLE_JIT is set"
     try:

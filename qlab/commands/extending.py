@@ -42,4 +42,4 @@ def plugins(in_full: bool, as_json: bool) -> None:
 def new_plugin(name: str) -> None:
     """Write ./NAME: a package with one op, one pass, tests, a README and a notebook."""
     folder = scaffold.new_plugin(name, Path())
-    click.echo(f"Wrote {folder}. Next: cd {folder} && pip install --editable . pytest && pytest")
+    click.echo(f"Wrote {folder}. Next:\n  cd {folder}\n  pip install --editable . pytest\n  pytest")

@@ -1,8 +1,10 @@
 """The command that starts the lessons."""
 
 import os
+import shlex
 import subprocess
 import sys
+import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
 from typing import NoReturn
@@ -36,11 +38,21 @@ def lab(
     if copy_only:
         return
     if find_spec("jupyterlab") is None:
-        raise qlab.Error("JupyterLab is not installed. Run: pip install 'qlab-toolkit[lab]'")
+        raise qlab.Error("JupyterLab is not installed. Run: pip install jupyterlab")
     tour = f"--LabApp.default_url=/lab/tree/{course.notebooks()[0].name}"
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         passed_on.append("--allow-root")
-    _become([sys.executable, "-m", "jupyterlab", tour, *passed_on], handout.folder)
+    # JupyterLab's terminals must find this `qlab` and `pip`, even if no environment is activated.
+    os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    _become([sys.executable, "-m", "jupyterlab", tour, *_with_shell(passed_on)], handout.folder)
+
+
+def _with_shell(options: list[str]) -> list[str]:
+    """Name the terminals' shell where Jupyter would start a login shell, which resets PATH."""
+    setting = "--ServerApp.terminado_settings"
+    if sys.platform == "win32" or sys.stdout.isatty() or setting in " ".join(options):
+        return options
+    return [*options, f"{setting}=shell_command={shlex.quote(os.environ.get('SHELL') or 'sh')}"]
 
 
 def _become(command: list[str], folder: os.PathLike[str]) -> NoReturn:

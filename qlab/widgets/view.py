@@ -22,6 +22,7 @@ from qlab.widgets.scene import Scene, code_block
 Settings = Mapping[str, Any]
 
 _LETTERS_PER_LINE = 104
+_LIVE_FORM = "application/vnd.jupyter.widget-view+json"
 
 
 class View(ipywidgets.VBox):  # type: ignore[misc]
@@ -30,6 +31,9 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
     `call` is the function that makes the view again and, after a space, its first arguments.
     `spell` turns the settings into the others. A preset is a button that applies some settings.
     """
+
+    # ipywidgets 7 would show the view through this method, and leave the picture out.
+    _ipython_display_ = None
 
     def __init__(
         self,
@@ -100,6 +104,14 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
             self._holding = outer
             self._refresh()
 
+    def close(self) -> None:
+        """Take the view off the screen, with all its parts, so that its memory can be freed."""
+        # ipywidgets holds on to every open widget, and each control leads back to the view.
+        if self.comm is not None:
+            for part in _parts_of(self):
+                part.close()
+        super().close()
+
     def _preset_button(self, title: str) -> Any:
         return button(title, lambda: self.set(**self.presets[title]))
 
@@ -127,7 +139,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
             return [to_figure(self.scene.drawing).pixels()]
         return [self.figure.pixels()] if self.figure and self.scene.draw else []
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         # Where there is no kernel the PNG stands in for the view, so it has the words too.
         parts = [*self.pictures(), _caption(repr(self))]
         width = max(part.shape[1] for part in parts)
@@ -136,10 +148,21 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
             for part in parts
         ]
         forms = {"text/plain": repr(self), "image/png": small_png(np.concatenate(padded))}
-        return {**super()._repr_mimebundle_(**options), **forms}
+        if self.comm is None:  # it is closed
+            return forms
+        live = {"model_id": self.model_id, "version_major": 2, "version_minor": 0}
+        return {**forms, _LIVE_FORM: live}
 
     def __repr__(self) -> str:
         return f"{self.scene.text()}\n{self.code}"
+
+
+def _parts_of(widget: Any) -> list[Any]:
+    """Give a widget's layout, style and children, and a view's controls, on screen or not."""
+    parts = [getattr(widget, name, None) for name in ("layout", "style")]
+    for child in {*getattr(widget, "children", ()), *getattr(widget, "controls", {}).values()}:
+        parts += [child, *_parts_of(child)]
+    return [part for part in parts if part is not None]
 
 
 def _caption(text: str) -> Array:

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shutil
@@ -144,3 +145,19 @@ def test_quantize():
     graph = qlab.load("q.tflite")
     types = [graph.tensors[node.inputs[1]].type_name for node in graph.nodes if "conv" in node.op]
     assert types[:3] == ["int8", "int4", "float32"]
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "audit 模型.tflite",
+        "report 模型.tflite -o 模型.html",
+        "lab 模型 --copy-only",
+    ],
+)
+def test_output_survives_an_encoding_that_lacks_a_name(command, monkeypatch):
+    qlab.save(qlab.examples.load("digits-int8"), "模型.tflite")
+    monkeypatch.setattr("sys.stdout", pipe := io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    with pytest.raises(SystemExit, match="0"):
+        qlab.cli.main(command.split())
+    assert rb"\u6a21\u578b" in pipe.buffer.getvalue()

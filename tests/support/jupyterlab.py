@@ -10,6 +10,7 @@ import time
 
 import pytest
 
+_PATIENCE = 900_000  # milliseconds. It only ends a wait for something that will never come.
 _BROWSERS = ("chromium", "chromium-browser", "google-chrome")
 _OFFLINE_BROWSER = [
     "--disable-gpu",
@@ -36,9 +37,11 @@ def browser_page():
     if executable is None:
         pytest.skip("Chromium is not installed")
     with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=executable, args=_OFFLINE_BROWSER)
+        browser = playwright.chromium.launch(
+            executable_path=executable, args=_OFFLINE_BROWSER, timeout=_PATIENCE
+        )
         page = browser.new_page(viewport={"width": 1300, "height": 1400})
-        page.set_default_timeout(60_000)
+        page.set_default_timeout(_PATIENCE)
         yield page
         browser.close()
 
@@ -46,16 +49,15 @@ def browser_page():
 @contextlib.contextmanager
 def lab_server(folder):
     """Run `qlab lab` on `folder`/lessons, and give its address and token."""
-    places = {f"{name}_DIR": str(folder / name) for name in _OWN_FOLDERS}
+    settings = {f"{name}_DIR": str(folder / name) for name in _OWN_FOLDERS}
+    settings["PATH"] = os.defpath  # as after `make lab`, which activates no environment
     command = [sys.executable, "-m", "qlab", "lab", folder / "lessons", *_OFFLINE_SERVER]
     log = folder / "server.log"
     with log.open("w") as stream:
-        server = subprocess.Popen(command, env=os.environ | places, stdout=stream, stderr=stream)
+        server = subprocess.Popen(command, env=os.environ | settings, stdout=stream, stderr=stream)
     try:
-        for _ in range(600):
+        while "is running at" not in log.read_text():
             assert server.poll() is None, log.read_text()
-            if "is running at" in log.read_text():
-                break
             time.sleep(0.1)
         info = json.loads(next(folder.glob("JUPYTER_RUNTIME/jpserver-*.json")).read_text())
         yield info["url"], info["token"]

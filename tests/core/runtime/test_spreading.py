@@ -21,7 +21,9 @@ def executor(request):
         distributed = pytest.importorskip("distributed")
         local = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
         local["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+        waits = ["distributed.comm.timeouts.connect", "distributed.comm.timeouts.tcp"]
         with (
+            pytest.importorskip("dask").config.set(dict.fromkeys(waits, "1h")),  # on a busy machine
             distributed.LocalCluster(n_workers=2, **local) as cluster,
             distributed.Client(cluster) as client,
         ):

@@ -1,9 +1,13 @@
 """What all views have in common."""
 
+import gc
+import weakref
 from dataclasses import replace
 
+import ipywidgets
 import numpy as np
 import pytest
+from IPython.core.formatters import DisplayFormatter
 
 import qlab
 from qlab import widgets
@@ -42,11 +46,29 @@ def test_the_line_of_python_gives_what_is_on_screen(call):
 @pytest.mark.parametrize("call", CALLS)
 def test_a_view_has_three_notebook_forms(call):
     view = eval(f"widgets.{call}")
-    forms = view._repr_mimebundle_()
+    forms, _ = DisplayFormatter().format(view)
     assert forms["application/vnd.jupyter.widget-view+json"]["model_id"] == view.model_id
     assert forms["text/plain"].startswith(view.scene.verdict)
     assert forms["text/plain"] == repr(eval(f"widgets.{call}"))
     assert pixels(forms["image/png"]).shape[0] > sum(map(len, view.pictures())) > 200
+
+
+def open_widgets():
+    return sum(
+        issubclass(type(o), ipywidgets.Widget) and o.comm is not None for o in gc.get_objects()
+    )
+
+
+@pytest.mark.parametrize("call", [*CALLS, "what_if(graph, x).set(layer='conv2d_2')"])
+def test_a_closed_view_is_freed_with_all_its_parts(call):
+    before = open_widgets()
+    view = eval(f"widgets.{call}")
+    view.close()
+    assert open_widgets() == before
+    watcher = weakref.ref(view)
+    del view
+    gc.collect()
+    assert watcher() is None
 
 
 def test_blitting_gives_the_picture_that_a_full_redraw_gives():

@@ -33,6 +33,7 @@ def python(*arguments, **environment):
 
 def test_a_small_job_does_not_import_numba():
     script = f"""{START}
+qlab.runtime.program.time = type("Clock", (), {{"perf_counter": iter([0, 0.01]).__next__}})
 assert 0 < qlab.current_registry().kernels["conv2d"][0].startup() < math.inf
 qlab.run(graph, x)
 qlab.run(qlab.examples.load("digits-float"), x, backend="numba")
@@ -49,9 +50,10 @@ assert all("/numpy/" in name for name in qlab.run(graph, x, backend="numba").ker
 node = next(node for node in graph.nodes if node.op == "conv2d")
 print(qlab.runtime.Planner(graph, None, "numba").choose_as_declared(node).declined)
 """
-    assert "pip install 'qlab-toolkit[fast]'" in python("-c", script)
+    assert "pip install numba" in python("-c", script)
 
 
+@pytest.mark.large
 def test_exact_and_within_bounds_without_modern_instructions():
     settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_BOUNDSCHECK": 1}
     files = [Path(__file__).with_name(f"test_{n}.py") for n in ("layers", "pools", "elementwise")]
@@ -84,6 +86,7 @@ print(guess, len(outer.stats.cache_hits), outer(1))
     return float(words[0]), words[1] == "1", int(words[2])
 
 
+@pytest.mark.large
 def test_the_cache_is_used_unless_it_is_damaged_or_out_of_date(tiny_copy, tmp_path):
     cache, installed = tmp_path / "cache", set(tiny_copy.rglob("*"))
     cold, warm = use(tiny_copy, cache), use(tiny_copy, cache)
