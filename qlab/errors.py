@@ -1,9 +1,12 @@
-"""The errors that a user can cause. Each names the cause and, where there is one, the way out."""
+"""The errors that a user can cause, and checks of arguments. Each names the cause and a way out."""
 
 import difflib
+import math
+import operator
 from collections.abc import Iterable
+from typing import Any
 
-from qlab.text import join_words, shorten
+from qlab.text import join_words, quoted, shorten
 
 _MOST_NAMES_LISTED = 12
 
@@ -26,7 +29,7 @@ class UnknownNameError(Error, KeyError):
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Error:
     """Make the error for a misspelt name, with the nearest right one and the choices."""
     choices = list(known)
-    sentences = [f"There is no {kind} {name!r}."]
+    sentences = [f"There is no {kind} {quoted(name)}."]
     if nearest := difflib.get_close_matches(str(name), choices, n=1):
         sentences.append(f"Did you mean {nearest[0]!r}?")
     if choices:
@@ -37,8 +40,35 @@ def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Er
     return UnknownNameError(" ".join([*sentences, hint]).strip())
 
 
-def check_choice(kind: str, value: object, choices: Iterable[str]) -> None:
+def check_choice(kind: str, value: object, choices: Iterable[str], hint: str = "") -> None:
     """Raise unless `value` is one of the named `choices`."""
     known = list(choices)
     if not isinstance(value, str) or value not in known:
-        raise unknown(kind, value, known)
+        raise unknown(kind, value, known, hint)
+
+
+def check_type(name: str, value: object, kind: type, source: str) -> None:
+    """Raise unless the argument `name` is of this `kind`. `source` is code that gives one."""
+    if not isinstance(value, kind):
+        raise Error(f"{name} must be what {source} gives, not {quoted(value)}.")
+
+
+def check_function(name: str, value: object, example: str) -> None:
+    """Raise unless the argument `name` can be called. `example` is code for such a function."""
+    if not callable(value):
+        raise Error(f"{name} must be a function, such as {example}, not {quoted(value)}.")
+
+
+def check_numbers(*, whole: bool = False, **arguments: Any) -> None:
+    """Raise unless each argument is a single number, from Python or from NumPy."""
+    for name, value in arguments.items():
+        try:
+            operator.index(value) if whole else math.isnan(value)
+        except TypeError:
+            kind = "whole number" if whole else "number"
+            raise Error(f"{name} must be one {kind}, not {quoted(value)}.") from None
+
+
+def one_or_many(value: Any) -> list[Any]:
+    """Give a list of the items. A lone one, such as a name, is not taken apart into letters."""
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

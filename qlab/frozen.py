@@ -75,9 +75,10 @@ class FrozenMap(Mapping[str, Value]):
         self._kind = kind
 
     def __getitem__(self, key: str) -> Value:
-        if key not in self._items:
-            raise unknown(self._kind, key, self._items)
-        return self._items[key]
+        try:
+            return self._items[key]
+        except (KeyError, TypeError):  # a list cannot even be looked up
+            raise unknown(self._kind, key, self._items) from None
 
     # Mapping's own `in` and `get` would build the error above only to throw it away.
     def __contains__(self, key: object) -> bool:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from qlab.errors import Error
-from qlab.graph import Graph, Node, Shape, Tensor
+from qlab.graph import Graph, Node, Shape, Tensor, check_graph
 from qlab.limits import current_limits
 from qlab.records import OpDef, Operand, at_node
 from qlab.registry import current_registry
@@ -45,6 +45,7 @@ def _merged(declared: Sizes | None, inferred: Sizes | None) -> Sizes | None:
 
 def infer(graph: Graph) -> Graph:
     """Fill in unknown types and shapes. A faulty node is left for the runner to name."""
+    check_graph(graph)
     tensors, ops = dict(graph.tensors), current_registry().ops
     for node in graph.order:
         outputs = [tensors[name] for name in node.outputs]

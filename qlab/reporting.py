@@ -45,6 +45,8 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
     check_graph(graph)
     if as_path(path).suffix.lower() not in (".html", ".htm"):  # nor can it replace a model then
         raise Error(f"A report is a web page, so {path} must end in .html.")
+    if twin is not None:
+        check_graph(twin)
     if twin is not None and data is None:
         raise Error("Ranking the layers against a float twin needs data too.")
     data = list(map(deepcopy, data)) if twin and isinstance(data, Iterator) else data

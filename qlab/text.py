@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 from html import escape
+from itertools import groupby
+
+_LONGEST_QUOTE = 60
 
 
 def join_words(words: Iterable[object], conjunction: str = "and") -> str:
@@ -29,6 +32,14 @@ def shorten(name: str, width: int = 48) -> str:
     return f"{name[:kept]}...{name[-kept:]}"
 
 
+def quoted(value: object) -> str:
+    """Give a value as a message names it: its repr, or only its type if that would be long."""
+    text = repr(value)
+    if isinstance(value, str) or (len(text) <= _LONGEST_QUOTE and "\n" not in text):
+        return text
+    return f"<{type(value).__name__}>"
+
+
 def number(value: float, unlike: float | None = None) -> str:
     """Give six digits, or as many more as it takes to tell `value` from `unlike`."""
     value = value + 0.0  # turns -0.0 into 0.0
@@ -42,6 +53,25 @@ def number(value: float, unlike: float | None = None) -> str:
 def percent(share: float) -> str:
     """Give a share in about two digits, and never round a small one down to nothing."""
     return "<0.01%" if 0 < share < 1e-4 else f"{100 * share:.{2 if share < 0.1 else 3}g}%"
+
+
+def abridged(
+    rows: Sequence[tuple[str, ...]], most: int, named: Iterable[int] = ()
+) -> list[tuple[str, ...]]:
+    """Keep at most `most` rows, in their order. A row of its own counts those in each gap.
+
+    The rows at the positions `named` go before all others, so that a table never hides what its
+    headline speaks of. The rest are taken from the top.
+
+    >>> abridged([("a",), ("b",), ("c",), ("d",)], 2, named=[3])
+    [('a',), ('(2 more)',), ('d',)]
+    """
+    kept = set(list(dict.fromkeys([*named, *range(most)]))[:most])
+    shown: list[tuple[str, ...]] = []
+    for is_kept, positions in groupby(range(len(rows)), kept.__contains__):
+        run = [rows[position] for position in positions]
+        shown += run if is_kept else [(f"({len(run):,} more)", *[""] * (len(run[0]) - 1))]
+    return shown
 
 
 def text_table(rows: Iterable[Sequence[object]]) -> str:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qlab.errors import Error, check_choice
+from qlab.errors import Error, check_choice, one_or_many
 from qlab.graph import Graph, check_graph
 from qlab.inference import infer
 from qlab.records import SEVERITIES, AuditRule, Finding, blaming
@@ -59,7 +59,11 @@ def audit(graph: Graph, rules: Iterable[str | AuditRule] | None = None) -> Audit
     """Run all audit rules on a model, or the chosen ones."""
     check_graph(graph)
     known = current_registry().audits
-    wanted = known if rules is None else [rules] if isinstance(rules, str | AuditRule) else rules
+    wanted = one_or_many(known if rules is None else rules)
+    for each in wanted:
+        if not isinstance(each, AuditRule):
+            hint = "An audit takes no data, but qlab.profile(graph, data) does."
+            check_choice("audit rule", each, known, "" if isinstance(each, str) else hint)
     running, own_nodes = (
         as_its_runtime_runs_it(infer(graph)),
         {node.name: node for node in graph.nodes},

@@ -15,7 +15,7 @@ from qlab.analysis.layers import Layer, Layers
 from qlab.analysis.parts import Stacks, real_inputs
 from qlab.analysis.pinning import open_inputs
 from qlab.analysis.twins import match_layers, twin_layers
-from qlab.errors import Error
+from qlab.errors import Error, check_function
 from qlab.frozen import Array
 from qlab.graph import Graph, Shape, check_graph
 from qlab.records import blaming
@@ -47,6 +47,8 @@ def compare(
         check_graph(each)
         if any(map(Planner(each).is_stateful, each.nodes)):
             raise Error(f"{each.name} keeps state between samples, so no layer of it runs alone.")
+    if metric is not None:
+        check_function("metric", metric, "lambda scores: np.mean(scores.argmax(1) == labels)")
     worker = partial(_Worker, float_graph, graph, keeps_outputs=metric is not None)
     total = None
     for sums in map_batches(worker, for_one_sample(graph), data, executor, "Comparing"):

@@ -8,7 +8,7 @@ from typing import Any
 from qlab.errors import Error
 from qlab.graph import Graph, Node, NodeRef, plain
 from qlab.registry import current_registry
-from qlab.text import counted, html_table, percent, shorten, text_table
+from qlab.text import abridged, counted, html_table, percent, shorten, text_table
 
 CAUSES = ("weight rounding", "activation rounding", "clipping")
 _CURES = {
@@ -164,13 +164,20 @@ class Comparison:
             "layers": [layer.to_dict() for layer in self.layers],
         }
 
+    def _short_table(self) -> list[tuple[str, ...]]:
+        """Give the top of the table, and the layer to which the verdict may send the reader."""
+        nodes = [layer.node for layer in self.worst_first]
+        owner = nodes[0] and _owner_of_range(self.graph, nodes[0])
+        header, *rows = self.table()
+        named = [nodes.index(owner)] if owner in nodes else []
+        return [header, *abridged(rows, _MOST_ROWS_SHOWN, named)]
+
     def __repr__(self) -> str:
-        table = text_table(self.table()[: 1 + _MOST_ROWS_SHOWN])
-        return "\n".join([self.summary, self.verdict, table])
+        return "\n".join([self.summary, self.verdict, text_table(self._short_table())])
 
     def _repr_html_(self) -> str:
-        header, *rows = self.table()
-        return html_table(f"{self.summary}. {self.verdict}", header, rows[:_MOST_ROWS_SHOWN])
+        header, *rows = self._short_table()
+        return html_table(f"{self.summary}. {self.verdict}", header, rows)
 
 
 def _cure(graph: Graph, layer: LayerError) -> str:

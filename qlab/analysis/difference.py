@@ -9,11 +9,11 @@ import numpy as np
 from qlab.analysis.explanation import Explanation
 from qlab.frozen import Array
 from qlab.graph import Node, plain
-from qlab.text import counted, html_table, join_words, number, printable, text_table
+from qlab.text import abridged, counted, html_table, join_words, number, printable, text_table
 
 # Floats that are summed in another order differ by about this share of the largest.
 _FLOAT_NOISE = 1e-5
-_MOST_ROWS_SHOWN = 20
+_MOST_ROWS_SHOWN = 19
 
 
 @dataclass(frozen=True)
@@ -151,15 +151,12 @@ class Diff:
         }
 
     def _table(self) -> list[tuple[str, ...]]:
-        rows = [
-            (str(row.node), f"{row.total.size:,}", str(row.total), str(row.own))
-            for row in self.nodes
-            if row.cause != "same"
-        ]
-        if len(rows) > _MOST_ROWS_SHOWN:
-            rows[_MOST_ROWS_SHOWN - 2 : -1] = [
-                (f"({len(rows) - _MOST_ROWS_SHOWN + 1} more)", "", "", "")
-            ]
+        differing = [row for row in self.nodes if row.cause != "same"]
+        headlined = (self.first, self.explanation and self.explanation.node)
+        named = [place for place, row in enumerate(differing) if row.node in headlined]
+        cells = [(str(r.node), f"{r.total.size:,}", str(r.total), str(r.own)) for r in differing]
+        # The last row tells how far the difference has grown.
+        rows = abridged(cells, _MOST_ROWS_SHOWN, [*named, len(cells) - 1])
         return [("node", "values", "that differ", "through its own error"), *rows]
 
     def __repr__(self) -> str:

@@ -14,6 +14,7 @@ from qlab.data import RAW_SUFFIXES, read_arrays
 from qlab.errors import Error, unknown
 from qlab.frozen import Array, array_of_numbers
 from qlab.graph import Graph, Shape, Tensor
+from qlab.graph.names import tensor_named
 from qlab.quant import code_range, is_integer
 from qlab.storage import read_file
 
@@ -35,6 +36,7 @@ def read_dump(graph: Graph, source: Any) -> dict[str, Array]:
     names, dump = _names(graph), {}
     for key, value in source.items():
         name = key if key in graph.tensors else names.get(_file_safe(str(key)))
+        name = name or tensor_named(graph, key)
         if name is None:
             raise unknown("tensor", key, graph.tensors, _HOW_TO_NAME)
         if name in dump:

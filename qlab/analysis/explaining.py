@@ -8,12 +8,13 @@ import numpy as np
 
 from qlab.analysis.calls import Call, real_values
 from qlab.analysis.explanation import Explanation, Step
-from qlab.errors import Error
+from qlab.errors import Error, check_numbers
 from qlab.frozen import Array, frozen_array
 from qlab.graph import Graph, NodeRef, Shape
 from qlab.records import Arithmetic, Watch, at_node
 from qlab.registry import current_registry
 from qlab.runtime import Planner, prepare, samples_of
+from qlab.text import quoted
 
 
 def explain(
@@ -33,6 +34,7 @@ def explain(
     """
     profile = Planner(graph, arithmetic).arithmetic
     chosen = graph.node(node)
+    check_numbers(output=output, whole=True)
     if output not in range(len(chosen.outputs)):
         raise Error(
             f"Node {chosen} has {len(chosen.outputs)} outputs, so there is no output {output!r}."
@@ -56,11 +58,13 @@ def explain(
 
 
 def _checked_index(index: Any, shape: Shape) -> tuple[int, ...]:
-    entries = (0,) * len(shape) if index is None else index if np.ndim(index) else (index,)
     try:
+        entries = (0,) * len(shape) if index is None else index if np.ndim(index) else (index,)
         return tuple(range(size)[as_integer(i)] for i, size in zip(entries, shape, strict=True))
     except (IndexError, TypeError, ValueError):
-        raise Error(f"The index {index!r} points to no element of the shape {shape}.") from None
+        raise Error(
+            f"The index {quoted(index)} points to no element of the shape {shape}."
+        ) from None
 
 
 def explain_call(

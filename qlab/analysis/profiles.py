@@ -9,8 +9,9 @@ import numpy as np
 from qlab.analysis.tallies import CodeTally, FloatTally
 from qlab.frozen import Array, frozen_array
 from qlab.graph import Graph, Tensor, plain
+from qlab.graph.names import tensor_named
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
-from qlab.text import counted, html_table, percent, shorten, text_table
+from qlab.text import abridged, counted, html_table, percent, shorten, text_table
 
 _MOST_ROWS_SHOWN = 40
 _COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")
@@ -158,14 +159,14 @@ def _trimmed(counts: Array, edges: Array) -> tuple[Array, Array]:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile(Mapping[str, TensorProfile]):
-    """A `TensorProfile` for each input and each computed tensor, by the tensor's name."""
+    """A `TensorProfile` for each input and each computed tensor, by its name or its node's."""
 
     graph: Graph
     samples: int
     tensors: Mapping[str, TensorProfile]
 
     def __getitem__(self, name: str) -> TensorProfile:
-        return self.tensors[name]
+        return self.tensors[tensor_named(self.graph, name) or name]
 
     def __contains__(self, name: object) -> bool:
         return name in self.tensors
@@ -183,14 +184,20 @@ class Profile(Mapping[str, TensorProfile]):
         return f"Profile of {shorten(self.graph.name)} on {samples}: {self.verdict}"
 
     @property
-    def verdict(self) -> str:
-        """The first NaN, or else the tensor that clips most."""
+    def worst(self) -> TensorProfile | None:
+        """The tensor with the first NaN, or else the one that clips most, if any does."""
         if invalid := [each for each in self.values() if each.first_invalid is not None]:
-            first = min(invalid, key=lambda each: each.first_invalid or 0)
-            return f"sample {first.first_invalid} gives NaN or infinity in {self._writer(first)}"
-        worst = max(self.values(), key=lambda each: each.harm, default=None)
-        if worst is None or not worst.harm:
+            return min(invalid, key=lambda each: each.first_invalid or 0)
+        harmed = (each for each in self.values() if each.harm)
+        return max(harmed, key=lambda each: each.harm, default=None)
+
+    @property
+    def verdict(self) -> str:
+        """What is wrong with the `worst` tensor."""
+        if (worst := self.worst) is None:
             return "no clipping to worry about"
+        if worst.first_invalid is not None:
+            return f"sample {worst.first_invalid} gives NaN or infinity in {self._writer(worst)}"
         return f"{self._writer(worst)} clips most, {percent(worst.harm)}"
 
     def to_dict(self) -> dict[str, Any]:
@@ -220,9 +227,9 @@ class Profile(Mapping[str, TensorProfile]):
         ]
 
     def __repr__(self) -> str:
-        rows = self._rows()
-        rest = [f"and {len(rows) - _MOST_ROWS_SHOWN:,} more"] * (len(rows) > _MOST_ROWS_SHOWN)
-        return "\n".join([self.summary, text_table([_COLUMNS, *rows[:_MOST_ROWS_SHOWN]]), *rest])
+        named = [list(self).index(worst.tensor.name)] if (worst := self.worst) else []
+        rows = abridged(self._rows(), _MOST_ROWS_SHOWN, named)
+        return f"{self.summary}\n{text_table([_COLUMNS, *rows])}"
 
     def _repr_html_(self) -> str:
         return html_table(self.summary, _COLUMNS, self._rows())

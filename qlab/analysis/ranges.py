@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlab.errors import Error
+from qlab.errors import Error, one_or_many
 from qlab.graph import Graph, Node, NodeRef, Tensor
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp, representable_range
 from qlab.registry import current_registry
@@ -64,11 +64,11 @@ class NodeRange:
         return f"{self.clamp.activation} does nothing" if self.is_idle else "no activation"
 
 
-def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | None = None) -> list[NodeRange]:
+def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | NodeRef | None = None) -> list[NodeRange]:
     """Give the range and clamp of each node, or of the chosen ones."""
     planner = Planner(graph, backend="numpy")
     ranges = []
-    for node in graph.nodes if nodes is None else map(graph.node, nodes):
+    for node in graph.nodes if nodes is None else map(graph.node, one_or_many(nodes)):
         output = graph.tensors[node.outputs[0]] if node.outputs else None
         ranges.append(NodeRange(node, output, _clamp(planner, node, output) if output else None))
     return ranges

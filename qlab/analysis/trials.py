@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 from qlab.analysis.aligning import differ_in_layout
 from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.analysis.comparison import decibels
+from qlab.analysis.labels import class_numbers
 from qlab.analysis.layers import Layers
 from qlab.analysis.parts import real_inputs
 from qlab.analysis.profiles import Profile
@@ -69,6 +71,9 @@ class Workbench:
         self, graph: Graph, data: Any, labels: ArrayLike | None, twin: Graph | None
     ) -> None:
         check_graph(graph)
+        if twin is not None:
+            check_graph(twin)
+        self._given = graph
         self.graph = graph = as_its_runtime_runs_it(graph)
         self._ops = current_registry().ops
         rows = filter(_has_a_range_of_its_own, node_ranges(graph))
@@ -81,7 +86,6 @@ class Workbench:
             raise Error("All samples must have the same shape here.")
         self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
         self._model = Layers(graph, {name: stack.shape[1:] for name, stack in self._x.items()})
-        self._labels = None if labels is None else np.ravel(labels)
 
         self._twin = twin_layers(twin, self._model) if twin else None
         if self._twin and differ_in_layout(self._twin, self._model):
@@ -91,6 +95,10 @@ class Workbench:
         started = time.perf_counter()
         own = self._outputs(graph)
         self.is_slow = time.perf_counter() - started > _QUICK_SECONDS
+        self._labels = None
+        if labels is not None:
+            scores = np.atleast_1d(own[0])
+            self._labels = class_numbers(labels, len(scores), scores[0].size)
         self._expected = own
         self._twin_profile: Profile | None = None
         if self._twin:
@@ -99,6 +107,9 @@ class Workbench:
 
     def layer(self, ref: NodeRef) -> Node:
         """Find one of the `layers`."""
+        if isinstance(ref, str):
+            with suppress(Error):  # folding a QDQ model drops tensors that name a node in its file
+                ref = name if (name := self._given.node(ref).name) in self.layers else ref
         check_choice("layer with a range of its own", self.graph.node(ref).name, self.layers)
         return self.graph.node(ref)
 
@@ -180,8 +191,6 @@ class Workbench:
         signal = sum(np.square(wanted, dtype=np.float64).sum() for _, wanted in pairs)
         accuracy = None
         if self._labels is not None:
-            if len(self._labels) != len(outputs[0]):
-                raise Error(f"There are {len(self._labels)} labels for {len(outputs[0])} samples.")
             best = outputs[0].reshape(len(self._labels), -1).argmax(axis=1)
             accuracy = float(np.mean(best == self._labels))
         reference = "its float twin" if self._twin else "the unchanged model"

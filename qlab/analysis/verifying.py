@@ -9,7 +9,7 @@ import numpy as np
 from qlab.analysis.calls import real_values
 from qlab.analysis.probes import probes_for
 from qlab.analysis.verification import Counterexample, Sample, Verification
-from qlab.errors import DataWarning, Error
+from qlab.errors import DataWarning, Error, check_type
 from qlab.frozen import Array
 from qlab.graph import Graph, Tensor
 from qlab.quant import quantize
@@ -31,8 +31,7 @@ def verify(trace: Trace, data: Any = None) -> Verification:
     `data` is samples or batches. Without it, small integer inputs get every code in every position,
     and others get seeded samples. Passing shows that no counterexample was found, and is no proof.
     """
-    if not isinstance(trace, Trace):
-        raise Error(f"Expected what qlab.transform gives, but got a {type(trace).__name__}.")
+    check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
     first = trace.original
     samples = probes_for(first) if data is None else list(samples_of(first, data))
     changes = {}

@@ -34,7 +34,7 @@ def names() -> list[str]:
 
 def path(name: str) -> Path:
     """Give the file of a bundled model."""
-    check_choice("example", name, names())
+    check_choice("example", name, names(), "qlab.load(path) reads a file of your own.")
     return _FILES[name]
 
 

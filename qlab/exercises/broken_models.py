@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 from qlab import examples
-from qlab.errors import Error
+from qlab.errors import Error, check_numbers
 from qlab.graph import Graph
 from qlab.rewrite import transform
 
@@ -17,6 +17,7 @@ _FAULTS: dict[int, tuple[str, str, dict[str, Any]]] = {
 
 def broken_model(number: int) -> Graph:
     """Give the int8 digits model with a fault in one layer. `number` is 1, 2 or 3."""
+    check_numbers(number=number)
     if number not in list(_FAULTS):
         raise Error(f"There is no broken model {number!r}. Choose from {list(_FAULTS)}.")
     change, node, options = _FAULTS[number]

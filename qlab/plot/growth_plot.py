@@ -7,6 +7,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from qlab.analysis.difference import Diff
+from qlab.errors import check_type
 from qlab.plot import style
 from qlab.plot.figure import Figure
 from qlab.text import shorten
@@ -20,6 +21,7 @@ _OWN: dict[str, Any] = {"facecolor": style.INK, "linewidth": 0}
 
 def growth(diff: Diff) -> Figure:
     """Plot, for each node, how many values differ and by how much, in all and by its own error."""
+    check_type("diff", diff, Diff, "qlab.diff(graph, x)")
     start = next((i for i, row in enumerate(diff.nodes) if row.cause != "same"), 0)
     rows = diff.nodes[min(start, max(len(diff.nodes) - _MOST_ROWS, 0)) :][:_MOST_ROWS]
     height = _ROW * len(rows)

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from qlab.analysis import NodeRange, Profile, TensorProfile, node_ranges
-from qlab.errors import Error
+from qlab.errors import Error, check_type
 from qlab.graph import Graph, NodeRef
 from qlab.plot import style
 from qlab.plot.figure import Figure
@@ -28,7 +29,10 @@ _LINEAR_SPREAD = 12  # ranges that differ more than this get an axis that shrink
 
 
 def ranges(
-    graph: Graph, profile: Profile | None = None, *, nodes: Iterable[NodeRef] | None = None
+    graph: Graph,
+    profile: Profile | None = None,
+    *,
+    nodes: Iterable[NodeRef] | NodeRef | None = None,
 ) -> Figure:
     """Plot each node's representable range, its clamp bounds, and the codes that they waste.
 
@@ -46,10 +50,8 @@ def ranges(
 
 def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
     """Raise unless there is no profile, or one of this graph."""
-    if not isinstance(profile, Profile | None):
-        raise Error(
-            f"profile must come from qlab.profile(graph, data), not be a {type(profile).__name__}."
-        )
+    if profile is not None:
+        check_type("profile", profile, Profile, "qlab.profile(graph, data)")
     if profile and any(graph.tensors.get(name) != each.tensor for name, each in profile.items()):
         raise Error("The profile is of another graph. Run qlab.profile on this one.")
     return profile
@@ -57,12 +59,15 @@ def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
 
 def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None = None) -> Figure:
     """Draw one row per node: real values in the first axes, and codes in the second."""
-    title += f"; {profile.verdict}" if profile else ""
     seen = {
         y: profile[row.output.name]
         for y, row in enumerate(rows)
         if profile and row.output and row.output.name in profile
     }
+    if profile:  # the title speaks only of what is in the picture
+        shown = {*profile.graph.inputs, *(name for row in rows for name in row.node.outputs)}
+        part = replace(profile, tensors={name: profile[name] for name in profile if name in shown})
+        title += f"; {part.verdict}" + " here" * (part.worst is not profile.worst)
     height = (_PROFILED_ROW if profile else _ROW) * max(len(rows), 1)
     head, counts = (_HEAD + _ROW, _COUNTS) if profile else (_HEAD, 0)
     figure = Figure(

@@ -7,6 +7,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from qlab.analysis.comparison import CAUSES, Comparison
+from qlab.errors import check_type
 from qlab.plot import style
 from qlab.plot.figure import Figure
 from qlab.text import shorten
@@ -22,6 +23,7 @@ _LOOKS: tuple[dict[str, Any], ...] = (
 
 def ranking(comparison: Comparison) -> Figure:
     """Plot each layer's share of the noise at the output, split as its own error is by cause."""
+    check_type("comparison", comparison, Comparison, "qlab.compare(float_graph, graph, data)")
     noise = [10 ** -(np.clip(each.output_sqnr, -300, 300) / 10) for each in comparison.worst_first]
     layers = comparison.worst_first[:_MOST_ROWS]
     parts = np.array(noise[:_MOST_ROWS]) / sum(noise)

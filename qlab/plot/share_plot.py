@@ -3,7 +3,7 @@
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from qlab.analysis.work import integer_share as share_of
-from qlab.errors import Error
+from qlab.errors import check_type
 from qlab.plot import style
 from qlab.plot.figure import Figure
 from qlab.rewrite import Trace
@@ -11,8 +11,7 @@ from qlab.rewrite import Trace
 
 def integer_share(trace: Trace) -> Figure:
     """Plot the share of the arithmetic, and of the nodes, whose inputs are integers."""
-    if not isinstance(trace, Trace):
-        raise Error(f"Expected what qlab.transform gives, but got a {type(trace).__name__}.")
+    check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
     points = [(0, *share_of(trace.original))]
     points += [(step + 1, *share_of(after)) for step, _, after in trace.rewrites()]
     steps, work, nodes = zip(*points, strict=True)

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from qlab.frozen import FrozenMap
 from qlab.quant.convert import unclamped_codes
-from qlab.quant.params import QuantParams
+from qlab.quant.params import QuantParams, check_params
 from qlab.quant.types import code_range
 
 ACTIVATION_BOUNDS: Mapping[str, tuple[float, float]] = FrozenMap(
@@ -61,6 +61,7 @@ def activation_clamp(
     >>> activation_clamp("relu6", QuantParams(0.1, 0), "int8")
     Clamp(low=0, high=60, type_low=-128, type_high=127, activation='relu6')
     """
+    check_params(params)
     type_low, type_high = code_range(dtype)
     bounds = [np.full(np.shape(params.scale), b, np.float32) for b in ACTIVATION_BOUNDS[activation]]
     if even:

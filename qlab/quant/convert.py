@@ -4,10 +4,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from qlab.errors import Error
-from qlab.frozen import Array
-from qlab.quant.params import QuantParams
+from qlab.frozen import Array, array_of_numbers
+from qlab.quant.params import QuantParams, check_params
 from qlab.quant.rounding import round_to_whole
-from qlab.quant.types import code_range, parse_type
+from qlab.quant.types import code_range, is_integer, parse_type
 
 # Far outside any type of codes, yet safe to convert to int64.
 _FAR_OUTSIDE = 2.0**62
@@ -21,7 +21,9 @@ def quantize(
     >>> quantize([-1.0, 0.0, 1.0], QuantParams(0.1, -128), "int8")
     array([-128, -128, -118], dtype=int8)
     """
-    if fault := params.fault(dtype, np.shape(values)):
+    values = array_of_numbers(values, "values")
+    check_params(params)
+    if fault := params.fault(dtype, values.shape):
         raise Error(f"Cannot quantize: {fault}.")
     codes = np.clip(unclamped_codes(values, params, rounding), *code_range(dtype))
     return np.asarray(codes, parse_type(dtype)[0])
@@ -38,6 +40,8 @@ def unclamped_codes(
 
     Fast kernels multiply `by_reciprocal` of the scale, which can tip a near tie the other way.
     """
+    values = array_of_numbers(values, "values")
+    check_params(params, values.shape)
     with np.errstate(over="ignore"):  # what overflows float32 saturates, like any large value
         floats = np.asarray(values, np.float32)
         scales = params.scales(floats.ndim)
@@ -55,7 +59,10 @@ def dequantize(codes: ArrayLike, params: QuantParams, dtype: DTypeLike = np.floa
     >>> dequantize([-128, -100, 0], QuantParams(0.5, -128))
     array([ 0., 14., 64.], dtype=float32)
     """
-    codes = np.asarray(codes)
+    codes = array_of_numbers(codes, "codes")
+    check_params(params, codes.shape)
+    if is_integer(parse_type(dtype)[0]):
+        raise Error(f"dtype is the type of the real values, so it cannot be {dtype}. Leave it out.")
     steps = codes - params.zero_points(codes.ndim)  # int64: in int8, 127 - (-128) would wrap
     with np.errstate(over="ignore"):
         return np.asarray(steps * params.scales(codes.ndim).astype(np.float64), dtype)
@@ -63,6 +70,7 @@ def dequantize(codes: ArrayLike, params: QuantParams, dtype: DTypeLike = np.floa
 
 def representable_range(params: QuantParams, dtype: DTypeLike) -> tuple[float, float]:
     """Give the real values of the lowest and the highest code, in float64, over all channels."""
+    check_params(params)
     lowest, highest = code_range(dtype)
     zero_point = np.asarray(params.zero_point, np.float64)
     return (

@@ -5,14 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.errors import Error
-from qlab.frozen import Array
+from qlab.errors import Error, check_numbers
+from qlab.frozen import Array, array_of_numbers
 from qlab.quant.rounding import round_to_whole
 from qlab.text import number
 
 
 def _nudged(low: float, high: float, bits: int, narrow: bool) -> tuple[Any, Any, Any, Any]:
     """Give the ends, the scale and its reciprocal, once 0 lies on a level. All are float32."""
+    check_numbers(low=low, high=high, bits=bits)
     with np.errstate(all="ignore"):
         width = np.float32(high) - np.float32(low)
     if not (0 < width < np.inf and 2 <= bits <= 16):
@@ -44,5 +45,6 @@ def fake_quant(
     """Give the nearest level for each value, with ties up."""
     first, last, scale, per_unit = _nudged(low, high, bits, narrow)
     zero = np.floor(0.5 - first * per_unit)
-    steps = (np.clip(np.asarray(values, np.float32), first, last) - first) / scale
+    floats = np.asarray(array_of_numbers(values, "values"), np.float32)
+    steps = (np.clip(floats, first, last) - first) / scale
     return np.asarray(np.floor(steps - zero + 0.5) * scale)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qlab.errors import Error
-from qlab.frozen import Array, frozen_array
+from qlab.frozen import Array, array_of_numbers, frozen_array
 from qlab.quant.rounding import round_to_whole
 from qlab.text import number
 
@@ -32,7 +32,7 @@ class Multiplier:
         >>> Multiplier.from_real(0.25)
         Multiplier(0.25 = 1073741824 / 2^31 * 2^-1)
         """
-        reals = np.asarray(real, np.float64)
+        reals = np.asarray(array_of_numbers(real, "A multiplier"), np.float64)
         if not np.isfinite(reals).all():
             raise Error("A multiplier must be finite. Check the scales that it was made from.")
         fraction, exponent = np.frexp(reals)
@@ -51,7 +51,8 @@ class Multiplier:
     @classmethod
     def from_fixed_point(cls, mantissa: ArrayLike, exponent: ArrayLike) -> "Multiplier":
         """Take the two integers that a runtime prints. A shift to the right is negative."""
-        mantissas, exponents = frozen_array(mantissa, np.int64), frozen_array(exponent, np.int64)
+        mantissas = frozen_array(as_int64(mantissa, "mantissa"))
+        exponents = frozen_array(as_int64(exponent, "exponent"))
         real = mantissas * 2.0 ** (exponents - MANTISSA_BITS)
         return cls(frozen_array(real), mantissas, exponents)
 
@@ -68,24 +69,33 @@ class Multiplier:
         return f"Multiplier({number(self.real.item())} = {fixed})"
 
 
+def as_int64(values: ArrayLike, name: str) -> Array:
+    """Take the argument `name` as int64. A cast alone would cut a fraction off without a word."""
+    array = array_of_numbers(values, name)
+    if array.dtype.kind == "f" and (array != np.trunc(array)).any():
+        raise Error(f"{name} must hold whole numbers, since fixed point works on integers.")
+    return np.asarray(array, np.int64)
+
+
 def shift_half_up(values: ArrayLike, bits: ArrayLike) -> Array:
     """Divide by 2**bits. Ties go up: -1.5 gives -1."""
-    half = (np.int64(1) << np.asarray(bits)) >> 1
-    return np.asarray((np.asarray(values, np.int64) + half) >> bits)
+    values, bits = as_int64(values, "values"), as_int64(bits, "bits")
+    half = (1 << bits) >> 1
+    return np.asarray((values + half) >> bits)
 
 
 def shift_half_away(values: ArrayLike, bits: ArrayLike) -> Array:
     """Divide by 2**bits. Ties go away from zero: -1.5 gives -2."""
-    values = np.asarray(values, np.int64)
+    values, bits = as_int64(values, "values"), as_int64(bits, "bits")
     # Taking 1 off a negative value moves only an exact tie to the other side.
-    return shift_half_up(values - ((values < 0) & (np.asarray(bits) > 0)), bits)
+    return shift_half_up(values - ((values < 0) & (bits > 0)), bits)
 
 
 def high_multiply(first: ArrayLike, second: ArrayLike) -> Array:
     """Give first * second / 2**31 with ties up: the product of two fractions held in int32."""
-    return shift_half_up(np.asarray(first, np.int64) * np.asarray(second), MANTISSA_BITS)
+    return shift_half_up(as_int64(first, "first") * as_int64(second, "second"), MANTISSA_BITS)
 
 
 def wrap_int32(values: ArrayLike) -> Array:
     """Keep the low 32 bits, as a runtime's int32 does when it overflows."""
-    return np.asarray(values, np.int64).astype(np.int32).astype(np.int64)
+    return as_int64(values, "values").astype(np.int32).astype(np.int64)

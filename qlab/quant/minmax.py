@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qlab.errors import Error
+from qlab.errors import Error, check_numbers
 from qlab.quant.rounding import round_to_whole
 from qlab.quant.types import code_range
 from qlab.text import number
@@ -22,6 +22,7 @@ def minmax_code(value: float, low: float, high: float, dtype: DTypeLike) -> int:
     >>> minmax_code(6.0, -10.0, 10.0, "uint8")
     205
     """
+    check_numbers(value=value, low=low, high=high)
     with np.errstate(over="ignore", invalid="ignore"):
         low32, high32 = np.float32(low), np.float32(high)
         width = float(high32 - low32)  # the one step that is done in float32

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qlab.errors import Error
+from qlab.errors import Error, check_numbers, check_type
 from qlab.frozen import Array, frozen_array, same_value
 from qlab.quant.rounding import round_to_whole
 from qlab.quant.types import code_range
-from qlab.text import number
+from qlab.text import number, quoted
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -107,6 +107,15 @@ class QuantParams:
         return f"QuantParams({self})"
 
 
+def check_params(params: QuantParams, shape: tuple[int, ...] = ()) -> None:
+    """Raise unless `params` is a `QuantParams` that broadcasts over values of this shape."""
+    check_type("params", params, QuantParams, "qlab.QuantParams(scale, zero_point)")
+    if params.axis is None or not shape:
+        return
+    if shape[params.axis % len(shape)] not in (1, np.size(params.scale)):
+        raise Error(f"{params} do not fit values of the shape {shape}.")
+
+
 def _as_arrays(scale: ArrayLike, zero_point: ArrayLike) -> tuple[Array, Array]:
     try:
         scales, zero_points = np.broadcast_arrays(np.asarray(scale, np.float64), zero_point)
@@ -115,7 +124,7 @@ def _as_arrays(scale: ArrayLike, zero_point: ArrayLike) -> tuple[Array, Array]:
     except (TypeError, ValueError, OverflowError):
         raise Error(
             "A scale and a zero point must be numbers, or lists of numbers of one length, "
-            f"not {scale!r} and {zero_point!r}."
+            f"not {quoted(scale)} and {quoted(zero_point)}."
         ) from None
     if scales.ndim > 1 or scales.size == 0:
         raise Error(f"Give one scale, or a flat list of them, not the shape {scales.shape}.")
@@ -136,6 +145,7 @@ def choose_params(
     >>> choose_params(-1.0, 3.0, "uint8").zero_point
     64
     """
+    check_numbers(low=low, high=high)
     if not (math.isfinite(high - low) and low <= 0 <= high and low < high):
         raise Error(
             f"The range [{number(low)}, {number(high)}] must be finite, not empty, and hold 0, "

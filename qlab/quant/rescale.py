@@ -20,10 +20,12 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+from qlab.errors import check_type
 from qlab.frozen import Array, FrozenMap
 from qlab.quant.fixed_point import (
     MANTISSA_BITS,
     Multiplier,
+    as_int64,
     shift_half_away,
     shift_half_up,
     wrap_int32,
@@ -58,7 +60,8 @@ class Rescale:
 
     def steps(self, values: ArrayLike, multiplier: Multiplier) -> Iterator[tuple[str, Array]]:
         """Give each stage's label and values. The last are the result, in int64."""
-        current = np.asarray(values, np.int64)
+        check_type("multiplier", multiplier, Multiplier, "qlab.quant.Multiplier.from_real(real)")
+        current = as_int64(values, "values")
         for label, stage in self.stages:
             current = stage(current, multiplier)
             yield label, current

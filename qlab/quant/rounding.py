@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.frozen import Array, FrozenMap
+from qlab.frozen import Array, FrozenMap, array_of_numbers
 
 
 def _half_away(values: Array) -> Any:
@@ -38,7 +38,7 @@ def round_to_whole(values: ArrayLike, mode: str = "half-away") -> Array:
     >>> round_to_whole([-2.5, 2.5], "half-even")
     array([-2.,  2.])
     """
-    floats = np.asarray(values)
+    floats = array_of_numbers(values, "values")
     if floats.dtype.kind != "f":
         floats = floats.astype(np.float64)
     return np.asarray(ROUNDING_MODES[mode](floats))

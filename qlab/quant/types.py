@@ -29,9 +29,11 @@ def parse_type(spec: DTypeLike) -> tuple[DType, int | None]:
         raise unknown("type", spec, _USUAL_TYPES) from None
 
 
-def is_integer(dtype: DType | None) -> bool:
+def is_integer(dtype: DTypeLike | None) -> bool:
     """Tell whether `dtype` is a signed or unsigned integer type."""
-    return dtype is not None and dtype.kind in "iu"
+    if dtype is None:
+        return False
+    return (dtype if isinstance(dtype, np.dtype) else parse_type(dtype)[0]).kind in "iu"
 
 
 def code_range(spec: DTypeLike) -> tuple[int, int]:

@@ -9,7 +9,7 @@ from qlab.errors import Error
 from qlab.graph import Graph
 from qlab.records import Decision, Pass
 from qlab.rewrite.editor import Editor
-from qlab.text import html_table
+from qlab.text import abridged, html_table, quoted
 
 _MOST_DECISIONS_SHOWN = 40
 
@@ -66,7 +66,7 @@ class Trace:
             return range(len(self.decisions))[step]
         except (IndexError, TypeError):
             count = len(self.decisions)
-            raise Error(f"There is no step {step!r} among the {count} decisions.") from None
+            raise Error(f"There is no step {quoted(step)} among the {count} decisions.") from None
 
     def _replay(self, count: int) -> Graph:
         patches = [decision.patch for decision in self.decisions[:count] if decision.patch]
@@ -85,15 +85,19 @@ class Trace:
             "decisions": [decision.to_dict() for decision in self.decisions],
         }
 
-    def _title(self) -> str:
-        cut = len(self.decisions) > _MOST_DECISIONS_SHOWN
-        return self.summary + (f" (the first {_MOST_DECISIONS_SHOWN} shown)" if cut else "")
+    def _abridged(self, rows: list[tuple[str, ...]]) -> list[tuple[str, ...]]:
+        """Keep a row for each outcome that the summary counts, and then those that were applied."""
+        outcomes = [decision.outcome for decision in self.decisions]
+        firsts = map(outcomes.index, dict.fromkeys(outcomes))
+        applied = (step for step, outcome in enumerate(outcomes) if outcome == "applied")
+        return abridged(rows, _MOST_DECISIONS_SHOWN, [*firsts, *applied])
 
     def __repr__(self) -> str:
-        shown = self.decisions[:_MOST_DECISIONS_SHOWN]
-        return "\n".join([self._title(), *(f"  {decision}" for decision in shown)])
+        rows = self._abridged([(str(decision),) for decision in self.decisions])
+        return "\n".join([self.summary, *(f"  {line}" for (line,) in rows)])
 
     def _repr_html_(self) -> str:
-        shown = self.decisions[:_MOST_DECISIONS_SHOWN]
-        rows = [(d.node, d.action, d.outcome, d.reason) for d in shown]
-        return html_table(self._title(), ("node", "action", "outcome", "because"), rows)
+        rows = self._abridged(
+            [(str(d.node), d.action, d.outcome, d.reason) for d in self.decisions]
+        )
+        return html_table(self.summary, ("node", "action", "outcome", "because"), rows)

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from qlab.errors import unknown
+from qlab.errors import Error, unknown
 from qlab.frozen import Array
 from qlab.graph import Graph, plain
+from qlab.graph.names import tensor_named
 from qlab.quant import dequantize
 from qlab.text import counted, html_table, number, shorten
 
@@ -22,6 +24,9 @@ class Result:
     `kernels` names the kernel that ran each node, and `declined` gives the reason of each one that
     was asked before it. `caveats` says, by node, where the result may differ from that of the
     runtime which `arithmetic` names.
+
+    `result[name]` gives a tensor, by its own name or by its node's. NumPy takes a result with one
+    output as that array, codes and all, so `np.argmax(result)` works.
     """
 
     graph: Graph
@@ -38,10 +43,20 @@ class Result:
         return tuple(self.tensors[name] for name in self.output_names)
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self.tensors:
-            hint = "Run with keep='all' to keep every tensor, or read .outputs."
+        return self.tensors[self._kept(name)]
+
+    def _kept(self, name: str) -> str:
+        found = tensor_named(self.graph, name)
+        if found is None or found not in self.tensors:
+            hint = "Run with keep='all' to keep every tensor, or read .outputs[0]."
             raise unknown("kept tensor", name, self.tensors, hint)
-        return self.tensors[name]
+        return found
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        if len(self.output_names) != 1:
+            count = counted(len(self.output_names), "output")
+            raise Error(f"A result with {count} is not one array. Pick one: result.outputs[0].")
+        return np.array(self.outputs[0], dtype, copy=copy)
 
     def __contains__(self, name: object) -> bool:
         return name in self.tensors
@@ -51,7 +66,7 @@ class Result:
 
     def real(self, name: str) -> Array:
         """Give a kept tensor as the real values that its codes stand for."""
-        values, tensor = self[name], self.graph.tensors[name]
+        values, tensor = self[name], self.graph.tensors[self._kept(name)]
         if tensor.quant is None or values.dtype.kind not in "iu":
             return values
         return dequantize(values, tensor.quant)
@@ -70,18 +85,36 @@ class Result:
         doubts = "; ".join(dict.fromkeys(self.caveats.values()))
         return f"Result ({self.arithmetic}{kept})" + (f". May differ: {doubts}" if doubts else "")
 
-    def _rows(self) -> list[tuple[str, str, str]]:
+    def _meaning(self, name: str) -> str:
+        """Give the real values of an output that holds codes, and its parameters."""
+        tensor = self.graph.tensors[name]
+        if not tensor.is_quantized or tensor.quant_fault:
+            return ""
+        return f"{_preview(self.real(name))} with {tensor.quant}"
+
+    def _rows(self) -> list[tuple[str, str, str, str]]:
         return [
-            (shorten(name), f"{array.dtype}{list(array.shape)}", _preview(array))
+            (
+                shorten(name),
+                f"{array.dtype}{list(array.shape)}",
+                _preview(array),
+                self._meaning(name),
+            )
             for name, array in zip(self.output_names, self.outputs, strict=True)
         ]
 
     def __repr__(self) -> str:
-        lines = [f"  {name}: {kind} {values}" for name, kind, values in self._rows()]
-        return "\n".join([self._title(), *lines])
+        lines = [self._title()]
+        for name, kind, values, meaning in self._rows():
+            lines.append(f"  {name}: {kind} {values}")
+            if meaning:
+                lines.append(f"    real values {meaning}")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return html_table(self._title(), ("output", "type", "values"), self._rows())
+        header, rows = ("output", "type", "values", "real values"), self._rows()
+        width = len(header) if any(meaning for *_, meaning in rows) else len(header) - 1
+        return html_table(self._title(), header[:width], [row[:width] for row in rows])
 
 
 def _preview(array: Array) -> str:

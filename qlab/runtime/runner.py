@@ -5,18 +5,20 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error, check_choice, unknown
+from qlab.errors import Error, check_choice, one_or_many, unknown
 from qlab.frozen import FrozenMap, frozen_array, read_only_view
 from qlab.graph import Graph
+from qlab.graph.names import tensor_named
 from qlab.records import Arithmetic
 from qlab.runtime.inputs import read_inputs, takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.program import Program
 from qlab.runtime.result import Result
 from qlab.runtime.step import merge_samples
-from qlab.text import counted, shorten
+from qlab.text import counted, quoted, shorten
 
 _OPTIONS = ("arithmetic", "backend", "threads", "keep", "outputs")
+_KEEPS = ("outputs", "all")
 
 
 class Runner:
@@ -34,14 +36,15 @@ class Runner:
     ) -> None:
         self._planner = Planner(graph, arithmetic, backend)
         if not isinstance(threads, int | np.integer) or threads < 1:
-            raise Error(f"threads must be a whole number of at least 1, not {threads!r}.")
+            raise Error(f"threads must be a whole number of at least 1, not {quoted(threads)}.")
         self.graph = graph
         self._threads = int(threads)
         self._outputs = graph.outputs if outputs is None else _tensor_names(graph, outputs)
         keep_all = isinstance(keep, str) and keep == "all"
-        if isinstance(keep, str):
-            check_choice("keep setting", keep, ("outputs", "all"))
-        kept = [*self._outputs, *(() if isinstance(keep, str) else _tensor_names(graph, keep))]
+        is_setting = isinstance(keep, str) and (keep in _KEEPS or not tensor_named(graph, keep))
+        if is_setting:
+            check_choice("keep setting", keep, _KEEPS, "Or name some tensors or nodes.")
+        kept = [*self._outputs, *(() if is_setting else _tensor_names(graph, keep))]
 
         batched = [name for name in graph.inputs if takes_batches(graph.tensors[name])]
         self._program = Program(
@@ -95,17 +98,16 @@ class Runner:
 
 
 def _tensor_names(graph: Graph, names: Iterable[str]) -> tuple[str, ...]:
-    listed = (
-        tuple(names) if isinstance(names, Iterable) and not isinstance(names, str) else (names,)
-    )
-    for name in listed:
-        if not isinstance(name, str) or name not in graph.tensors:
-            raise unknown("tensor", name, graph.tensors, "graph.node(...).outputs lists a node's.")
+    found = []
+    for ref in one_or_many(names):
+        if (name := tensor_named(graph, ref)) is None:
+            raise unknown("tensor", ref, graph.tensors, "graph.node(...).outputs lists a node's.")
         tensor = graph.tensors[name]
         is_given = name in graph.inputs or tensor.is_state or tensor.data is not None
         if not (is_given or graph.producer(name)):
             raise Error(f"Nothing in the graph gives the tensor {name!r} a value.")
-    return tuple(map(str, listed))
+        found.append(str(name))
+    return tuple(found)
 
 
 def prepare(graph: Graph, **options: Any) -> Runner:
@@ -117,7 +119,7 @@ def prepare(graph: Graph, **options: Any) -> Runner:
             arithmetic: Whose rounding to use. The default is the model's own runtime.
             backend: "auto", "numpy" or a plugin's. It never changes an integer.
             threads: How many threads share the samples. The default is 1.
-            keep: "outputs", "all", or the names of more tensors to keep.
+            keep: "outputs", "all", or the names of more tensors to keep, or of their nodes.
             outputs: Other tensors to give as the outputs. Only the nodes before them run.
     """
     for name in options:

@@ -21,6 +21,7 @@ from qlab.graph import Graph
 from qlab.limits import Limits, current_limits, set_limits
 from qlab.registry import Registry, current_registry
 from qlab.runtime.batches import Batch, batches_of, count_samples
+from qlab.text import quoted
 
 Statistics = TypeVar("Statistics")
 Worker: TypeAlias = Callable[[Batch], Statistics]
@@ -43,7 +44,7 @@ def map_batches(
     Each thread or process of the executor calls `make_worker` once.
     """
     if not (executor is None or callable(getattr(executor, "submit", None))):
-        raise Error(f"executor must be a concurrent.futures.Executor, not {executor!r}.")
+        raise Error(f"executor must be a concurrent.futures.Executor, not {quoted(executor)}.")
     batches = batches_of(graph, data)
     with progress(title, count_samples(graph, data), " samples") as advance:
         if executor is None:

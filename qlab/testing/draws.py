@@ -6,10 +6,11 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from qlab.builder import Builder
-from qlab.errors import Error
+from qlab.errors import Error, check_numbers, one_or_many
 from qlab.frozen import Array
 from qlab.graph import Graph, Shape, Tensor
 from qlab.quant import QuantParams, code_range, parse_type
+from qlab.text import quoted
 
 Choice = TypeVar("Choice")
 
@@ -68,7 +69,8 @@ Graphs: TypeAlias = Callable[[Draw], Graph] | Graph | Iterable[Graph]
 
 def try_each(graphs: Graphs, trials: int, find_fault: Callable[[Graph, Draw], str | None]) -> None:
     """Raise an `AssertionError` for the first graph in which a fault is found."""
-    given = None if callable(graphs) else [graphs] if isinstance(graphs, Graph) else list(graphs)
+    check_numbers(trials=trials, whole=True)
+    given = None if callable(graphs) else one_or_many(graphs)
     count = trials if given is None else len(given)
     if count < 1:
         raise Error("There is no graph to check.")
@@ -76,7 +78,10 @@ def try_each(graphs: Graphs, trials: int, find_fault: Callable[[Graph, Draw], st
         draw = Draw(seed, 1 + seed * _LARGEST_SIZE // count)
         graph = graphs(draw) if callable(graphs) else (given or [])[seed]
         if not isinstance(graph, Graph):
-            raise Error(f"The function must give a graph, from draw.build(outputs), not {graph!r}.")
+            raise Error(
+                "Give graphs, or a function that takes a Draw and returns draw.build(outputs), "
+                f"not {quoted(graph)}."
+            )
         try:
             fault = find_fault(graph, draw)
         except Error as problem:

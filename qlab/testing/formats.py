@@ -3,9 +3,11 @@
 import tempfile
 from pathlib import Path
 
+from qlab.errors import check_choice
 from qlab.files import load, save
 from qlab.frozen import same_value
 from qlab.graph import Graph
+from qlab.registry import current_registry
 from qlab.runtime import run
 from qlab.testing.draws import Draw, Graphs, random_inputs, try_each
 
@@ -15,6 +17,8 @@ def check_format(suffix: str, graphs: Graphs, *, trials: int = 20) -> None:
 
     The nodes may differ, since a format may spell one op as several.
     """
+    known = [each for form in current_registry().formats.values() for each in form.suffixes]
+    check_choice("suffix of a format", suffix.lower() if isinstance(suffix, str) else suffix, known)
 
     def find_fault(graph: Graph, draw: Draw) -> str | None:
         x, loaded = random_inputs(graph, draw), graph

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.calls import Call, real_values
+from qlab.errors import check_function, check_numbers, one_or_many
 from qlab.frozen import Array, same_value
 from qlab.graph import Graph
 from qlab.quant import representable_range
@@ -38,6 +39,9 @@ def check_kernel(
 
     It also checks that a batch equals single runs, and that `run` is `unclamped` with its clamp.
     """
+    check_function("reference", reference, "np.tanh")
+    check_numbers(tolerance=tolerance)
+    types = one_or_many(types)
 
     def find_fault(graph: Graph, draw: Draw) -> str | None:
         x, runner = random_inputs(graph, draw), prepare(graph, keep="all", **options)

@@ -3,8 +3,10 @@
 from typing import Any
 
 from qlab.analysis import verify
+from qlab.errors import check_choice
 from qlab.graph import Graph
-from qlab.records import Decision, Pass
+from qlab.records import Decision, Pass, Pipeline
+from qlab.registry import current_registry
 from qlab.rewrite import transform
 from qlab.testing.draws import Draw, Graphs, try_each
 
@@ -14,6 +16,8 @@ def check_pass(each: str | Pass, graphs: Graphs, *, trials: int = 20, **options:
 
     `options` go to the pass.
     """
+    if not isinstance(each, Pass | Pipeline):
+        check_choice("pass", each, current_registry().passes)
     rewrites: list[Decision] = []
 
     def find_fault(graph: Graph, _: Draw) -> str | None:

@@ -9,6 +9,8 @@ import ipywidgets
 import traitlets
 
 from qlab.errors import Error, check_choice
+from qlab.graph import Node, NodeRef
+from qlab.text import quoted
 
 _BEYOND_THE_ENDS = 1000
 
@@ -25,7 +27,7 @@ def check_number(title: str, value: Any, *, whole: bool = False) -> None:
     """Raise unless `value` is a finite number."""
     if not (isinstance(value, Integral if whole else Real) and math.isfinite(value)):
         raise Error(
-            f"The {title} must be a {'whole' if whole else 'finite'} number, not {value!r}."
+            f"The {title} must be a {'whole' if whole else 'finite'} number, not {quoted(value)}."
         )
 
 
@@ -126,6 +128,13 @@ def menu(title: str, value: str, choices: Iterable[str]) -> Any:
     options = list(choices)
     check_choice(title, value, options)
     return ipywidgets.Dropdown(value=value, options=options, **_look(title))
+
+
+def node_menu(title: str, value: str, names: Iterable[str], find: Callable[[NodeRef], Node]) -> Any:
+    """Make a menu of nodes. `View.set` takes any name for one that `find` knows."""
+    made = menu(title, value, names)
+    made.choice_for = lambda ref: find(ref).name
+    return made
 
 
 def switch(title: str, value: bool) -> Any:

@@ -49,7 +49,7 @@ def explainer(
         for a in range(max(map(len, shapes.values())))
     }
     panel = {
-        "node": controls.menu("node", start.node.name, shapes),
+        "node": controls.node_menu("node", start.node.name, shapes, graph.node),
         "arithmetic": controls.menu("arithmetic", start.arithmetic, current_registry().arithmetics),
         **axes,
     }

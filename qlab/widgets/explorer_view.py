@@ -1,5 +1,6 @@
 """A whole model's ranges, and a closer look at one node."""
 
+import os
 from functools import cache, partial
 from typing import Any
 
@@ -10,7 +11,7 @@ from qlab.analysis import ChannelRanges, NodeRange, Profile, channel_ranges, nod
 from qlab.errors import Error
 from qlab.files import load
 from qlab.frozen import Array
-from qlab.graph import Graph, NodeRef
+from qlab.graph import Graph, NodeRef, check_graph
 from qlab.plot import style
 from qlab.plot.figure import small_png
 from qlab.plot.range_plot import checked_profile, draw_ranges, row_place, summarize
@@ -39,7 +40,8 @@ def explorer(
     Unless `whole` is set, the plot of a long graph keeps to the rows around the node. A `profile`
     adds each node's values before the clamp.
     """
-    graph = model if isinstance(model, Graph) else load(model)
+    graph = load(model) if isinstance(model, str | os.PathLike) else model
+    check_graph(graph)
     if not graph.nodes:
         raise Error("The graph has no node to explore.")
     subject = "graph" if isinstance(model, Graph) else repr(str(model))
@@ -56,6 +58,9 @@ class _Explorer(View):
     ) -> None:
         self._graph, self._rows, self._profile = graph, node_ranges(graph), profile
         self._places = {row.node.name: place for place, row in enumerate(self._rows)}
+        # The title names the node that clips most, so each page ends with it unless it has it.
+        worst = profile.worst if profile else None
+        self._worst = [r for r in self._rows if worst and worst.tensor.name in r.node.outputs]
         trace = transform(graph, "remove-trivial-activation")
         self._decisions = {decision.node.name: decision for decision in trace.decisions}
         self._page = cache(self._draw_page)
@@ -63,13 +68,14 @@ class _Explorer(View):
         # The marker lies over the picture, which therefore never has to be drawn again.
         cell = {"grid_area": "1 / 1", "margin": "0", "max_width": "none"}
         self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
-        bottom, _ = row_place(_ROWS_IN_VIEW + 2, profiled=bool(profile))  # 2 for the picture's foot
+        height = _ROWS_IN_VIEW + len(self._worst) + 2  # 2 for the picture's foot
+        bottom, _ = row_place(height, profiled=bool(profile))
         box = {
             "max_height": f"{bottom:.0f}px",
             "overflow": "auto",
             "grid_template_columns": "max-content",
         }
-        menu = controls.menu("node", start, self._places)
+        menu = controls.node_menu("node", start, self._places, graph.node)
         switch = controls.switch("whole model", whole)
         controls.show(switch, len(self._rows) > _ROWS_IN_VIEW)
         super().__init__(
@@ -92,6 +98,7 @@ class _Explorer(View):
         title = f"{shorten(self._graph.name)}: {summarize(self._rows)}"
         if len(rows) < len(self._rows):
             title += f" (from {rows[0].node} on)"
+        rows += [row for row in self._worst if row not in rows]
         pixels = draw_ranges(rows, title, self._profile).pixels()
         return pixels, small_png(pixels)
 

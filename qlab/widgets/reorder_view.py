@@ -12,7 +12,7 @@ from qlab.graph import Graph
 from qlab.plot.code_maps import draw_two_orders, two_orders_figure
 from qlab.rewrite import transform
 from qlab.runtime import run
-from qlab.text import number
+from qlab.text import number, quoted
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, verdict_of
 from qlab.widgets.view import Settings, View
@@ -26,7 +26,7 @@ def dequantization_past_relu(
 ) -> View:
     """Set a scale per channel and a zero point, and see whether the ReLU may go first."""
     if np.ndim(scales) != 1 or not 1 <= len(scales) <= _MOST_CHANNELS:
-        raise Error(f"Give a list of 1 to {_MOST_CHANNELS} scales, not {scales!r}.")
+        raise Error(f"Give a list of 1 to {_MOST_CHANNELS} scales, not {quoted(scales)}.")
     names = [f"scale_{channel}" for channel in range(len(scales))]
     panel = {
         name: controls.real_slider(name.replace("_", " "), scale, -0.1, 0.1, 0.005)

@@ -3,7 +3,7 @@
 import inspect
 from functools import cache
 
-from qlab.errors import Error
+from qlab.errors import check_type
 from qlab.plot.graph_plot import change_drawing
 from qlab.records import Pass
 from qlab.rewrite import Trace
@@ -14,8 +14,7 @@ from qlab.widgets.view import View
 
 def stepper(trace: Trace, *, step: int = 0) -> View:
     """Show each decision: the graph before and after, the checks, and the rule's source."""
-    if not isinstance(trace, Trace):
-        raise Error(f"Expected what qlab.transform gives, but got a {type(trace).__name__}.")
+    check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
     count = len(trace.decisions)
     slider = controls.integer_slider("step", step, 0, max(count - 1, 0))
     source_of = cache(lambda name: _source(trace.passes[name]))

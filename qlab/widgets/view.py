@@ -16,6 +16,7 @@ from qlab.plot.drawing import to_figure, to_svg
 from qlab.plot.figure import Figure, small_png
 from qlab.plot.graph_plot import scrolling
 from qlab.plot.live import LiveFigure
+from qlab.text import quoted
 from qlab.widgets.controls import button, is_shown
 from qlab.widgets.scene import Scene, code_block
 
@@ -87,11 +88,13 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         with self.holding():
             # In the controls' own order, since one such as a layer resets those after it.
             for name in (name for name in self.controls if name in settings):
-                value = settings[name]
+                control, value = self.controls[name], settings[name]
+                if hasattr(control, "choice_for"):
+                    value = control.choice_for(value)
                 try:
-                    self.controls[name].value = value
+                    control.value = value
                 except TraitError:
-                    raise Error(f"The control {name!r} cannot be set to {value!r}.") from None
+                    raise Error(f"The control {name!r} cannot be set to {quoted(value)}.") from None
         return self
 
     @contextmanager

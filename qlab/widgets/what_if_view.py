@@ -30,12 +30,16 @@ def what_if(
 ) -> "WhatIf":
     """Drag a layer's range over its histogram, or change its weights' bits, and rescore `data`.
 
-    The score is top-1 accuracy with `labels`. A float `twin` lends its weights and histograms, and
-    is what the outputs are held against; without one, that is the model as it was. `changes` gives
-    layers their "low", "high" and "bits" from the start. The view's `.graph` has all changes.
+    The score is top-1 accuracy with `labels`, which are class numbers or one-hot rows. A float
+    `twin` lends its weights and histograms, and is what the outputs are held against; without one,
+    that is the model as it was. `changes` gives layers their "low", "high" and "bits" from the
+    start. The view's `.graph` has all changes.
     """
     bench = Workbench(graph, data, labels, twin)
-    made = {bench.layer(ref).name: dict(change) for ref, change in (changes or {}).items()}
+    changes = {} if changes is None else changes
+    if not (isinstance(changes, Mapping) and all(isinstance(c, Mapping) for c in changes.values())):
+        raise Error("changes must map layers to settings: {'conv2d_0': {'high': 4.0, 'bits': 4}}.")
+    made = {bench.layer(ref).name: dict(change) for ref, change in changes.items()}
     start = bench.layer(layer).name if layer is not None else next(iter(made or bench.layers))
     optional = {"labels": labels, "twin=twin": twin}
     subject = ", ".join(["graph, data", *(n for n in optional if optional[n] is not None)])
@@ -49,7 +53,7 @@ class WhatIf(View):
         self._bench, self.changes = bench, changes
         bench.changed(changes)  # a faulty change is an error now, and not just a message later
         panel = {
-            "layer": controls.menu("layer", start, bench.layers),
+            "layer": controls.node_menu("layer", start, bench.layers, bench.layer),
             "bits": controls.integer_slider("weight bits", 8, 2, 8),
             "low": controls.real_slider("min", 0, -1, 0, 0.01),
             "high": controls.real_slider("max", 0, 0, 1, 0.01),

@@ -144,7 +144,12 @@ def test_a_path_is_no_graph():
 
 def test_forms_of_a_result():
     run = qlab.run(identity("int8", (2,), QuantParams(0.5)), [1.0, -2.0])
-    assert str(run) == "Result (litert-reference)\n  x: int8[2] [2, -4]"
+    assert str(run).splitlines() == [
+        "Result (litert-reference)",
+        "  x: int8[2] [2, -4]",
+        "    real values [1, -2] with s=0.5 z=0",
+    ]
+    assert "[1, -2] with s=0.5 z=0" in run._repr_html_()
     assert json.loads(json.dumps(run.to_dict()))["outputs"][0]["values"] == [2, -4]
     assert "[2, -4]" in run._repr_html_()
     with pytest.raises(qlab.Error, match="keep='all'"):

@@ -89,7 +89,7 @@ def test_blitting_gives_the_picture_that_a_full_redraw_gives():
         ("quantizer([np.nan])", "no NaN"),
         ("minmax_relu(low=np.inf)", "finite"),
         ("dequantization_past_relu(scales=0.1)", "list of 1 to 6 scales"),
-        ("stepper(graph)", "what qlab.transform gives"),
+        ("stepper(graph)", "trace must be what qlab.transform"),
         ("stepper(trace, step=5)", "from 0 to 4"),
         ("explorer('missing.tflite')", "no file"),
     ],
