@@ -113,7 +113,7 @@ def right_calls():
     }
 
 
-SLIPS = [*THINGS.values(), None, 3, 0.1, "model.tflite", (0.1, 0), ["a"], {"a": 1}]
+SLIPS = [*THINGS.values(), None, 3, 0.1, "model.tflite", (0.1, 0), ["k"], {"k": 1}]
 CALLS = right_calls()
 
 

@@ -120,7 +120,7 @@ def test_a_profile_is_data():
         (IMAGES, {"keep": "everything"}, "Choose from 'outputs' or 'all'"),
         (IMAGES, {"backend": "numpi"}, "Did you mean 'numpy'"),
         (IMAGES, {"arithmetic": "litert"}, "no arithmetic 'litert'.*'litert-reference'"),
-        (IMAGES, {"outputs": ["conv2d_0"]}, r"no tensor 'conv2d_0'.*\.outputs"),
+        (IMAGES, {"outputs": ["conv2d_99"]}, r"no tensor 'conv2d_99'.*\.outputs"),
     ],
 )
 def test_slips(x, options, message):
