@@ -9,7 +9,7 @@ from typing import Any, Literal, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.errors import Error, unknown
+from qlab.errors import Error, one_or_many, unknown
 from qlab.frozen import Array, array_of_numbers
 from qlab.graph import ABSENT, Graph, Node, Patch, Tensor
 from qlab.inference import infer_outputs
@@ -160,7 +160,7 @@ class Builder(_NodeMaker):
 
     def build(self, outputs: str | Iterable[str], *, infer: bool = True) -> Graph:
         """Give the graph. With `infer=False` the nodes' outputs have no types or shapes yet."""
-        names = (outputs,) if isinstance(outputs, str) else tuple(outputs)
+        names = tuple(one_or_many(outputs))
         for name in names:
             self._check_is_tensor(name)
         tensors = self._inferred() if infer else self._new

@@ -112,9 +112,8 @@ LONG_WORK = """
 import qlab
 
 qlab.bars._QUIET_SECONDS = 0
-with qlab.progress("Pondering", 2, " steps") as advance:
-    advance(1)
-    input()
+unfinished = qlab.progress("Pondering", 2, " steps")
+unfinished.__enter__()(1)
 """
 
 

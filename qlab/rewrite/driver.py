@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from qlab.collector import collector_paused
-from qlab.errors import Error, check_choice
+from qlab.errors import Error, check_choice, one_or_many
 from qlab.frozen import FrozenMap
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.records import Decision, Pass, Pipeline, at_node, blaming
@@ -35,7 +35,7 @@ def transform(
     The given graph stays as it is: the new one is `trace.graph`.
     """
     check_graph(graph)
-    stages = _stages(passes)
+    stages = _stages([each for item in passes for each in one_or_many(item)])
     by_name = {each.name: each for stage in stages for each in stage}
     settings = Options(graph, by_name.values(), options, overrides, skip)
     decisions: list[Decision] = []

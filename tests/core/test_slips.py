@@ -207,3 +207,8 @@ def test_labels_come_in_many_forms(labels):
 def test_labels_that_cannot_be_right_are_refused(labels, message):
     with pytest.raises(qlab.Error, match=message):
         accuracy(labels)
+
+
+def test_a_list_of_passes_stands_for_its_items():
+    names = ["remove-unused-nodes", "fold-constants"]
+    assert list(qlab.transform(THINGS["graph"], names).passes) == names

@@ -51,6 +51,10 @@ def lab_server(folder):
     """Run `qlab lab` on `folder`/lessons, and give its address and token."""
     settings = {f"{name}_DIR": str(folder / name) for name in _OWN_FOLDERS}
     settings["PATH"] = os.defpath  # as after `make lab`, which activates no environment
+    notices = folder / "JUPYTERLAB_SETTINGS/@jupyterlab/apputils-extension"
+    notices.mkdir(parents=True)
+    quiet = {"checkForUpdates": False, "fetchNews": "false"}  # else a question covers the page
+    (notices / "notification.jupyterlab-settings").write_text(json.dumps(quiet))
     command = [sys.executable, "-m", "qlab", "lab", folder / "lessons", *_OFFLINE_SERVER]
     log = folder / "server.log"
     with log.open("w") as stream:
