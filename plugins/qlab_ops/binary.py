@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qlab import Array, Declined, Input, Kernel, OpDef, Operand, Plan, Site, Watch
-from qlab.quant import RESCALES, Multiplier, shift_half_up
+from qlab.quant import RESCALES, Multiplier, shift_half_away, shift_half_up
 from qlab_ops.guards import (
     CODES,
     EIGHT_BIT,
@@ -21,13 +21,14 @@ from qlab_ops.guards import (
 )
 from qlab_ops.requantize import centered, requantized, rescaled, shifted
 from qlab_ops.shortcuts import tabulated
-from qlab_ops.signatures import ACTIVATION
+from qlab_ops.signatures import ACTIVATION, FLAG
 
 TWO_INPUTS = (Input("a"), Input("b"))
 
 # q - z, shifted left by this, leaves room in an int32 for the sum of two.
 _HEADROOM_BITS = {"int8": 20, "uint8": 20, "int16": 15}
 _HEADROOM_FOR_A_SQUARE = 7
+_LONGEST_PLAIN_SHIFT = 15  # LiteRT rounds it in an int16, which overflows beyond this
 
 
 def prepare_plain(
@@ -96,21 +97,59 @@ def prepare_integer_sum(function: Callable[..., Any], site: Site, a: Operand, b:
         total = watch("accumulator", np.clip(total, -limit, limit))
         return requantized(watch, total, rule, multipliers["output"], y_zero)
 
-    powers = np.log2([a_scale, b_scale, y_scale])
-    only_shifts = (
-        bits == 15 and np.allclose(powers, np.rint(powers), 0, 1e-3) and np.ptp(powers) > 0.5
-    )
     plan = Plan.clamped(
         unclamped,
         output_clamp(site),
         site.output,
         multipliers=multipliers,
         batch_inputs=rows_of(site, a, b),
-        caveat="a file may ask for plain shifts when int16 scales are powers of two"
-        if only_shifts
-        else None,
+        caveat=None
+        if _plain_shifts(site, a, b) is None
+        else f"LiteRT's plain shifts move only one input, by 0 to {_LONGEST_PLAIN_SHIFT} bits",
     )
     return tabulated(plan, a, b)
+
+
+def _plain_shifts(site: Site, a: Operand, b: Operand) -> tuple[int, int] | None:
+    """Give log2(s_y / s) for both inputs, if the node asks for plain shifts and can have them."""
+    is_asked = site.attrs.get("plain_shifts") and site.rounding.method == "reference"
+    if not is_asked or any(each.type_name != "int16" for each in (a, b, site.output)):
+        return None
+    powers = np.log2([scale_and_zero_point(each)[0] for each in (a, b, site.output)])
+    if not np.allclose(powers, np.rint(powers), 0, 1e-3):  # LiteRT's own tolerance
+        return None
+    a_power, b_power, y_power = map(round, powers)
+    return y_power - a_power, y_power - b_power
+
+
+def prepare_plain_shift_sum(function: np.ufunc, site: Site, a: Operand, b: Operand) -> Plan:
+    """q_y = clamp(round(q_a * s_a / s_y) ± round(q_b * s_b / s_y)). Matches LiteRT exactly.
+
+    Where int16 scales are all powers of two, `plain_shifts` asks for this. One input has the
+    output's scale, and the other is shifted to it. So it is rounded before the sum, not after.
+    """
+    shifts = _plain_shifts(site, a, b)
+    if shifts is None or min(shifts) != 0 or max(shifts) > _LONGEST_PLAIN_SHIFT:
+        raise Declined("it does not add by plain shifts")
+    if any(scale_and_zero_point(each)[1] for each in (a, b, site.output)):
+        raise Declined("plain shifts need zero points of 0")
+    bits = dict(zip("ab", shifts, strict=True))
+
+    def on_output_scale(watch: Watch, name: str, codes: Array) -> Array:
+        steps = shift_half_away(watch(name, codes).astype(np.int64), bits[name])
+        return watch(f"{name}: divided by 2^{bits[name]}, ties away from zero", steps)
+
+    def unclamped(watch: Watch, a: Array, b: Array) -> Array:
+        total = function(on_output_scale(watch, "a", a), on_output_scale(watch, "b", b))
+        return watch("accumulator", total)
+
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site),
+        site.output,
+        multipliers={name: Multiplier.from_real(2.0**-shift) for name, shift in bits.items()},
+        batch_inputs=rows_of(site, a, b),
+    )
 
 
 def prepare_one_shift_sum(sign: int, site: Site, a: Operand, b: Operand) -> Plan:
@@ -194,10 +233,11 @@ def prepare_selection(function: np.ufunc, site: Site, a: Operand, b: Operand) ->
 
 
 _FUSED = {"activation": ACTIVATION}
+_SUM_ATTRS = {**_FUSED, "plain_shifts": FLAG}
 
 OPS = (
-    OpDef("add", "a + b.", TWO_INPUTS, attrs=_FUSED),
-    OpDef("sub", "a - b.", TWO_INPUTS, attrs=_FUSED),
+    OpDef("add", "a + b.", TWO_INPUTS, attrs=_SUM_ATTRS),
+    OpDef("sub", "a - b.", TWO_INPUTS, attrs=_SUM_ATTRS),
     OpDef("mul", "a * b.", TWO_INPUTS, attrs=_FUSED),
     OpDef("maximum", "The larger of a and b.", TWO_INPUTS, keeps_quantization=True, rounds=False),
     OpDef("minimum", "The smaller of a and b.", TWO_INPUTS, keeps_quantization=True, rounds=False),
@@ -207,6 +247,8 @@ OPS = (
 KERNELS = (
     Kernel("add", partial(prepare_one_shift_sum, 1)),
     Kernel("sub", partial(prepare_one_shift_sum, -1)),
+    Kernel("add", partial(prepare_plain_shift_sum, np.add)),
+    Kernel("sub", partial(prepare_plain_shift_sum, np.subtract)),
     Kernel("add", partial(prepare_integer_sum, np.add)),
     Kernel("add", partial(prepare_plain, np.add)),
     Kernel("sub", partial(prepare_integer_sum, np.subtract)),

@@ -14,7 +14,7 @@ from qlab_ops.guards import (
     rows_of,
     scale_and_zero_point,
 )
-from qlab_ops.requantize import centered, coarse_caveat, requantized
+from qlab_ops.requantize import centered, coarse_caveat, rescaled, shifted
 from qlab_ops.signatures import real_number
 
 
@@ -33,14 +33,16 @@ def prepare_integer(site: Site, x: Operand, *alpha: Operand) -> Plan:
     """q_y = clamp(z_y + round(v * s_x / s_y)), v = q_x - z_x. Matches LiteRT exactly.
 
     Below 0, the multiplier takes in alpha. A learnt alpha is s_a * (q_a - z_a): its scale goes
-    into the multiplier, and its code multiplies v.
+    into the multiplier, and its code multiplies v. The sign of a fixed alpha is applied after the
+    rounding, which shows in ties.
     """
     require_type(x, "input", EIGHT_BIT if alpha else CODES)
     require_one_type(x, *alpha, site.output)
     (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
     slope, alpha_zero = scale_and_zero_point(alpha[0]) if alpha else (site.attrs["alpha"], 0)
     rule = site.rounding.rescale
-    above, below = (rule.multiplier(x_scale, factor, over=y_scale) for factor in (1, slope))
+    sign = -1 if slope < 0 and rule.name != "coarse" else 1  # XNNPACK's multiplier has the sign
+    above, below = (rule.multiplier(x_scale, factor, over=y_scale) for factor in (1, sign * slope))
 
     def unclamped(watch: Watch, x: Array, alpha: Array | None = None) -> Array:
         steps = centered(watch, "input", x, x_zero)
@@ -49,7 +51,10 @@ def prepare_integer(site: Site, x: Operand, *alpha: Operand) -> Plan:
             steps = np.where(negative, steps * centered(watch, "alpha", alpha, alpha_zero), steps)
         fields = zip(vars(below).values(), vars(above).values(), strict=True)
         multiplier = Multiplier(*(np.where(negative, *pair) for pair in fields))
-        return requantized(watch, watch("accumulator", steps), rule, multiplier, y_zero)
+        steps = rescaled(watch, watch("accumulator", steps), rule, multiplier)
+        if sign < 0:
+            steps = watch("with the sign of alpha", np.where(negative, -steps, steps))
+        return shifted(watch, steps, y_zero)
 
     return Plan.clamped(
         unclamped,

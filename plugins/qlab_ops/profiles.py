@@ -64,6 +64,7 @@ TFLITE_MICRO = Arithmetic(
         **_rule(_DOUBLE, "quantize dequantize"),
         **_rule(Rounding(method="fixed-point"), "logistic tanh", "int8"),
         **_rule(Rounding(method="float32 tables"), "softmax", "int16"),
+        **_rule(Rounding(method="never plain shifts"), "add sub", "int16"),
         **_rule(Rounding(method="unscaled"), "relu6", "int8 int16"),
     },
 )

@@ -26,6 +26,7 @@ def _strided_slice(
 ) -> Any:
     """Indexes as Python does. Bit i of a mask changes the meaning of entry i."""
     entries: list[Any] = []
+    lengths: list[Any] = []  # with `offset`, an end counts from its start, so it is cut afterwards
     for i, (start, stop, step) in enumerate(
         zip(begin.tolist(), end.tolist(), strides.tolist(), strict=True)
     ):
@@ -33,14 +34,18 @@ def _strided_slice(
         first = None if "begin_mask" in flags else start
         if "ellipsis_mask" in flags:
             entries.append(...)
+            lengths.append(...)
         elif "new_axis_mask" in flags:
             entries.append(np.newaxis)
+            lengths.append(slice(None))
         elif "shrink_axis_mask" in flags:
             entries.append(first or 0)
+        elif offset:  # LiteRT ignores `end_mask` here
+            entries.append(slice(first, None, step))
+            lengths.append(slice(len(range(0, stop, step))))
         else:
-            last = None if "end_mask" in flags else stop + (first or 0) * offset
-            entries.append(slice(first, last, step))
-    return x[tuple(entries)]
+            entries.append(slice(first, None if "end_mask" in flags else stop, step))
+    return x[tuple(entries)][tuple(lengths)] if offset else x[tuple(entries)]
 
 
 def _split(axis: Array, x: Array, *, parts: int) -> list[Array]:

@@ -1,6 +1,7 @@
 """Reading the tensors of a subgraph."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,12 +9,13 @@ from qlab import Array, Error, QuantParams, Tensor, current_limits
 from qlab_tflite.constants import decode_constant
 from qlab_tflite.tables import Table, enum_names
 
-# The schema's TensorType, and those that are newer than the `tflite` package.
 TYPE_NAMES = {code: name.lower() for code, name in enum_names("TensorType").items()}
-TYPE_NAMES |= {19: "int2", 20: "uint4", 21: "float8_e4m3fn", 22: "float8_e5m2"}
+TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
 # NumPy has no such types. A tensor of one can be named and wired up, but not computed with.
 _NOT_NUMBERS = ("string", "resource", "variant", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _NEWER_QUANTIZATIONS = {2: "blockwise", 3: "multi-axis"}
+# The fields of those quantizations that hold the index of another tensor.
+_PARAMETER_FIELDS = ("Scales", "ZeroPoints")
 
 
 def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> list[Tensor]:
@@ -24,9 +26,7 @@ def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> li
     for index, (table, own_name) in enumerate(zip(tables, wanted, strict=True)):
         name = own_name
         if not name or name in seen:
-            name = f"{name or 'tensor'}_{index}"
-            while name in taken:
-                name += "_"
+            name = unused_name(f"{name or 'tensor'}_{index}", taken)
         taken.add(name)
         seen.add(name)
         try:
@@ -39,12 +39,50 @@ def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> li
         ):
             unpacked += data.nbytes
             current_limits().check("file_bytes", unpacked, "The size in bytes of all unpacked data")
-    return tensors
+    return [_with_parameter_tensors(tensor, tensors) for tensor in tensors]
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    """Give a name, with as many underscores behind it as make it new."""
+    while name in taken:
+        name += "_"
+    return name
+
+
+def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:
+    """Give the tensor at an index from the file."""
+    if not 0 <= index < len(tensors):
+        raise Error(f"It refers to tensor {index}, but there are {len(tensors)}.")
+    return tensors[index]
+
+
+def unsupported_trait(tensor: Tensor) -> str | None:
+    """Say, as a clause, why qlab cannot compute with a tensor that it has read, if it cannot."""
+    params = tensor.origin["tflite"]["Quantization"]
+    if params and (params["DetailsType"] or params.is_newer):
+        kind = _NEWER_QUANTIZATIONS.get(params["DetailsType"], "custom")
+        return (
+            f"{tensor.name!r} has {kind} quantization, which is not implemented. "
+            "Quantize the model per tensor or per channel instead"
+        )
+    if tensor.is_state and tensor.data is not None:
+        return f"{tensor.name!r} has both is_variable and stored values, which LiteRT refuses"
+    return None
+
+
+def _with_parameter_tensors(tensor: Tensor, tensors: Sequence[Tensor]) -> Tensor:
+    """Note the tensors that hold blockwise scales and zero points, since no node reads them."""
+    params = tensor.origin["tflite"]["Quantization"]
+    if not (params and params["Details"]):
+        return tensor
+    indexes = {name: params["Details"].fields.get(name, -1) for name in _PARAMETER_FIELDS}
+    found = {name: tensor_at(tensors, index) for name, index in indexes.items() if index != -1}
+    return replace(tensor, origin={**tensor.origin, "parameters": found})
 
 
 def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Tensor:
     if table.is_newer:
-        raise Error("It uses a newer feature than qlab reads, such as data in another file.")
+        raise Error("It sets external_buffer or a later field, which qlab does not read.")
     type_name = TYPE_NAMES.get(table["Type"])
     if type_name is None:
         raise Error(f"Its type, number {table['Type']}, is newer than those that qlab reads.")
@@ -55,7 +93,7 @@ def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Te
     if not table["Buffer"] < max(len(buffers), 1):
         raise Error(f"It refers to buffer {table['Buffer']}, but the file has {len(buffers)}.")
     raw = buffers[table["Buffer"]] if table["Buffer"] else None  # buffer 0 is always empty
-    origin = {"tflite": table, "bytes": raw}
+    origin = {"tflite": table, "bytes": raw, "name": name}
     sizes = tuple(None if size == -1 else size for size in shape)
 
     if type_name in _NOT_NUMBERS:
@@ -79,14 +117,7 @@ def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Te
 
 
 def _read_quantization(table: Table | None, rank: int) -> QuantParams | None:
-    if table is None:
-        return None
-    if kind := table["DetailsType"]:
-        raise Error(
-            f"It has {_NEWER_QUANTIZATIONS.get(kind, 'custom')} quantization, which qlab does not "
-            "support. Quantize the model per tensor or per channel instead."
-        )
-    if not table.items("Scale"):
+    if table is None or table["DetailsType"] or not table.items("Scale"):
         return None
     # Old converters gave a 1-D bias the channel axis of its 4-D weights.
     axis = 0 if rank == 1 else table["QuantizedDimension"]

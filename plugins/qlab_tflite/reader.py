@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from qlab import Array, Error, Graph, OpDef, Tensor, current_limits
+from qlab_tflite.biases import with_implied_biases
 from qlab_tflite.open_sizes import with_true_sizes
-from qlab_tflite.read_nodes import read_node, tensor_at
-from qlab_tflite.read_tensors import read_tensors
+from qlab_tflite.read_nodes import read_node
+from qlab_tflite.read_tensors import read_tensors, tensor_at
 from qlab_tflite.tables import SCHEMA_VERSION, Table, unpack_model
 
 
@@ -28,6 +29,11 @@ def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
         )
     if not model.items("Subgraphs"):
         raise Error("The file holds no graph.")
+    if any(entry["Name"] == b"COMPRESSION_METADATA" for entry in model.items("Metadata")):
+        raise Error(
+            "Its weights are compressed for TFLite Micro (COMPRESSION_METADATA), which qlab does "
+            "not read. Load the model from before the compression."
+        )
     buffers = [buffer_bytes(buffer, content) for buffer in model.items("Buffers")]
     subgraphs, opcodes = model.items("Subgraphs"), model.items("OperatorCodes")
 
@@ -50,6 +56,8 @@ def _refuse_call(index: int) -> Graph:
 
 def buffer_bytes(buffer: Table, content: bytes) -> Array | None:
     """Give the bytes of a buffer, unless it is empty."""
+    if buffer.is_newer:
+        raise Error("A buffer sets a field that is newer than qlab's schema.")
     # A flatbuffer ends at 2 GB, so large models put their constants behind it.
     if buffer["Offset"] > 1:
         if buffer["Offset"] + buffer["Size"] > len(content):
@@ -83,9 +91,8 @@ def _read_subgraph(
     for name in by_name.keys() - set(inputs):
         settle = _without_doubtful_shape if name in computed else _as_constant_if_empty
         by_name[name] = settle(by_name[name])
-    return Graph(
-        tuple(nodes), by_name, inputs, outputs, origin={"tflite": subgraph, "names": tuple(by_name)}
-    )
+    origin = {"tflite": subgraph, "names": tuple(by_name), "ends": (inputs, outputs)}
+    return with_implied_biases(Graph(tuple(nodes), by_name, inputs, outputs, origin=origin))
 
 
 def _without_doubtful_shape(tensor: Tensor) -> Tensor:

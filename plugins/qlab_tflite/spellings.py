@@ -25,6 +25,7 @@ WORDS = {
 }
 
 _FUSED: Fields = {"activation": "FusedActivationFunction"}
+_SUM: Fields = {**_FUSED, "plain_shifts": "PotScaleInt16"}
 _WINDOW: Fields = {"stride": ("StrideH", "StrideW"), "padding": "Padding", **_FUSED}
 _CONV: Fields = {**_WINDOW, "dilation": ("DilationHFactor", "DilationWFactor")}
 _POOL: Fields = {**_WINDOW, "window": ("FilterHeight", "FilterWidth")}
@@ -54,15 +55,13 @@ _SAME_NAME = """
     floor_div floor_mod gather_nd greater greater_equal hard_swish less less_equal log log_softmax
     logical_and logical_not logical_or logistic maximum minimum neg not_equal pad padv2 pow prelu
     quantize relu relu6 relu_0_to_1 relu_n1_to_1 rfft2d round rsqrt sin slice sqrt square
-    squared_difference tanh tile transpose cast read_variable assign_variable
+    squared_difference tanh tile transpose read_variable assign_variable
 """
 
 BUILTINS = (
     *(Builtin(op.upper(), op) for op in _SAME_NAME.split()),
-    *(
-        Builtin(op.upper(), op, f"{op.title()}Options", _FUSED)
-        for op in ("add", "sub", "mul", "div")
-    ),
+    *(Builtin(op.upper(), op, f"{op.title()}Options", _SUM) for op in ("add", "sub")),
+    *(Builtin(op.upper(), op, f"{op.title()}Options", _FUSED) for op in ("mul", "div")),
     *(
         Builtin(f"REDUCE_{kind.upper()}", f"reduce_{kind}", "ReducerOptions", _REDUCE)
         for kind in ("all", "any", "max", "min", "prod")
@@ -78,6 +77,7 @@ BUILTINS = (
     ),
     Builtin("BATCH_TO_SPACE_ND", "batch_to_space"),
     Builtin("CALL_ONCE", "call_once", "CallOnceOptions"),
+    Builtin("CAST", "cast", "CastOptions"),
     Builtin("CONCATENATION", "concat", "ConcatenationOptions", {"axis": "Axis", **_FUSED}),
     Builtin("CONV_2D", "conv2d", "Conv2DOptions", _CONV),
     Builtin("DEPTHWISE_CONV_2D", "depthwise_conv2d", "DepthwiseConv2DOptions", _CONV),

@@ -10,12 +10,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib import import_module
+from importlib.util import find_spec
 from typing import Any
 
 import flatbuffers
 import numpy as np
 
 from qlab import Error, current_limits
+from qlab_tflite.newer_fields import NEWER_FIELDS, NEWER_NAMES, read_slot
 
 SCHEMA_VERSION = 3
 
@@ -38,7 +40,7 @@ class Table:
     """A table's kind and its fields, both named as in the `tflite` package.
 
     A field is a number, bytes, an array, a table, a tuple of tables, or None if it is absent.
-    `is_newer` marks a table that holds more than the package's schema knows of.
+    `is_newer` marks a table that holds more than qlab's schema knows of.
     """
 
     kind: str
@@ -64,7 +66,8 @@ class Table:
 def enum_names(enum: str) -> dict[int, str]:
     """Give the names of one of the schema's enumerations, by value."""
     members = vars(getattr(import_module(f"tflite.{enum}"), enum))
-    return {value: name for name, value in members.items() if not name.startswith("_")}
+    names = {value: name for name, value in members.items() if not name.startswith("_")}
+    return names | NEWER_NAMES.get(enum, {})
 
 
 def enum_value(enum: str, name: str) -> int | None:
@@ -74,7 +77,9 @@ def enum_value(enum: str, name: str) -> int | None:
 
 @cache
 def _schema(kind: str) -> tuple[Any, tuple[str, ...], int]:
-    """Give a table's reader class, its field names, and its number of slots."""
+    """Give a table's reader class, its field names, and its number of slots, in the package."""
+    if find_spec(f"tflite.{kind}") is None:
+        return None, (), 0
     module = import_module(f"tflite.{kind}")
     names = [m[1] for name in vars(module) if (m := re.fullmatch(f"{kind}Add(.+)", name))]
     builder = flatbuffers.Builder()
@@ -82,10 +87,23 @@ def _schema(kind: str) -> tuple[Any, tuple[str, ...], int]:
     return getattr(module, kind), tuple(names), len(builder.current_vtable)
 
 
+@cache
+def _newer_slots(kind: str) -> dict[str, int]:
+    """Give the slot of each of a table's fields that the package lacks."""
+    _, names, slots = _schema(kind)
+    newer = [name for name in NEWER_FIELDS.get(kind, ()) if name not in names]
+    return {name: slot for slot, name in enumerate(newer, start=slots)}
+
+
+def field_names(kind: str) -> tuple[str, ...]:
+    """Give the names of a table's fields."""
+    return (*_schema(kind)[1], *_newer_slots(kind))
+
+
 def unpack_model(content: bytes) -> Table:
     """Read a whole .tflite file. Arrays are views of `content`."""
     try:
-        return _Unpacker(len(content)).table(_schema("Model")[0].GetRootAs(content, 0))
+        return _Unpacker(content).table("Model", _schema("Model")[0].GetRootAs(content, 0)._tab)
     except (struct.error, ValueError, TypeError, IndexError, OverflowError):
         raise Error("The file is cut off or damaged. Copy or download it again.") from None
 
@@ -116,12 +134,22 @@ def _pack(builder: flatbuffers.Builder, value: Any) -> Any:
         return builder.EndVector()
     if not isinstance(value, Table):
         return value
+    if value.is_newer:
+        raise Error(
+            f"A table of the kind {value.kind} is newer than the schema that qlab has, "
+            "so a part of it would be lost."
+        )
     packed = {name: _pack(builder, x) for name, x in value.fields.items() if x is not None}
-    module = vars(import_module(f"tflite.{value.kind}"))
-    module[f"{value.kind}Start"](builder)
+    newer = _newer_slots(value.kind)
+    builder.StartObject(_schema(value.kind)[2] + len(newer))
     for name, field in packed.items():
-        module[f"{value.kind}Add{name}"](builder, field)
-    return module[f"{value.kind}End"](builder)
+        if name not in newer:
+            getattr(import_module(f"tflite.{value.kind}"), f"{value.kind}Add{name}")(builder, field)
+        elif NEWER_FIELDS[value.kind][name]:
+            builder.PrependUOffsetTRelativeSlot(newer[name], field, 0)
+        else:
+            builder.PrependInt32Slot(newer[name], field, 0)
+    return builder.EndObject()
 
 
 class _Unpacker:
@@ -130,8 +158,9 @@ class _Unpacker:
     Sound files share little. Unpacking stops once it has met far more than the file has room for.
     """
 
-    def __init__(self, file_size: int) -> None:
-        self._room = _MOST_SHARING * file_size
+    def __init__(self, content: bytes) -> None:
+        self._content = content
+        self._room = _MOST_SHARING * len(content)
         self._operators = 0
 
     def _spend(self, size: int) -> None:
@@ -139,15 +168,35 @@ class _Unpacker:
         if self._room < 0:
             raise Error("The file is damaged: it refers to more tables and lists than it can hold.")
 
-    def table(self, reader: Any) -> Table:
+    def table(self, kind: str, place: Any) -> Table:
+        """Read the table at `place`, which is a `flatbuffers.table.Table`."""
         self._spend(_MOST_SHARING * _SMALLEST_TABLE)
-        kind = type(reader).__name__
-        _, names, slots = _schema(kind)
-        fields = {name: self._field(reader, name) for name in names}
+        reader_class, names, slots = _schema(kind)
+        fields = {}
+        if names:
+            reader = reader_class()
+            reader.Init(place.Bytes, place.Pos)
+            fields = {name: self._field(reader, name) for name in names}
+        for name, slot in _newer_slots(kind).items():
+            fields[name] = read_slot(place, slot, NEWER_FIELDS[kind][name])
+            self._spend(getattr(fields[name], "nbytes", 0))
+        if fields.get("LargeCustomOptionsOffset", 0) > 1:
+            fields |= self._options_from_outside(fields)
         unknown_union = any(
             name in _UNIONS and fields[f"{name}Type"] and fields[name] is None for name in names
         )
-        return Table(kind, fields, is_newer=unknown_union or _uses_slots_from(reader, slots))
+        has_more = _uses_slots_from(place, slots + len(_newer_slots(kind)))
+        return Table(kind, fields, is_newer=unknown_union or has_more)
+
+    def _options_from_outside(self, operator: Mapping[str, Any]) -> dict[str, Any]:
+        """Large models put custom options behind the flatbuffer. Give them as ordinary ones."""
+        size, offset = operator["LargeCustomOptionsSize"], operator["LargeCustomOptionsOffset"]
+        self._spend(size)
+        return {
+            "CustomOptions": np.frombuffer(self._content, np.uint8, size, offset),
+            "LargeCustomOptionsOffset": 0,
+            "LargeCustomOptionsSize": 0,
+        }
 
     def _field(self, reader: Any, name: str) -> Any:
         if name == "BuiltinCode":  # for small codes, the package's getter reads the older field
@@ -159,12 +208,11 @@ class _Unpacker:
             self._spend(len(value))
         if isinstance(value, flatbuffers.table.Table):
             kind = enum_names(_UNIONS[name]).get(getattr(reader, f"{name}Type")(), "NONE")
-            if kind == "NONE":
-                return None
-            member = _schema(kind)[0]()
-            member.Init(value.Bytes, value.Pos)
-            return self.table(member)
-        return value if isinstance(value, int | float | bytes | None) else self.table(value)
+            return None if kind == "NONE" else self.table(kind, value)
+        return value if isinstance(value, int | float | bytes | None) else self._inner(value)
+
+    def _inner(self, reader: Any) -> Table:
+        return self.table(type(reader).__name__, reader._tab)
 
     def _vector(self, reader: Any, name: str) -> Any:
         if hasattr(reader, f"{name}AsNumpy"):
@@ -177,12 +225,11 @@ class _Unpacker:
         if name == "Operators":
             self._operators += count
             current_limits().check("nodes", self._operators, "The number of nodes")
-        return tuple(self.table(getattr(reader, name)(i)) for i in range(count))
+        return tuple(self._inner(getattr(reader, name)(i)) for i in range(count))
 
 
-def _uses_slots_from(reader: Any, first_slot: int) -> bool:
+def _uses_slots_from(table: Any, first_slot: int) -> bool:
     """Tell whether a table sets a field at or past a slot, by looking at its vtable."""
-    table = reader._tab
     vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
     (size,) = struct.unpack_from("<H", table.Bytes, vtable)
     return any(table.Bytes[vtable + 4 + 2 * first_slot : vtable + size])

@@ -142,6 +142,16 @@ def pack(model):
     return bytes(builder.Output())
 
 
+def metadata(model):
+    return {entry.name: bytes(model.buffers[entry.buffer].data) for entry in model.metadata or ()}
+
+
+def saved(graph):
+    with tempfile.TemporaryDirectory() as folder:
+        qlab.save(graph, path := Path(folder) / "model.tflite")
+        return path.read_bytes()
+
+
 def load_bytes(content):
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.tflite"

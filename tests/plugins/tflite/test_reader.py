@@ -33,15 +33,16 @@ def test_the_graph_is_what_the_file_holds(name):
         assert len(node.name) < 50
 
 
-def test_blockwise_weights_are_refused():
+def test_blockwise_weights_load_but_do_not_run():
+    graph = corpus.load("qwen_fc_int4_blockwise")
     with pytest.raises(qlab.Error, match="blockwise quantization.*per tensor or per channel"):
-        corpus.load("qwen_fc_int4_blockwise")
+        qlab.run(graph, np.ones((1, 1, 1024), np.float32))
 
 
 def test_attributes_and_parameters():
     graph = adding().graph()
     assert graph.nodes[0] == qlab.Node(
-        "add_0", "add", ("t0", "t1"), ("t2",), {"activation": "relu6"}
+        "add_0", "add", ("t0", "t1"), ("t2",), {"activation": "relu6", "plain_shifts": False}
     )
     assert graph.tensors["t0"].describe() == "int8[2] s=0.5 z=3"
     assert graph.tensors["t1"].data.tolist() == [4, 5]
@@ -102,6 +103,8 @@ def test_an_archive_may_follow_the_model():
         (lambda m: setattr(m.subgraphs[0].tensors[1], "shape", [3]), "2 values, too few"),
         (lambda m: setattr(m.subgraphs[0].operators[0], "inputs", [2, 1]), "cycle"),
         (lambda m: setattr(m, "subgraphs", []), "holds no graph"),
+        (lambda m: setattr(m.subgraphs[0].tensors[1], "externalBuffer", 1), "external_buffer"),
+        (lambda m: setattr(m, "metadata", [schema.MetadataT("COMPRESSION_METADATA")]), "compress"),
         (lambda m: setattr(m, "version", 4), "schema has version 4"),
         (lambda m: m.subgraphs[0].operators[0].inputs.pop(), r"1 input, but the op is add\(a, b\)"),
     ],

@@ -1,5 +1,6 @@
 import zipfile
 from dataclasses import replace
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -10,16 +11,7 @@ from support import corpus, oracle
 from support.agreement import assert_identical, assert_same
 from support.cases import CASES
 from support.draws import Draw
-from support.tflite_files import OneOp, fed, load_bytes, pack, result, unpack
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(graph):
-        qlab.save(graph, tmp_path / "saved.tflite")
-        return (tmp_path / "saved.tflite").read_bytes()
-
-    return save
+from support.tflite_files import OneOp, fed, load_bytes, metadata, pack, result, saved, unpack
 
 
 def without_origin(graph):
@@ -33,7 +25,7 @@ def beside_the_graph(content):
     model = unpack(content)
     return {
         "description": model.description,
-        "metadata": [(m.name, bytes(model.buffers[m.buffer].data)) for m in model.metadata or ()],
+        "metadata": {**metadata(model), b"min_runtime_version": "see test_versions.py"},
         "signatures": [
             (s.signatureKey, [(t.name, t.tensorIndex) for t in (*s.inputs, *s.outputs)])
             for s in model.signatureDefs or ()
@@ -48,7 +40,7 @@ def beside_the_graph(content):
 
 
 @pytest.mark.parametrize("name", [*corpus.TFLITE_EXAMPLES, *corpus.ALL_MODELS])
-def test_a_model_reloads_whole(name, saved, tmp_path):
+def test_a_model_reloads_whole(name):
     graph, original = corpus.load(name), corpus.path(name).read_bytes()
     content = saved(graph)
     assert load_bytes(content) == graph
@@ -57,7 +49,7 @@ def test_a_model_reloads_whole(name, saved, tmp_path):
     if zipfile.is_zipfile(corpus.path(name)):
         with (
             zipfile.ZipFile(corpus.path(name)) as old,
-            zipfile.ZipFile(tmp_path / "saved.tflite") as new,
+            zipfile.ZipFile(BytesIO(content)) as new,
         ):
             assert {n: new.read(n) for n in new.namelist()} == {
                 n: old.read(n) for n in old.namelist()
@@ -67,7 +59,7 @@ def test_a_model_reloads_whole(name, saved, tmp_path):
 @pytest.mark.parametrize(
     "name", [*corpus.TFLITE_EXAMPLES, *corpus.RUNNABLE_MODELS, *corpus.CUSTOM_OP_MODELS[1:]]
 )
-def test_litert_gives_the_same_outputs_once_saved(name, saved):
+def test_litert_gives_the_same_outputs_once_saved(name):
     graph, kernels = corpus.load(name), "xnnpack" if "selfie" in name else "reference"
     calls = corpus.varied_inputs(graph, 5 if name in corpus.STATEFUL_MODELS else 1)
     expected = oracle.outputs(corpus.file_for_litert(name), calls, kernels)
@@ -79,8 +71,24 @@ def test_litert_gives_the_same_outputs_once_saved(name, saved):
                 assert_identical(*pair)
 
 
+@pytest.mark.parametrize(
+    "name",
+    [
+        "audio_preprocessor_custom_ops",  # LiteRT lacks its ops
+        "arm_ds_cnn_int16x8",
+        "person_detect_int8",
+        *corpus.STATEFUL_MODELS,
+    ],
+)
+def test_tflite_micro_gives_the_same_outputs_once_saved(name):
+    graph = corpus.load(name)
+    calls = corpus.varied_inputs(graph, 1)
+    files = (saved(graph), corpus.path(name).read_bytes())
+    assert_identical(*(oracle.outputs(file, calls, "micro")[0][0] for file in files))
+
+
 @pytest.mark.parametrize("name", [n for n in CASES if "large" not in n and "LSTM-int8" not in n])
-def test_every_op_is_written_from_its_attributes_alone(name, saved):
+def test_every_op_is_written_from_its_attributes_alone(name):
     for seed in range(2):
         case = CASES[name](Draw(seed))
         files = (saved(without_origin(case.graph())), case.file())
@@ -88,7 +96,7 @@ def test_every_op_is_written_from_its_attributes_alone(name, saved):
             assert_identical(*pair)
 
 
-def test_a_built_graph_gets_what_litert_insists_on(saved):
+def test_a_built_graph_gets_what_litert_insists_on():
     b = qlab.Builder()
     x = b.input("x", "int8", (1, 3, 3, 1), QuantParams(0.5, 3))
     weights = b.constant(np.int8([[[[2]]], [[[-3]]]]), quant=QuantParams([0.1, 0.2], axis=0))
@@ -102,7 +110,7 @@ def test_a_built_graph_gets_what_litert_insists_on(saved):
     assert_same(oracle.outputs(saved(graph), [[codes]])[0][0], qlab.run(graph, codes).outputs[0])
 
 
-def test_a_rewritten_graph_keeps_its_signature(saved):
+def test_a_rewritten_graph_keeps_its_signature():
     passes = ("expand-dequantize", "move-dequantization-after-relu")
     graph = qlab.transform(qlab.examples.load("digits-mixed"), *passes, subtract="move").graph
     content, x = saved(graph), qlab.examples.samples().x[:1]
@@ -113,14 +121,14 @@ def test_a_rewritten_graph_keeps_its_signature(saved):
     )
 
 
-def test_signatures_follow_their_tensors(saved):
+def test_signatures_follow_their_tensors():
     graph = qlab.examples.load("digits-int8")
     model = unpack(saved(replace(graph, tensors=dict(reversed(list(graph.tensors.items()))))))
     assert model.signatureDefs[0].inputs[0].tensorIndex == model.subgraphs[0].inputs[0] != 0
     assert not unpack(saved(replace(graph, outputs=graph.nodes[0].outputs))).signatureDefs
 
 
-def test_another_subgraph_is_kept(saved):
+def test_another_subgraph_is_kept():
     model = unpack(qlab.examples.path("digits-float").read_bytes())
     model.subgraphs.insert(
         0, OneOp("RELU", [fed(np.float32([1]))], [result("float32")]).model().subgraphs[0]
@@ -145,6 +153,8 @@ def one_node(op, dtype="int8", params=QuantParams(1.0), inputs=1, **attrs):  # n
         (one_node("relu", "int3"), "m.tflite", "no type for 'x', which is int3"),
         (one_node("add", params=None, inputs=2), "m.tflite", "'x', which has no scale"),
         (one_node("add", "float32", None, 2, activation="relu_0_to_1"), "m.tflite", "cannot be"),
+        (one_node("add", "float32", None, 2, activation="tanh"), "m.tflite", "not apply tanh"),
+        (one_node("concat", inputs=2, axis=0, activation="relu"), "m.tflite", "not apply relu"),
         (one_node("magic", output_types=["int8"], power=3), "m.tflite", "magic_0.*no such op"),
     ],
 )

@@ -35,6 +35,18 @@ def arithmetic(draw, code, kind):
     return OneOp(code, _pair(draw, kind), [output], table)
 
 
+@cases("ADD SUB", "int16+shifts")
+def sum_by_plain_shifts(draw, code, kind):
+    """The option pot_scale_int16 is on by default. LiteRT aborts if such an ADD broadcasts."""
+    shapes = draw.broadcasting_shapes() if code == "SUB" else [draw.shape()] * 2
+    scale = 2.0 ** -draw.integer(10, 13)
+    scales = [scale, scale * draw.pick(1, 0.5, 0.25, 2.0 ** -draw.integer(3, 15), 0.3)]
+    pairs = zip(shapes, scales[:: draw.pick(1, -1)], strict=True)
+    inputs = [fed(draw.values("int16", shape), each) for shape, each in pairs]
+    table = options(code.title(), fusedActivationFunction=draw.activation())
+    return OneOp(code, inputs, [result("int16", scale)], draw.pick(table, table, table, None))
+
+
 @cases("DIV", ANY)
 def division(draw, code, kind):
     a, b = _pair(draw, kind)
@@ -102,7 +114,7 @@ def older_select(draw, code, kind):
 @cases("SIN COS FLOOR CEIL ROUND SQUARE", "float32")
 def function(draw, code, kind):
     tables = {
-        "LEAKY_RELU": options("LeakyRelu", alpha=draw.pick(0.2, 0.1, 0.25, 1.5, draw.scale())),
+        "LEAKY_RELU": options("LeakyRelu", alpha=draw.pick(0.2, 0.25, 1.5, -0.5, draw.scale())),
         "GELU": options("Gelu", approximate=draw.flag()),
     }
     return OneOp(code, [_all_values(draw, kind)], [draw.output(kind)], tables.get(code))

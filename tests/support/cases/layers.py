@@ -5,11 +5,12 @@ for the weights' type, and "bias32" for an int32 bias beside int16 inputs.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from support.cases.catalog import cases
-from support.tflite_files import PADDINGS, OneOp, Spec, fed, options, result, stored
+from support.tflite_files import PADDINGS, OneOp, Spec, fed, options, result, schema, stored
 
 KINDS = "float32 uint8 int8 int8+channels int16+channels int16+channels+bias32"
 DYNAMIC = "float32+int8 float32+int8+channels"
@@ -116,6 +117,15 @@ def transpose_conv(draw, code, kind):
     (x, weights, bias), outputs = layer_tensors(draw, kind, *shapes, 0, needs_bias=False)
     inputs = [stored([batch, *image, filters]), weights, x, *filter(None, [bias])]
     return OneOp(code, inputs, outputs, options("TransposeConv", **fields))
+
+
+@cases("FULLY_CONNECTED TRANSPOSE_CONV", "int16+channels+sums32")
+def without_bias(draw, code, kind):
+    """With no bias, the option quantized_bias_type says how wide the sums are."""
+    case = (dense if code == "FULLY_CONNECTED" else transpose_conv)(draw, code, kind)
+    case.options.quantizedBiasType = schema.TensorType.INT32
+    inputs = case.inputs[:3] if code == "TRANSPOSE_CONV" else [*case.inputs[:2], None]
+    return replace(case, inputs=inputs)
 
 
 @cases("BATCH_MATMUL", "float32 int8 int16")

@@ -117,6 +117,18 @@ def strided_slice(draw, code, kind):
     return _moving(code, x, *zip(*entries, strict=True), table=table)
 
 
+@cases("STRIDED_SLICE", "int8+offset")
+def strided_slice_by_lengths(draw, code, kind):
+    x, entries = draw.tensor("int8", draw.shape(largest=8)), []
+    for size in x.values.shape:
+        start, step = draw.integer(0, size - 1), draw.pick(1, 1, 2, -1, -2)
+        step = step if start else 1  # going backwards, LiteRT cannot take in the first value
+        length = draw.integer(1, size - start) if step > 0 else -draw.integer(1, start)
+        entries.append((start - draw.pick(0, size), length, step))
+    table = options("StridedSlice", offset=True, beginMask=draw.integer(0, 1), endMask=draw.flag())
+    return _moving(code, x, *zip(*entries, strict=True), table=table)
+
+
 @cases("SPLIT SPLIT_V UNPACK", ANY)
 def split(draw, code, kind):
     sizes, parts = list(draw.shape()), draw.integer(1, 3)
