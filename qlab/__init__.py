@@ -32,9 +32,9 @@ from qlab.data import load_data
 from qlab.errors import DataWarning, Error
 from qlab.files import load, save
 from qlab.frozen import Array
-from qlab.graph import ABSENT, Graph, Node, Patch, Shape, Tensor
+from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
-from qlab.inference import infer
+from qlab.inference import infer, infer_node
 from qlab.limits import Limits, current_limits, set_limits
 from qlab.quant import QuantParams
 from qlab.quantizing import quantize
@@ -103,6 +103,7 @@ __all__ = [
     "Limits",
     "Node",
     "OpDef",
+    "OpenSize",
     "Operand",
     "Pass",
     "Patch",
@@ -135,6 +136,7 @@ __all__ = [
     "explain",
     "hookimpl",
     "infer",
+    "infer_node",
     "kernel",
     "load",
     "load_data",

@@ -146,15 +146,15 @@ class Builder(_NodeMaker):
         self,
         name: str,
         dtype: Any,
-        shape: Sequence[int | None] | None,
+        shape: Sequence[int | str | None] | None,
         quant: QuantParams | None = None,
     ) -> str:
-        """Add an input of the graph. A size of None is taken from the data at run time."""
+        """Add an input of the graph. A size that is None or a name is taken from the data."""
         if not name or not isinstance(name, str):
             raise Error(f"An input needs a name, not {name!r}.")
         if shape is not None and not _is_shape(shape):
             raise Error(f"The shape of {name!r} must be a tuple of sizes, not {shape!r}.")
-        sizes = None if shape is None else tuple(shape)
+        sizes: Any = None if shape is None else tuple(shape)
         self._inputs.append(self._add(Tensor(name, dtype, sizes, quant)))
         return name
 
@@ -244,7 +244,10 @@ class PatchBuilder(_NodeMaker):
 
 def _is_shape(shape: object) -> bool:
     return isinstance(shape, list | tuple) and all(
-        size is None or (isinstance(size, int | np.integer) and size >= 0) for size in shape
+        size is None
+        or (isinstance(size, str) and size.isidentifier())
+        or (isinstance(size, int | np.integer) and size >= 0)
+        for size in shape
     )
 
 

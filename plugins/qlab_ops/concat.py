@@ -101,6 +101,7 @@ OPS = (
         types=FIRST_TYPE,
         shapes=_concat_shape,
         keeps_quantization=True,
+        only_moves=True,
     ),
     OpDef(
         "concat_v1",

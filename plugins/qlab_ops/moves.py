@@ -70,6 +70,7 @@ class Move:
             shapes=self._shapes,
             keeps_quantization=True,
             rounds=False,
+            only_moves=True,
         )
 
     @property

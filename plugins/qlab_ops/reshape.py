@@ -17,7 +17,10 @@ def _reshape_shape(node: Node, x: Operand, shape: Operand | None) -> Shape:
     if node.attrs["zero_copies"]:  # as in ONNX, 0 means the input's own size
         sizes = tuple(x.shape[a] if n == 0 and a < x.rank else n for a, n in enumerate(sizes))
     count, known = math.prod(x.shape), math.prod(size for size in sizes if size != -1)
-    result = tuple(count // max(known, 1) if size == -1 else size for size in sizes)
+    left_over = count // max(known, 1)
+    if x.shape[:1] == sizes[:1] == (0,):  # with no samples, the other axes still tell the size
+        left_over = math.prod(x.shape[1:]) // max(math.prod(n for n in sizes[1:] if n != -1), 1)
+    result = tuple(left_over if size == -1 else size for size in sizes)
     if math.prod(result) != count or sizes.count(-1) > 1 or min(result, default=0) < 0:
         raise Error(f"The {count} values of the shape {x.shape} do not fill the shape {sizes}.")
     return result
@@ -66,6 +69,7 @@ OPS = (
         shapes=_reshape_shape,
         keeps_quantization=True,
         rounds=False,
+        only_moves=True,
     ),
 )
 KERNELS = (Kernel("reshape", prepare_reshape), Kernel("shape", prepare_shape))

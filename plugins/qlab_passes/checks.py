@@ -5,9 +5,6 @@ from dataclasses import replace
 
 from qlab import Check, Error, Graph, GraphView, Node, Tensor, current_registry, plan
 
-# An open size is tried as each of these. An image side of 1 would be too small for most windows.
-_STAND_INS = (1, 256)
-
 
 def either(label: str, holds: object, wanted: str, otherwise: str) -> Check:
     """Put a yes or no into words.
@@ -48,11 +45,6 @@ def integer_kernel(graph: GraphView, node: Node, added: Iterable[Tensor]) -> Che
 
 def _obstacle(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str | None:
     definition = graph.ops[node.op]
-    for position in definition.positions(node, "setting"):
-        # The file's reader may know what a computed setting comes to.
-        setting = tensors[node.inputs[position]]
-        if (values := setting.origin.get("for one sample")) is not None:
-            tensors[setting.name] = replace(setting, data=values)
     fed = tuple(dict.fromkeys(name for name in node.present_inputs if tensors[name].data is None))
     if not definition.rounds:
         # A plan has no caveat where nothing rounds, but the runtime may still lack the type.
@@ -63,23 +55,11 @@ def _obstacle(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str |
                 return f"{graph.arithmetic} has no {key}"
         if definition.keeps_quantization and _shapes_come_late(graph, node, tensors):
             return None  # there can be no plan yet, and moving codes needs none
-    problems = []
-    for size in _STAND_INS:
-        sized = {name: _with_sizes(tensor, size) for name, tensor in tensors.items()}
-        try:
-            alone = Graph((node,), sized, fed, node.outputs)
-            return plan(alone, 0, arithmetic=graph.arithmetic).caveat
-        except Error as problem:
-            problems.append(str(problem))
-    return problems[0]
-
-
-def _with_sizes(tensor: Tensor, stand_in: int) -> Tensor:
-    """Fill in unknown sizes, but for the batch size, which a plan takes to be 1."""
-    if not tensor.shape or None not in tensor.shape[1:]:
-        return tensor
-    sizes = (stand_in if size is None else size for size in tensor.shape[1:])
-    return replace(tensor, shape=(tensor.shape[0], *sizes))
+    try:
+        alone = Graph((node,), tensors, fed, node.outputs)
+        return plan(alone, 0, arithmetic=graph.arithmetic).caveat
+    except Error as problem:
+        return str(problem)
 
 
 def _shapes_come_late(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from qlab import Array, Error, Graph, OpDef, Tensor, current_limits
 from qlab_tflite.biases import with_implied_biases
-from qlab_tflite.open_sizes import with_true_sizes
+from qlab_tflite.open_sizes import with_open_sizes
 from qlab_tflite.read_nodes import read_node
 from qlab_tflite.read_tensors import read_tensors, tensor_at
 from qlab_tflite.tables import SCHEMA_VERSION, Table, unpack_model
@@ -46,7 +46,7 @@ def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     graph = _read_subgraph(subgraphs[0], opcodes, buffers, ops, read_called)
     called = sum(len(node.attrs["graph"].nodes) for node in graph.nodes if node.op == "call_once")
     current_limits().check("nodes", called, "The number of nodes in all calls of subgraphs")
-    graph = with_true_sizes(graph, ops)
+    graph = with_open_sizes(graph)
     return replace(graph, origin={**graph.origin, "model": model, "content": content})
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab.graph import Graph, Node, Shape
+from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.inference import infer
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors, run
@@ -14,8 +14,11 @@ from qlab.runtime.batches import for_one_sample
 
 def open_inputs(graph: Graph) -> list[str]:
     """Give the inputs that leave more open than their batch size."""
-    shapes = {name: for_one_sample(graph).tensors[name].shape for name in graph.inputs}
-    return [name for name, shape in shapes.items() if shape is None or None in shape]
+    return [name for name in graph.inputs if _is_open(for_one_sample(graph).tensors[name])]
+
+
+def _is_open(tensor: Tensor) -> bool:
+    return tensor.shape is None or None in tensor.shape
 
 
 def pinned(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
@@ -28,18 +31,22 @@ def pinned(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
     ops, names = current_registry().ops, computable_tensors(graph)
     measurers = (n for n in graph.nodes if n.op in ops and ops[n.op].reads_only_shapes)
     sizes = {name for node in measurers for name in node.outputs}.intersection(names)
-    declared = [graph.tensors[name].shape for name in names]
-    if not sizes and not any(shape is None or None in shape for shape in declared):
-        return graph
+    tensors = dict(graph.tensors)
+    if unsettled := [name for name in names if _is_open(tensors[name])]:
+        tensors |= _measured(graph, unsettled)
+        tensors = dict(infer(replace(graph, tensors=tensors)).tensors)
+    if not sizes:
+        return replace(graph, tensors=tensors)
+    tensors |= {name: replace(tensors[name], data=tensors[name].known_values) for name in sizes}
+    return replace(graph, nodes=_nodes_in_use(graph, sizes), tensors=tensors)
 
-    # A shape may follow from the values of other sizes, and only a run has those.
+
+def _measured(graph: Graph, names: list[str]) -> dict[str, Tensor]:
+    """Run on zeros, to find the shapes that turn on the values of data or of codes."""
     inputs = [graph.tensors[name] for name in graph.inputs]
     zeros = {x.name: np.zeros([size or 0 for size in x.shape or ()], x.dtype) for x in inputs}
     found = run(graph, zeros, outputs=names, backend="numpy")
-    tensors = dict(graph.tensors)
-    tensors |= {name: replace(tensors[name], shape=found[name].shape) for name in names}
-    tensors |= {name: replace(tensors[name], data=found[name]) for name in sizes}
-    return replace(graph, nodes=_nodes_in_use(graph, sizes), tensors=tensors)
+    return {name: replace(graph.tensors[name], shape=found[name].shape) for name in names}
 
 
 def _nodes_in_use(graph: Graph, known: set[str]) -> tuple[Node, ...]:

@@ -4,6 +4,7 @@ from qlab.graph.graph import Graph, NodeRef, check_graph
 from qlab.graph.node import ABSENT, Node, plain
 from qlab.graph.order import execution_order
 from qlab.graph.patch import Patch
+from qlab.graph.sizes import OpenSize, Size
 from qlab.graph.tensor import Shape, Tensor
 
 __all__ = [
@@ -11,8 +12,10 @@ __all__ = [
     "Graph",
     "Node",
     "NodeRef",
+    "OpenSize",
     "Patch",
     "Shape",
+    "Size",
     "Tensor",
     "check_graph",
     "execution_order",

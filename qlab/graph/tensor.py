@@ -1,6 +1,6 @@
 """A tensor: an edge of the graph."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from qlab.errors import Error
 from qlab.frozen import Array, FrozenMap, frozen_array, same_value
+from qlab.graph.sizes import OpenSize, Size
 from qlab.limits import current_limits
 from qlab.quant import DType, QuantParams, is_integer, parse_type
 from qlab.text import shorten
@@ -25,6 +26,10 @@ class Tensor:
 
     On its way to integers, a float tensor first gets a `real_range`, and then the `quant` and the
     `code_type` that its codes will have. None of these changes what it holds.
+
+    A size that is left open may be given as a name: `shape=("batch", 3)`. It is None in `shape`,
+    and `symbolic_shape` has it by name. `known_values` is what `qlab.infer` has found a small
+    computed tensor to hold, with an `OpenSize` for each value that the data settles.
     """
 
     name: str
@@ -37,6 +42,8 @@ class Tensor:
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
     real_range: tuple[float, float] | None = None
     code_type: str | None = None
+    open_sizes: tuple[OpenSize | None, ...] = field(default=(), compare=False)  # one per axis
+    known_values: Array | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}
@@ -44,10 +51,11 @@ class Tensor:
             dtype, bits = parse_type(self.dtype)
             settled |= {"dtype": dtype, "bits": bits or self.bits}
         if self.shape is not None:
-            settled["shape"] = tuple(None if size is None else int(size) for size in self.shape)
+            settled["shape"], settled["open_sizes"] = _split_shape(self.shape, self.open_sizes)
         if self.data is not None:
             data = frozen_array(self.data, settled.get("dtype"))
             settled |= {"data": data, "dtype": data.dtype, "shape": data.shape}
+            settled |= {"open_sizes": (), "known_values": None}
         if not isinstance(self.quant, QuantParams | None):
             raise Error(f"quant must be a qlab.QuantParams, not {self.quant!r}.")
         for name, value in settled.items():
@@ -60,6 +68,16 @@ class Tensor:
             return "unknown"
         return (
             self.dtype.name if self.bits is None else f"{self.dtype.name.rstrip('168')}{self.bits}"
+        )
+
+    @property
+    def symbolic_shape(self) -> tuple[Size, ...] | None:
+        """The shape, with an `OpenSize` in the place of each None."""
+        if self.shape is None:
+            return None
+        return tuple(
+            self.open_sizes[axis] or OpenSize.nameless(f"{self.name}:{axis}") if n is None else n
+            for axis, n in enumerate(self.shape)
         )
 
     @property
@@ -87,7 +105,7 @@ class Tensor:
 
     def describe(self) -> str:
         """Give the type, shape and parameters in a few words: "int8[1,10] s=0.1 z=-128"."""
-        sizes = ",".join("?" if size is None else str(size) for size in self.shape or ())
+        sizes = ",".join(shorten(str(size)) for size in self.symbolic_shape or ())
         shape = "" if self.shape is None else f"[{sizes}]"
         span = self.real_range and "in [{:.4g}, {:.4g}]".format(*self.real_range)
         return f"{self.type_name}{shape} {self.quant or span or ''}".strip()
@@ -121,3 +139,18 @@ class Tensor:
     def __repr__(self) -> str:
         kind = "Tensor" if self.data is None else "Constant"
         return f"<{kind} {shorten(self.name)}: {self.describe()}>"
+
+
+def _split_shape(
+    sizes: Sequence[Any], named_before: Sequence[OpenSize | None]
+) -> tuple[tuple[int | None, ...], tuple[OpenSize | None, ...]]:
+    """Give a shape's numbers, and its open sizes. A None keeps the name that its axis had."""
+    numbers = tuple(None if isinstance(n, str | OpenSize | None) else int(n) for n in sizes)
+    if None not in numbers:
+        return numbers, ()
+    before = named_before if len(named_before) == len(numbers) else [None] * len(numbers)
+    named = (OpenSize((size,)) if isinstance(size, str) else size for size in sizes)
+    return numbers, tuple(
+        (new or old) if number is None else None
+        for number, new, old in zip(numbers, named, before, strict=True)
+    )

@@ -6,7 +6,7 @@ from qlab.records.blame import at_node, blaming
 from qlab.records.decisions import Check, Decision
 from qlab.records.extensions import Calibrator, Format
 from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
-from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling
+from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape
 from qlab.records.passes import GraphView, Pass, Pipeline, rule
 
 __all__ = [
@@ -37,5 +37,6 @@ __all__ = [
     "at_node",
     "audit_rule",
     "blaming",
+    "broadcast_shape",
     "rule",
 ]

@@ -128,6 +128,7 @@ class OpDef:
     - `converts`: the output stands for the same real values as the input, in another type.
     - `rounds`: false if integers come out the same under every runtime's arithmetic.
     - `passes_on`: outputs that are simply inputs again, as {output position: input position}.
+    - `only_moves`: each output value is a copy of one in its data, whatever the values are.
     - `reads_only_shapes`: its output is its input's shape, whatever the values are.
     - `quantizes_dynamically`: its outputs are codes, and the scale and zero point that it chose.
     - `stateful`: it reads or writes values that last from one run to the next.
@@ -154,6 +155,7 @@ class OpDef:
     stateful: bool = False
     standard: bool = False
     spellings: Mapping[str, Spelling] = field(default_factory=FrozenMap)
+    only_moves: bool = False
 
     def input_at(self, position: int) -> Input:
         """Give the description of a node's input."""

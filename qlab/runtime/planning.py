@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from qlab.errors import Error, check_choice, unknown
 from qlab.graph import Graph, Node, NodeRef, check_graph
-from qlab.inference import operand_of
 from qlab.limits import current_limits
 from qlab.quant import parse_type
 from qlab.records import (
@@ -22,6 +22,7 @@ from qlab.records import (
     at_node,
 )
 from qlab.registry import current_registry
+from qlab.size_trials import example_operands
 
 _PLAIN_BACKEND = "numpy"  # every other back end falls back to it
 _STANDARD_BACKENDS = ("auto", _PLAIN_BACKEND, "numba")
@@ -151,12 +152,18 @@ class Planner:
             raise Error(f"No kernel can run it: {'; '.join(dict.fromkeys(declined.values()))}.")
 
     def choose_as_declared(self, node: Node) -> Choice:
-        """Plan a node from the types and shapes in the graph, with 1 for an unknown size."""
+        """Plan a node from the types and shapes in the graph, with examples for open sizes."""
         definition = self.definition(node)
         with at_node(node):
             node = definition.complete(node)
-            inputs = [operand_of(self.graph.tensors.get(name)) for name in node.inputs]
-        return self.choose(node, inputs)
+            first, *others = example_operands([self.graph.tensors.get(n) for n in node.inputs])
+        try:
+            return self.choose(node, first)
+        except Error:
+            for inputs in others:
+                with suppress(Error):
+                    return self.choose(node, inputs)
+            raise
 
     def _outputs(
         self, definition: OpDef, node: Node, inputs: Sequence[Operand | None]

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import cast
 
 from qlab.collector import collector_paused
-from qlab.graph import Node, Tensor
-from qlab.inference import operand_of
+from qlab.graph import Node, Shape, Tensor
 from qlab.records import Operand
 from qlab.runtime.planning import Planner
 from qlab.runtime.step import Step
@@ -93,7 +93,7 @@ def _plan_ahead(
     for name in sources:
         tensor = planner.graph.tensors[name]
         if tensor.dtype is not None and tensor.shape is not None and None not in tensor.shape:
-            known[name] = operand_of(tensor)
+            known[name] = Operand.of(tensor, tensor.dtype, cast(Shape, tensor.shape))
     largest = 1
     for step in steps:
         if not step.computed_settings and all(name in known for name in step.node.present_inputs):
