@@ -63,7 +63,7 @@ def infer_outputs(
         return list(outputs)
     with at_node(node, current_registry().culprit(definition)):
         types = definition.output_types(node, [t.dtype if t else None for t in inputs], outputs)
-        shapes = _shapes(definition, node, inputs) or [None] * len(outputs)
+        shapes: Sequence[Any] = _shapes(definition, node, inputs) or [None] * len(outputs)
         for shape in shapes:
             current_limits().check("rank", len(shape or ()), "The number of axes of its output")
         shaped = [

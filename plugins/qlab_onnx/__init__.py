@@ -25,7 +25,7 @@ def _is_onnx(content: bytes) -> bool:
 
 def _require_onnx() -> None:
     if find_spec("onnx") is None:
-        raise Error("ONNX files need the onnx package. Run: pip install 'qlab-toolkit[onnx]'")
+        raise Error("ONNX files need qlab's extra [onnx], which is one package: pip install onnx")
 
 
 def _read(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:

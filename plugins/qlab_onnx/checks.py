@@ -9,6 +9,7 @@ import onnx
 from qlab import Error, current_limits
 
 STANDARD_DOMAINS = ("", "ai.onnx")
+OLDEST_OPSET = 7  # before it, broadcasting had rules of its own
 _FREE_TEXT = ("doc_string", "value")  # qlab only passes these on
 _NEWEST_OPSET = 1000  # far beyond today's
 
@@ -57,6 +58,12 @@ def schema_of(kind: str, opset: int) -> onnx.defs.OpSchema | None:
         return onnx.defs.get_schema(kind, opset)
     except onnx.defs.SchemaError:
         return None
+
+
+def has_an_early_form(kind: str, opset: int) -> bool:
+    """Tell whether an op is in a form that it lost by `OLDEST_OPSET`."""
+    then, later = schema_of(kind, opset), schema_of(kind, max(opset, OLDEST_OPSET))
+    return bool(then and later and then.since_version != later.since_version)
 
 
 def check_node(node: onnx.NodeProto, opset: int) -> None:

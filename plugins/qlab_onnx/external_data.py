@@ -1,10 +1,12 @@
 """Constants whose bytes lie in other files. Only files within the model's folder are read."""
 
+import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import onnx
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
 from qlab import Error, current_limits
 from qlab_onnx.checks import messages_in
@@ -52,7 +54,20 @@ def _stretch_of(tensor: TensorProto, folder: Path) -> _Stretch:
     if not file.is_file():  # a pipe would never end
         raise Error(f"{subject} cannot be read: there is no file {location!r} beside the model.")
     size, offset = file.stat().st_size, int(entries.get("offset", 0))
-    length = int(entries.get("length", size - offset))
+    length = int(entries["length"]) if "length" in entries else _bytes_needed(tensor)
     if not 0 <= offset <= offset + length <= size:
         raise Error(f"{subject} is not within the {size:,} bytes of {location!r}. Is it cut off?")
     return _Stretch(file, offset, length)
+
+
+def _bytes_needed(tensor: TensorProto) -> int:
+    """Give the length that a constant's type and shape call for. Narrow types are packed."""
+    if tensor.data_type not in helper.get_all_tensor_dtypes():
+        raise Error(f"The type of {tensor.name!r} is unknown, so its data has no known length.")
+    narrow = re.fullmatch(
+        r"(?:U?INT|FLOAT)([246])(?:E.*)?", TensorProto.DataType.Name(tensor.data_type)
+    )
+    bits = (
+        int(narrow[1]) if narrow else 8 * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    )
+    return -(-math.prod(tensor.dims) * bits // 8)

@@ -5,7 +5,7 @@ near ties, and each tipped code spreads through the layers behind it. No step he
 """
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -19,18 +19,26 @@ from qlab_onnx.write_codes import needs_real_values
 _INT8_TO_UINT8 = 128
 
 
-def fusable(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
-    """Give a graph with the same inputs, outputs and results, in forms that the runtime fuses."""
-    return _with_uint8_inside(_with_clips(graph, ops), ops)
+def fusable(
+    graph: Graph, ops: Mapping[str, OpDef], unchanged: Container[str], taken: Container[str]
+) -> Graph:
+    """Give a graph with the same inputs, outputs and results, in forms that the runtime fuses.
+
+    The nodes that are `unchanged` since they were read give no cause. `taken` are names to avoid.
+    """
+    if all(node.name in unchanged for node in graph.nodes):
+        return graph
+    clipped = _with_clips(_Draft(graph, taken), ops)
+    return _with_uint8_inside(_Draft(clipped, taken), ops, unchanged)
 
 
 class _Draft:
-    """The nodes and tensors of a new graph, gathered in order."""
+    """The nodes and tensors of a new graph, gathered in order from an `old` one."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.tensors, self.nodes = dict(graph.tensors), list[Node]()
-        self._graph, self._numbers = graph, itertools.count()
-        self._node_names = {node.name for node in graph.nodes}
+    def __init__(self, old: Graph, taken: Container[str]) -> None:
+        self.old, self.tensors, self.nodes = old, dict(old.tensors), list[Node]()
+        self._taken, self._numbers = taken, itertools.count()
+        self._node_names = {node.name for node in old.nodes}
 
     def add(self, tensor: Tensor) -> str:
         """Add a tensor under a new name."""
@@ -42,20 +50,21 @@ class _Draft:
         self.nodes.append(Node(self._fresh(f"{op}_"), op, inputs, (output,)))
 
     def graph(self) -> Graph:
-        return replace(self._graph, nodes=tuple(self.nodes), tensors=self.tensors)
+        return replace(self.old, nodes=tuple(self.nodes), tensors=self.tensors)
 
     def _fresh(self, stem: str) -> str:
         names = (f"{stem}{number}" for number in self._numbers)
-        return next(n for n in names if n not in self.tensors and n not in self._node_names)
+        used = (self.tensors, self._node_names, self._taken)
+        return next(name for name in names if not any(name in each for each in used))
 
 
-def _with_clips(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
+def _with_clips(draft: _Draft, ops: Mapping[str, OpDef]) -> Graph:
     """Turn each limit on 8-bit codes into a `clip` of its own, behind the op.
 
     An activation in front of the QuantizeLinear would keep the op from being fused. A type that
     ONNX lacks, such as int6, is a limit too: it is stored in 8 bits.
     """
-    draft = _Draft(graph)
+    graph = draft.old
     for name, tensor in graph.tensors.items():
         if tensor.bits and tensor.type_name not in TYPE_NUMBERS:
             draft.tensors[name] = replace(tensor, bits=None)
@@ -91,7 +100,7 @@ def _clip_bounds(graph: Graph, node: Node, definition: OpDef) -> tuple[int, int]
     return clamp.low, clamp.high
 
 
-def _with_uint8_inside(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
+def _with_uint8_inside(draft: _Draft, ops: Mapping[str, OpDef], unchanged: Container[str]) -> Graph:
     """Store int8 tensors as uint8, by adding 128 to their codes and zero points.
 
     On x86-64 the runtime fuses only convolutions on uint8. It makes this change itself, but not at
@@ -99,18 +108,29 @@ def _with_uint8_inside(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
     without VNNI it sums uint8 times int8 in pairs that saturate. The graph's inputs and outputs
     stay int8, as do the tensors of a node that cannot take uint8.
     """
+    graph = draft.old
     movable = {node.name for node in graph.nodes if _takes_uint8(graph, node, ops)}
     others = (n for n in graph.nodes if n.name in movable and not ops[n.op].converts)
+    others = (node for node in others if node.name not in unchanged)
     if not any(needs_real_values(graph, node, ops[node.op]) for node in others):
         return graph  # it is as it was read, or has nothing to fuse
-    draft, twins = _Draft(graph), dict[str, str]()
+    twins: dict[str, str] = {}
     staying = (node for node in graph.nodes if node.name not in movable)
     needed_as_int8 = {*graph.outputs, *(name for node in staying for name in node.inputs)}
 
+    def add_twin(name: str, *, may_replace: bool) -> str:
+        """The twin takes over the tensor's name, unless both of them are needed."""
+        twin = _as_uint8(graph.tensors[name])
+        if name in needed_as_int8 or not may_replace:
+            return draft.add(twin)
+        draft.tensors[name] = twin
+        return name
+
     def twin_to_read(name: str) -> str:
         if name not in twins:
-            twins[name] = draft.add(_as_uint8(graph.tensors[name]))
-            if graph.tensors[name].data is None:
+            is_constant = graph.tensors[name].data is not None
+            twins[name] = add_twin(name, may_replace=is_constant)
+            if not is_constant:
                 draft.append("quantize", (name,), twins[name])
         return twins[name]
 
@@ -123,7 +143,7 @@ def _with_uint8_inside(graph: Graph, ops: Mapping[str, OpDef]) -> Graph:
             for name in node.inputs
         )
         written = [name for name in node.outputs if _is_int8(graph.tensors[name])]
-        twins |= {name: draft.add(_as_uint8(graph.tensors[name])) for name in written}
+        twins |= {name: add_twin(name, may_replace=True) for name in written}
         outputs = tuple(twins.get(name, name) for name in node.outputs)
         draft.nodes.append(replace(node, inputs=inputs, outputs=outputs))
         for name in written:

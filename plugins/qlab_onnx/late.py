@@ -8,8 +8,6 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from qlab import (
     Attr,
     Error,
@@ -26,27 +24,10 @@ from qlab import (
     infer,
     prepare,
 )
-from qlab_onnx import read_contrib, read_layers, read_others, read_resize
 from qlab_onnx.translation import NotYetKnownError, Translation, UnsupportedError
+from qlab_onnx.translators import translate
 
-TRANSLATORS = {
-    **read_layers.TRANSLATORS,
-    **read_others.TRANSLATORS,
-    **read_resize.TRANSLATORS,
-    **read_contrib.TRANSLATORS,
-}
 LATE_OP = "late_onnx"
-
-
-def translate(t: Translation) -> None:
-    """Make the nodes that stand for `t`."""
-    try:
-        with np.errstate(all="ignore"):
-            TRANSLATORS[t.kind](t)
-    except (LookupError, ValueError, TypeError, ArithmeticError) as problem:
-        # Translators take a node to be sound, and an axis or a list of a wrong size ends up here.
-        inputs = ", ".join(t.tensors[name].describe() for name in t.inputs[:9] if name)
-        raise Error(f"Its settings do not fit its inputs, which are {inputs}: {problem}.") from None
 
 
 def _translated(node: Node, inputs: Sequence[Operand | None]) -> Graph:
@@ -67,8 +48,8 @@ def _translated(node: Node, inputs: Sequence[Operand | None]) -> Graph:
     t = Translation(kind, names, outputs, attrs, node.attrs["opset"], tensors, fresh.__next__)
     try:
         translate(t)
-    except (UnsupportedError, NotYetKnownError):
-        raise Error(f"qlab does not support {kind} with these settings.") from None
+    except (UnsupportedError, NotYetKnownError) as reason:
+        raise Error(f"qlab cannot run this {kind}, because {reason}.") from None
     nodes = tuple(replace(each, name=f"{each.op}_{i}") for i, each in enumerate(t.nodes))
     fed = tuple(name for name in names if name and tensors[name].data is None)
     return infer(Graph(nodes, tensors, fed, outputs, arithmetic="onnxruntime"))

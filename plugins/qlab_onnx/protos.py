@@ -1,17 +1,31 @@
 """Between ONNX's messages and plain values."""
 
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from qlab import Error, Tensor, current_limits
+from qlab import Error, OpenSize, Tensor, current_limits
+
+Message = TypeVar("Message")
 
 _TYPES = "float16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool int4 uint4"
 TYPE_NUMBERS = {name: getattr(TensorProto, name.upper()) for name in _TYPES.split()}
 TYPE_NUMBERS |= {"float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE}
 _TYPE_NAMES: dict[int, Any] = {number: name for name, number in TYPE_NUMBERS.items()}
+# Some exporters call every open size the same, without meaning that they are equal.
+_NO_NAMES = ("", "?", "-1", "None")
+
+
+def without(message: Message, *fields: str) -> Message:
+    """Give a copy of a message, less some fields."""
+    whole: Any = type(message)()
+    whole.CopyFrom(message)
+    for name in fields:
+        whole.ClearField(name)
+    # A message keeps the memory of what was cleared, so the result is made anew.
+    return cast(Message, whole.FromString(whole.SerializeToString()) if fields else whole)
 
 
 def named_type(number: int) -> Any:
@@ -20,16 +34,19 @@ def named_type(number: int) -> Any:
 
 
 def declared_tensor(info: onnx.ValueInfoProto) -> Tensor:
-    """Give a tensor's type and shape."""
+    """Give a tensor's type and shape, with the names of its open sizes."""
     kind = info.type.tensor_type
     dtype = named_type(kind.elem_type) if info.type.ByteSize() else None
-    sizes = tuple(
-        d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else None
-        for d in kind.shape.dim
-    )
-    return Tensor(
-        info.name, dtype, sizes if kind.HasField("shape") else None, origin={"onnx": info}
-    )
+    sizes: Any = tuple(map(_size, kind.shape.dim)) if kind.HasField("shape") else None
+    return Tensor(info.name, dtype, sizes, origin={"onnx": info})
+
+
+def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | OpenSize | None:
+    if dim.HasField("dim_value"):
+        return dim.dim_value if dim.dim_value >= 0 else None
+    if dim.dim_param.startswith("unk__"):  # ONNX's shape inference makes these names up
+        return OpenSize.nameless(dim.dim_param)
+    return None if dim.dim_param in _NO_NAMES else dim.dim_param
 
 
 def constant_tensor(name: str, proto: TensorProto) -> Tensor:
@@ -48,7 +65,9 @@ def constant_tensor(name: str, proto: TensorProto) -> Tensor:
         values = numpy_helper.to_array(proto)
     except (ValueError, TypeError) as problem:
         raise Error(f"The data of {name!r} does not fill the shape {shape}: {problem}") from None
-    return Tensor(name, declared.dtype, data=values.astype(declared.dtype), bits=declared.bits)
+    notes = TensorProto(doc_string=proto.doc_string or None, metadata_props=proto.metadata_props)
+    data = values.astype(declared.dtype)
+    return Tensor(name, data=data, bits=declared.bits, origin={"notes": notes})
 
 
 def densified(sparse: onnx.SparseTensorProto) -> TensorProto:

@@ -6,6 +6,8 @@ Each has its codes followed by their scale and zero point, and means a standard 
 from collections.abc import Callable
 from dataclasses import replace
 
+import numpy as np
+
 from qlab import ABSENT, QuantParams, Tensor
 from qlab_onnx import read_layers, read_others
 from qlab_onnx.translation import Translation, Translator, UnsupportedError
@@ -13,10 +15,14 @@ from qlab_onnx.translation import Translation, Translator, UnsupportedError
 _STANDARD = read_layers.TRANSLATORS | read_others.TRANSLATORS
 
 
-def _as_standard(t: Translation, kind: str, inputs: list[str], output: QuantParams) -> None:
+def _as_standard(
+    t: Translation, kind: str, inputs: list[str], output: QuantParams, **changed: float
+) -> None:
     # The op's own attribute says which opset's Softmax is meant.
-    opset = t.attrs.get("opset", t.opset)
+    opset = t.attr("opset", t.opset)
+    defaults = {"axis": -1} if kind == "Softmax" else {}
     inner = replace(t, kind=kind, inputs=tuple(inputs), opset=opset, nodes=[], is_qlinear=True)
+    inner.attrs = {**defaults, **t.attrs, **changed}
     _STANDARD[kind](inner)
     if kind == "Softmax" and len(inner.nodes) > 1:  # its rows are moved to the last axis, and back
         source = t.tensors[inputs[0]]
@@ -24,7 +30,7 @@ def _as_standard(t: Translation, kind: str, inputs: list[str], output: QuantPara
             (name,) = node.outputs
             t.tensors[name] = Tensor(name, source.dtype, quant=params)
     elif len(inner.nodes) > 1:  # what lies between two nodes would have no parameters
-        raise UnsupportedError
+        raise UnsupportedError(f"with these attributes it is more than one {kind} on codes")
     t.nodes += inner.nodes
     t.output_codes(output)
 
@@ -43,10 +49,20 @@ def _concat(t: Translation) -> None:
 
 
 def _gemm(t: Translation) -> None:
-    if t.name(7) == ABSENT:  # it then gives floats
-        raise UnsupportedError
-    weights = t.codes(3, t.params(4, 0 if t.attrs.get("transB") else 1))
-    _as_standard(t, "Gemm", [t.codes(0, t.params(1)), weights, t.name(6)], t.params(7))
+    if t.name(7) == ABSENT:
+        raise UnsupportedError(
+            "it has no y_scale, and a QGemm that gives floats is not implemented"
+        )
+    t.require("transA", 0)
+    if (alpha := np.float32(t.attr("alpha", 1))) <= 0:
+        raise t.unimplemented("alpha")
+    # The multiplier is alpha * s_x * s_w / s_y, so alpha may as well be part of the input's scale.
+    stated = t.params(1)
+    x = t.codes(0, stated)
+    if alpha != 1:
+        x = t.copy_with(x, QuantParams(alpha * stated.scales(), stated.zero_point))
+    weights = t.codes(3, t.params(4, 0 if t.attr("transB") else 1))
+    _as_standard(t, "Gemm", [x, weights, t.name(6)], t.params(7), alpha=1)
 
 
 _UNARY = ("AveragePool", "GlobalAveragePool", "LeakyRelu", "Sigmoid", "Softmax")

@@ -1,6 +1,6 @@
 """What it takes to translate one ONNX node into qlab's nodes."""
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Container, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -10,19 +10,22 @@ from qlab import ABSENT, Array, Node, QuantParams, Tensor
 
 
 class UnsupportedError(Exception):
-    """qlab has nothing that means the same, so the node stays opaque."""
+    """qlab has nothing that means the same, so the node stays opaque. The text says why."""
 
 
 class NotYetKnownError(Exception):
     """A setting or a shape is known only at run time, so the node is translated then."""
+
+    def __str__(self) -> str:
+        return "one of its settings comes as data"
 
 
 @dataclass
 class Translation:
     """An ONNX node in plain values, and the nodes that have been made for it so far.
 
-    `tensors` is the whole graph's. `fresh` gives an unused tensor name, and `computed` the values
-    of a tensor that is no constant, if they are known in advance.
+    `tensors` is the whole graph's, and `fresh` gives an unused tensor name. `raw` has the integer
+    tensors that some node takes as plain numbers. `asked` has the attributes that were looked at.
     """
 
     kind: str
@@ -32,31 +35,65 @@ class Translation:
     opset: int
     tensors: MutableMapping[str, Tensor]
     fresh: Callable[[], str]
-    computed: Callable[[str], Array | None] = lambda name: None
+    raw: Container[str] = ()
     nodes: list[Node] = field(default_factory=list)
+    asked: set[str] = field(default_factory=set)
     is_qlinear: bool = False
+    caveat: str = ""
 
     def name(self, position: int) -> str:
         """Give an input's name, or `ABSENT`."""
         return self.inputs[position] if position < len(self.inputs) else ABSENT
 
+    def attr(self, name: str, default: Any = None) -> Any:
+        """Give an attribute. One that no translator asks for keeps the node opaque."""
+        self.asked.add(name)
+        return self.attrs.get(name, default)
+
+    def require(self, name: str, *implemented: Any) -> Any:
+        """Give an attribute that must have one of these values. The first is its default."""
+        if (value := self.attr(name, implemented[0])) not in implemented:
+            raise self.unimplemented(name)
+        return value
+
+    def unimplemented(self, name: str) -> UnsupportedError:
+        """Make the refusal that names an attribute."""
+        return UnsupportedError(f"its attribute {name}={self.attrs[name]!r:.40} is not implemented")
+
     def value(self, position: int, attr: str = "", default: Any = None) -> Any:
         """Give a setting, which older opsets have as the attribute `attr`."""
-        if attr in self.attrs:
-            return np.asarray(self.attrs[attr])
+        if (given := self.attr(attr)) is not None:
+            return np.asarray(given)
         if self.name(position) == ABSENT:
             return default
-        data = self.tensors[self.inputs[position]].data
-        if data is None and (data := self.computed(self.inputs[position])) is None:
+        if (values := self.partly_known(position)).dtype == object:
             raise NotYetKnownError
-        return data
+        return values
 
-    def shape(self, position: int = 0, *, whole: bool = False) -> tuple[Any, ...]:
-        """Give an input's shape. Unless it has to be `whole`, sizes may be None."""
-        shape = self.tensors[self.inputs[position]].shape
-        if shape is None or (whole and None in shape):
+    def partly_known(self, position: int) -> Array:
+        """Give an input's values, of which some may be an `OpenSize`."""
+        tensor = self.tensors[self.inputs[position]]
+        if (values := tensor.known_values if tensor.data is None else tensor.data) is None:
+            raise NotYetKnownError
+        return values
+
+    def shape(self, position: int = 0) -> tuple[Any, ...]:
+        """Give an input's shape, in which sizes may be None."""
+        if (shape := self.tensors[self.inputs[position]].shape) is None:
             raise NotYetKnownError
         return shape
+
+    def sizes(self, axes: slice, position: int = 0) -> tuple[int, ...]:
+        """Give some of an input's sizes, as numbers."""
+        if None in (sizes := self.shape(position)[axes]):
+            raise NotYetKnownError
+        return sizes
+
+    def size(self, axis: int) -> int:
+        """Give one size of the first input, as a number."""
+        if (size := self.shape()[axis]) is None:
+            raise NotYetKnownError
+        return int(size)
 
     def constant(self, values: Any, dtype: Any = np.int64) -> str:
         """Add a constant."""
@@ -68,38 +105,46 @@ class Translation:
         """Add a node that gives an intermediate."""
         name = self.fresh()
         self.tensors[name] = Tensor(name)
-        self._add(op, inputs, (name,), attrs)
+        self.add(op, inputs, (name,), attrs)
         return name
 
     def result(self, op: str, *inputs: str, **attrs: Any) -> None:
-        """Add the node that gives the ONNX node's outputs."""
-        self._add(op, inputs, self.outputs, attrs)
+        """Add the node that gives the ONNX node's first output."""
+        self.add(op, inputs, self.outputs[:1], attrs)
 
-    def _add(
+    def add(
         self, op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], attrs: Mapping[str, Any]
     ) -> None:
+        """Add a node whose tensors are all there."""
         # ONNX Runtime runs a QLinear op as it stands, and the node is saved as one again.
-        origin = {"qlinear": True} if self.is_qlinear else {}
+        origin: dict[str, Any] = {"qlinear": True} if self.is_qlinear else {}
+        origin |= {"caveat": self.caveat} if self.caveat else {}
         self.nodes.append(Node("", op, inputs, outputs, attrs, origin))
 
     def params(self, position: int, axis: int | None = None) -> QuantParams:
         """Give the scale at `position`, with the zero point that follows it."""
+        self.require("block_size", 0)
         scale, zero_point = self.value(position), self.value(position + 1, default=0)
-        if scale.dtype != np.float32 or scale.ndim > 1 or self.attrs.get("block_size"):
-            raise UnsupportedError
-        return QuantParams(scale, np.asarray(zero_point, np.int64), axis)
+        if scale.dtype != np.float32:
+            raise UnsupportedError(f"its scale is {scale.dtype}, and only float32 is implemented")
+        return QuantParams(_one_row(scale, axis), _one_row(zero_point, axis), axis)
 
     def codes(self, position: int, params: QuantParams) -> str:
         """Give an input with these parameters. In ONNX each reader states its own."""
         tensor = self.tensors[self.inputs[position]]
         if tensor.dtype is None or tensor.dtype.kind not in "iu":
-            raise UnsupportedError
-        if tensor.quant in (None, params):
+            raise UnsupportedError(f"its input {tensor.name!r} is {tensor.type_name}, not codes")
+        if tensor.quant == params or (tensor.quant is None and tensor.name not in self.raw):
             self.tensors[tensor.name] = replace(tensor, quant=params)
             return tensor.name
-        name = self.fresh() if tensor.data is not None else self.step("identity", tensor.name)
-        self.tensors[name] = replace(tensor, name=name, quant=params)
-        return name
+        return self.copy_with(tensor.name, params)
+
+    def copy_with(self, name: str, params: QuantParams | None) -> str:
+        """Give a tensor that has the same integers as another, and other parameters."""
+        tensor = self.tensors[name]
+        copy = self.fresh() if tensor.data is not None else self.step("identity", name)
+        self.tensors[copy] = replace(tensor, name=copy, quant=params, origin={})
+        return copy
 
     def output_codes(self, params: QuantParams) -> None:
         """Give the first output its parameters."""
@@ -107,6 +152,17 @@ class Translation:
 
 
 Translator = Callable[[Translation], None]
+
+
+def _one_row(values: Any, axis: int | None) -> Array:
+    """Give parameters as one list. Those of a stack of matrices repeat it for each matrix."""
+    values = np.asarray(values)
+    if values.ndim < 2 or values.size == 1:
+        return np.asarray(values if values.ndim < 2 else values.reshape(()))
+    rows = values.reshape(-1, values.shape[-1])
+    if axis != -1 or (rows != rows[0]).any():
+        raise UnsupportedError(f"its parameters have the shape {values.shape}, not that of a list")
+    return np.asarray(rows[0])
 
 
 def integers(values: Array) -> list[int]:

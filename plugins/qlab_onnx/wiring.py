@@ -1,6 +1,6 @@
 """How the nodes of an ONNX graph are joined."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection
 
 import onnx
 
@@ -22,7 +22,7 @@ def sort_nodes(graph: onnx.GraphProto, given: Collection[str]) -> None:
         Node(
             f"{index} ({proto.op_type[:40]})",
             proto.op_type,
-            (*proto.input, *captured_names(proto, names)),
+            (*proto.input, *captured_names(proto)),
             tuple(filter(None, proto.output)),
             origin={"onnx": proto},
         )
@@ -34,11 +34,28 @@ def sort_nodes(graph: onnx.GraphProto, given: Collection[str]) -> None:
         del graph.node[: len(order)]
 
 
-def captured_names(node: onnx.NodeProto, outside: Container[str]) -> tuple[str, ...]:
+def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:
     """Give the tensors from around a node that its subgraphs read."""
     read: list[str] = []
+    own = {""}
     for graph in messages_in(node):
         if isinstance(graph, onnx.GraphProto):
             read += (name for inner in graph.node for name in inner.input)
             read += (info.name for info in graph.output)
-    return tuple(dict.fromkeys(name for name in read if name in outside))
+            own |= _defined_in(graph)
+    return tuple(dict.fromkeys(name for name in read if name not in own))
+
+
+def names_in(root: onnx.GraphProto) -> set[str]:
+    """Give the names of all tensors in a graph and its subgraphs."""
+    graphs = (message for message in messages_in(root) if isinstance(message, onnx.GraphProto))
+    return {name for graph in graphs for name in _defined_in(graph)}
+
+
+def _defined_in(graph: onnx.GraphProto) -> set[str]:
+    return {
+        *(each.name for each in graph.input),
+        *(each.name for each in graph.initializer),
+        *(each.values.name for each in graph.sparse_initializer),
+        *(name for node in graph.node for name in node.output),
+    }

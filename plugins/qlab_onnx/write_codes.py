@@ -130,7 +130,9 @@ def _int32_bias(e: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     if not np.array_equal(codes, codes.astype(np.int32)):
         halvings = np.maximum(np.frexp(codes)[1] - 31, 0)
         codes, scales = codes >> halvings, np.ldexp(scales, halvings)
-    return Tensor(e.constant(codes, "int32"), np.dtype(np.int32), quant=QuantParams(scales, axis=0))
+    is_as_needed = bias.type_name == "int32" and bias.data.ndim == 1
+    name = bias.name if is_as_needed else e.constant(codes, "int32")
+    return Tensor(name, np.dtype(np.int32), quant=QuantParams(scales, axis=0))
 
 
 def _dequantize(e: Emitter, codes: Tensor, name: str | None = None) -> str:

@@ -13,7 +13,7 @@ def window_attrs(e: Emitter, node: Node) -> dict[str, Any]:
     """Give the attributes of a convolution or a pool."""
     attrs = _sliding_attrs(e, node, node.inputs[0], window="kernel_shape")
     if "window" in node.attrs:
-        return attrs | {"ceil_mode": int(node.attrs["ceil"])}
+        return attrs | {"ceil_mode": int(node.attrs["ceil"] and "auto_pad" not in attrs)}
     x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
     if not (x and weights and len(x) == len(weights) > 2 and x[1] and weights[1]):
         raise Error("The number of its channels is not known.")
@@ -33,7 +33,9 @@ def _sliding_attrs(e: Emitter, node: Node, image: str, **more: str) -> dict[str,
     attrs = {
         theirs: node.attrs[ours][sides] for ours, theirs in names.items() if ours in node.attrs
     }
-    return attrs | ({"auto_pad": _AUTO_PADDINGS[padding]} if isinstance(padding, str) else {})
+    # No padding is the default. To state it as VALID would turn ceil_mode off.
+    is_named = isinstance(padding, str) and padding != "valid"
+    return attrs | ({"auto_pad": _AUTO_PADDINGS[padding]} if is_named else {})
 
 
 def write_transposed_conv(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:

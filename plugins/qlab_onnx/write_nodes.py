@@ -1,4 +1,4 @@
-"""Writing qlab's nodes as ONNX's, in the forms of opset 19 and later."""
+"""Writing qlab's nodes as ONNX's, in their latest forms."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -7,7 +7,6 @@ import numpy as np
 
 from qlab import Error, Node
 from qlab_onnx.emitter import Emitter
-from qlab_onnx.late import LATE_OP
 from qlab_onnx.names import POSITIONS, REDUCTIONS, SAME_ATTRS, SAME_OPS, SELECTIONS
 from qlab_onnx.protos import TYPE_NUMBERS
 from qlab_onnx.write_layers import (
@@ -32,18 +31,30 @@ Emit = Callable[[Emitter, Node, list[str], list[str]], Any]
 
 def _reshape(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     sizes = e.int64s(inputs[1]) if inputs[1] else e.constant(node.attrs["new_shape"])
-    e.add("Reshape", [inputs[0], sizes], outputs, allowzero=int(not node.attrs["zero_copies"]))
+    values = e.graph.tensors[inputs[1]].data if inputs[1] else node.attrs["new_shape"]
+    means_zero = not node.attrs["zero_copies"] and (values is None or 0 in values)
+    e.add("Reshape", [inputs[0], sizes], outputs, allowzero=int(means_zero))
 
 
 def _strided_slice(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     if any(node.attrs.values()):
         raise Error("Slice has no masks.")
-    begin, end, strides = map(e.int64s, inputs[1:])
-    e.add(
-        "Slice",
-        [inputs[0], begin, end, e.constant(range(e.setting(inputs[1]).size)), strides],
-        outputs,
-    )
+    begin, strides = e.setting(inputs[1]).ravel(), e.setting(inputs[3]).ravel()
+    shape = e.graph.tensors[node.inputs[0]].shape or [None] * len(begin)
+    for start, step, size in zip(begin, strides, shape, strict=False):
+        if step < 0 and start < -1 and (size is None or start < -size):
+            raise Error("Going backward from before the first value, Slice would not be empty.")
+    steps = e.int64s(inputs[3]) if (strides != 1).any() else ""
+    axes = e.constant(range(len(begin)))
+    e.add("Slice", [inputs[0], *map(e.int64s, inputs[1:3]), axes, steps], outputs)
+
+
+def _softmax(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    if node.attrs.get("beta", 1) != 1:
+        raise Error("Softmax has no beta.")
+    # The default axis has changed between opsets, and the oldest take no negative one.
+    last = len(e.graph.tensors[node.inputs[0]].shape or ()) - 1 if e.opset < 11 else -1
+    e.add("Softmax" if node.op == "softmax" else "LogSoftmax", inputs, outputs, axis=last)
 
 
 def _split(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
@@ -70,7 +81,8 @@ def _resize(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> No
     require_channels_first(node)
     corners, centres = node.attrs["align_corners"], node.attrs["half_pixel_centers"]
     places = "half_pixel" if centres else "asymmetric"
-    sizes = e.add("Concat", [e.add("Shape", inputs[:1], end=2), e.int64s(inputs[1])], axis=0)
+    kept = e.add("Gather", [e.add("Shape", inputs[:1]), e.constant([0, 1])])
+    sizes = e.add("Concat", [kept, e.int64s(inputs[1])], axis=0)
     e.add(
         "Resize",
         [inputs[0], "", "", sizes],
@@ -79,23 +91,6 @@ def _resize(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> No
         coordinate_transformation_mode="align_corners" if corners else places,
         nearest_mode="round_prefer_ceil" if corners or centres else "floor",
     )
-
-
-def _late(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
-    attrs, kind = dict(node.attrs["attrs"]), node.attrs["kind"]
-    in_order = [inputs[place] if place >= 0 else "" for place in node.attrs["places"]]
-    if kind.endswith("Softmax") and node.attrs["opset"] < 13:  # it ran over all axes from `axis` on
-        shares = e.add(kind, [e.add("Flatten", in_order, axis=attrs.get("axis", 1))])
-        e.add("Reshape", [shares, e.add("Shape", in_order)], outputs)
-        return
-    if kind == "Resize" and node.attrs["opset"] >= 11:
-        # An unused input once had to be empty, and now has to be absent.
-        in_order = [n if n and e.graph.tensors[n].shape != (0,) else "" for n in in_order]
-    elif node.attrs["opset"] < 13 and not kind.startswith(
-        ("Q", "Deq", "Conv", "Gemm", "Global", "Slice")
-    ):
-        raise Error(f"Its {kind} is in an old opset's form, which qlab cannot upgrade here.")
-    e.add(kind, in_order, outputs, domain=node.origin["onnx"].domain or None, **attrs)
 
 
 def _qonnx_quant(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
@@ -130,7 +125,8 @@ def _reduction(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) ->
         e.add("GlobalAveragePool", inputs[:1], outputs)  # ONNX Runtime fuses no ReduceMean
         return
     inputs = [inputs[0], e.int64s(inputs[1])]
-    e.add(_KINDS[node.op], inputs, outputs, keepdims=keeps, noop_with_empty_axes=1)
+    may_be_empty = axes.data is None or not axes.data.size
+    e.add(_KINDS[node.op], inputs, outputs, keepdims=keeps, noop_with_empty_axes=int(may_be_empty))
 
 
 def _position(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
@@ -164,6 +160,7 @@ EMITTERS: dict[str, Emit] = {
     **dict.fromkeys(POSITIONS.values(), _position),
     **dict.fromkeys(("broadcast_to", "fill"), _expand),
     **dict.fromkeys(("conv2d", "depthwise_conv2d"), _simply("Conv", window_attrs)),
+    **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     **dict.fromkeys(("pad", "padv2", "mirror_pad"), _pad),
     **dict.fromkeys(("resize_bilinear", "resize_nearest"), _resize),
     "average_pool2d": _simply(
@@ -199,8 +196,6 @@ EMITTERS: dict[str, Emit] = {
     "gelu": _simply(
         "Gelu", lambda e, n: {"approximate": "tanh" if n.attrs["approximate"] else "none"}
     ),
-    LATE_OP: _late,
-    "log_softmax": _simply("LogSoftmax"),
     "matmul": lambda e, node, inputs, outputs: e.add("MatMul", oriented(e, node, inputs), outputs),
     "matmul_integer": lambda e, node, inputs, outputs: e.add(
         "MatMulInteger", oriented(e, node, inputs), outputs
@@ -210,7 +205,6 @@ EMITTERS: dict[str, Emit] = {
     "shape": lambda e, node, inputs, outputs: e.add(
         "Cast", [e.add("Shape", inputs)], outputs, to=TYPE_NUMBERS[node.attrs["to"]]
     ),
-    "softmax": _simply("Softmax", _only_if(lambda a: a["beta"] == 1, "Softmax has no beta.")),
     "space_to_depth": _simply(
         "SpaceToDepth",
         _only_if(lambda a: a["order"] != "NHWC", "ONNX needs images as NCHW.", blocksize="block"),

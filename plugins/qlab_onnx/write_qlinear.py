@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qlab import Graph, Node
+from qlab import Error, Graph, Node, Tensor
 from qlab_onnx.emitter import Emitter
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.write_layers import oriented, window_attrs
@@ -49,7 +49,9 @@ def write_qlinear(e: Emitter, node: Node) -> None:
             inputs = [*operands(2), *result, names[2]]
             e.add("QLinearConv", inputs, outputs, **window_attrs(e, node))
         case "matmul":
-            e.add("QLinearMatMul", [*operands(2), *result], outputs)
+            b = tensors[node.inputs[1]]
+            b_params = e.params(b, _shape_of_column_parameters(b))
+            e.add("QLinearMatMul", [*operands(1), names[1], *b_params, *result], outputs)
         case "fully_connected":
             inputs, transposes = [*operands(2), names[2], *result], not node.attrs["transposed"]
             e.add("QGemm", inputs, outputs, domain=_MICROSOFT, transB=int(transposes))
@@ -59,6 +61,15 @@ def write_qlinear(e: Emitter, node: Node) -> None:
         case op:
             inputs = [*operands(2 if op in ("add", "mul") else 1), *result]
             e.add(_MICROSOFT_KINDS[op], inputs, outputs, domain=_MICROSOFT, **_attrs(e, node))
+
+
+def _shape_of_column_parameters(b: Tensor) -> tuple[int, ...] | None:
+    """A stack of matrices with a scale per column needs a row of them for each matrix."""
+    if b.quant is None or not b.quant.per_channel or len(b.shape or ()) == 2:
+        return None
+    if b.shape is None or None in b.shape[:-2]:
+        raise Error(f"QLinearMatMul needs to know how many matrices {b.name!r} holds.")
+    return (*(size or 0 for size in b.shape[:-2]), 1, b.quant.scales().size)
 
 
 def _attrs(e: Emitter, node: Node) -> dict[str, Any]:

@@ -1,117 +1,136 @@
-"""Putting an .onnx file together: its opsets, constants, inputs and outputs, around its nodes."""
+"""Writing a graph's nodes: the file's own where they still hold, and new ones for the rest."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
+from dataclasses import replace
 
 import onnx
 from google.protobuf.message import EncodeError
-from onnx import helper
 
-from qlab import Error, Graph, Node, OpDef, Tensor
-from qlab_onnx.checks import STANDARD_DOMAINS, schema_of
-from qlab_onnx.emitter import Emitter
+from qlab import Error, Graph, Node, OpDef
+from qlab_onnx.checks import messages_in
+from qlab_onnx.emitter import Emitter, OpsetTooOldError
 from qlab_onnx.fusable import fusable
 from qlab_onnx.late import LATE_OP
-from qlab_onnx.names import EIGHT_BIT
-from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
+from qlab_onnx.node_names import name_nodes
+from qlab_onnx.opsets import upgraded
+from qlab_onnx.protos import without
+from qlab_onnx.source import Original, SourceFile
+from qlab_onnx.wiring import captured_names
 from qlab_onnx.write_codes import write_node
+from qlab_onnx.write_file import whole_model
 
-_OPSET, _IR_VERSION = 19, 10
-_NEWER_OPSET = 21  # it has Gelu, and is the first that quantizes to 4 and 16 bits
+# For a graph with no file of its own: the first opset with a scale per channel.
+_FIRST_OPSET = 13
 
 
 def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
-    """Give the bytes of the file."""
+    """Give the bytes of the file. It keeps its opset, unless a new node needs a later one."""
     if "tflite" in graph.origin and any(t.is_quantized for t in graph.tensors.values()):
         raise Error("ONNX Runtime rounds in other ways than LiteRT, so the integers would change.")
-    graph = fusable(graph, ops)
-    e, old_opset = Emitter(graph), graph.origin.get("opset", _OPSET)
-    opset = _opset(graph, ops, old_opset)
-    for node in graph.order:
+    source: SourceFile = graph.origin.get("onnx") or _no_source(graph)
+    graph = _renamed_apart(graph, source.inner_names)
+    graph = fusable(graph, ops, source.unchanged(graph), source.tensor_names)
+    unchanged, opset, why = source.unchanged(graph), source.opset, ""
+    while True:
+        e = Emitter(graph, opset, source.tensor_names)
         try:
-            if node.op in ops:
-                write_node(e, ops[node.op].complete(node), ops[node.op])
-            else:
-                e.nodes.append(_opaque(node, old_opset, opset))
-        except Error as problem:
-            raise Error(f"Node {node}: {problem}") from None
-
-    inputs = [_declaration(graph.tensors[name]) for name in graph.inputs]
-    outputs = [_declaration(graph.tensors[name]) for name in graph.outputs]
-    model = onnx.ModelProto(producer_name="qlab")
-    model.MergeFrom(graph.origin.get("onnx") or onnx.ModelProto())
-    model.graph.CopyFrom(
-        helper.make_graph(e.nodes, graph.name, inputs, outputs, _constants(e, ops))
-    )
-    _import_opsets(model, opset)
-    model.ir_version = max(model.ir_version, _IR_VERSION)
+            copied = _write_nodes(e, ops, source, unchanged, why)
+            model = whole_model(e, source, copied)
+            break
+        except OpsetTooOldError as need:
+            opset, why = need.opset, f" The new {need.kind} needs opset {need.opset}."
     try:
         return bytes(model.SerializeToString())
     except (EncodeError, ValueError):
         raise Error("The model is larger than the 2 GB that one .onnx file holds.") from None
 
 
-def _opset(graph: Graph, ops: Mapping[str, OpDef], old_opset: int) -> int:
-    types = {tensor.type_name for tensor in graph.tensors.values() if tensor.is_quantized}
-    has_gelu = any(node.op == "gelu" for node in graph.nodes)
-    opset = _OPSET if types <= {*EIGHT_BIT, "int32"} and not has_gelu else _NEWER_OPSET
-    # A node that is copied as it was may need the opset that it came with.
-    copies_nodes = any(node.op not in ops or node.op == LATE_OP for node in graph.nodes)
-    return max(opset, old_opset) if copies_nodes else opset
+def _no_source(graph: Graph) -> SourceFile:
+    """Make the record for a graph that was built by hand, perhaps of nodes from a file."""
+    opset = max((node.origin.get("opset", 0) for node in graph.nodes), default=0) or _FIRST_OPSET
+    model = onnx.ModelProto(producer_name="qlab", graph=onnx.GraphProto(name=graph.name))
+    return SourceFile(model, opset, (), (), (), (), ())
 
 
-def _constants(e: Emitter, ops: Mapping[str, OpDef]) -> list[onnx.TensorProto]:
-    """Give the constants that are read. An opaque node may read some from inside a subgraph."""
-    opaque = [node for node in e.graph.nodes if node.op not in ops]
-    read = {
-        *e.graph.outputs,
-        *(name for proto in e.nodes for name in proto.input),
-        *(name for node in opaque for name in node.inputs),
-    }
-    kept = [
-        t.origin.get("constant") or constant_proto(t.name, t.data, t.type_name)
-        for t in e.graph.tensors.values()
-        if t.data is not None and t.name in read
-    ]
-    return kept + e.constants
+def _renamed_apart(graph: Graph, inner_names: Collection[str]) -> Graph:
+    """Rename the tensors that clash with those of a subgraph, whose names no pass can see."""
+    free = (name for n in itertools.count() if (name := f"t{n}") not in graph.tensors)
+    free = (name for name in free if name not in inner_names)
+    new = {name: next(free) for name in graph.tensors if name in inner_names}
+    if not new:
+        return graph
+
+    def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(new.get(name, name) for name in names)
+
+    nodes = [replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs)) for n in graph.nodes]
+    tensors = [replace(tensor, name=new.get(name, name)) for name, tensor in graph.tensors.items()]
+    return replace(
+        graph,
+        nodes=tuple(nodes),
+        tensors={tensor.name: tensor for tensor in tensors},
+        inputs=renamed(graph.inputs),
+        outputs=renamed(graph.outputs),
+    )
 
 
-def _import_opsets(model: onnx.ModelProto, opset: int) -> None:
-    """List just the domains in use, the other ones in the versions that the model had."""
-    versions = {each.domain: each.version for each in model.opset_import}
-    domains = {node.domain for node in model.graph.node} - {*STANDARD_DOMAINS}
-    del model.opset_import[:]
-    model.opset_import.extend(helper.make_opsetid(d, versions.get(d, 1)) for d in sorted(domains))
-    model.opset_import.append(helper.make_opsetid("", opset))
+def _write_nodes(
+    e: Emitter,
+    ops: Mapping[str, OpDef],
+    source: SourceFile,
+    unchanged: Mapping[str, Original],
+    why_this_opset: str,
+) -> set[Original]:
+    """Write all nodes, and give those of the file's that went out as they came."""
+    copied, new = set[Original](), []
+    for node in e.graph.order:
+        original, start = unchanged.get(node.name), len(e.nodes)
+        is_copy = node.op not in ops or node.op == LATE_OP
+        try:
+            if is_copy:
+                e.nodes += upgraded(_rewired(node), node.origin["opset"], e.opset, e)
+                copied |= {original} if original else set()
+            elif original and _keeps_its_meaning(original, source.opset, e):
+                if node.name == original.first_to_write:
+                    e.nodes += upgraded(original.proto, source.opset, e.opset, e)
+                    e.constants |= {
+                        n: t for n, t in original.absorbed.items() if t.data is not None
+                    }
+                    copied.add(original)
+            else:
+                write_node(e, ops[node.op].complete(node), ops[node.op])
+                new.append((node, e.nodes[start:]))
+        except Error as problem:
+            raise Error(f"Node {node}: {problem}{why_this_opset if is_copy else ''}") from None
+    name_nodes(new, e.nodes, source)
+    return copied
 
 
-def _declaration(tensor: Tensor) -> onnx.ValueInfoProto:
-    old = tensor.origin.get("onnx")  # it has the names of symbolic sizes
-    if old and (tensor.shape is None or old.type.tensor_type.HasField("shape")):
-        info = onnx.ValueInfoProto()
-        info.CopyFrom(old)
-        info.name = tensor.name
-        if tensor.type_name in TYPE_NUMBERS:
-            info.type.tensor_type.elem_type = TYPE_NUMBERS[tensor.type_name]
-        return info
-    if tensor.type_name not in TYPE_NUMBERS or tensor.shape is None:
-        raise Error(
-            f"The format needs a type and a rank for {tensor.name!r}, which is {tensor.describe()}."
-        )
-    return helper.make_tensor_value_info(tensor.name, TYPE_NUMBERS[tensor.type_name], tensor.shape)
+def _keeps_its_meaning(original: Original, old_opset: int, e: Emitter) -> bool:
+    """Tell whether a node of the file can stay one node. If not, its translation is written."""
+    try:
+        return len(upgraded(original.proto, old_opset, e.opset, e)) == 1
+    except Error:
+        return False
 
 
-def _opaque(node: Node, old_opset: int, opset: int) -> onnx.NodeProto:
+def _rewired(node: Node) -> onnx.NodeProto:
+    """Give the file's form of an opaque or a late node, on the tensors that the node has now."""
     if "onnx" not in node.origin:
         raise Error("It is opaque, and did not come from an ONNX file.")
-    proto = onnx.NodeProto()
-    proto.CopyFrom(node.origin["onnx"])
+    proto: onnx.NodeProto = without(node.origin["onnx"])
+    if node.op == LATE_OP:
+        proto.input[:] = [node.inputs[at] if at >= 0 else "" for at in node.attrs["places"]]
+        proto.output[:] = node.outputs
+        return proto
+    captured = dict(zip(captured_names(proto), node.inputs[len(proto.input) :], strict=False))
+    for message in messages_in(proto):
+        if isinstance(message, onnx.NodeProto):
+            message.input[:] = [captured.get(name, name) for name in message.input]
+        elif isinstance(message, onnx.ValueInfoProto):
+            message.name = captured.get(message.name, message.name)
     proto.input[:] = node.inputs[: len(proto.input)]
-    names = iter(node.outputs)
-    proto.output[:] = [name and next(names) for name in proto.output]
-    then, now = (schema_of(proto.op_type, version) for version in (old_opset, opset))
-    if proto.domain in STANDARD_DOMAINS and then and now:
-        has_graph = any(attribute.HasField("g") for attribute in proto.attribute)
-        has_changed = set(then.attributes) - set(now.attributes) or then.max_input != now.max_input
-        if has_changed or (has_graph and opset != old_opset):
-            raise Error(f"Its form changed after opset {old_opset}. Upgrade the file to {opset}.")
+    outputs = iter(node.outputs)
+    proto.output[:] = [name and next(outputs) for name in proto.output]
     return proto

@@ -54,10 +54,16 @@ def prepare_plain(site: Site, x: Operand) -> Plan:
 
 
 def prepare_clip(site: Site, x: Operand, low: Operand | None, high: Operand | None) -> Plan:
-    """y = min(max(x, low), high), on raw values. Matches ONNX Runtime exactly."""
+    """y = min(max(x, low), high), on raw values. Matches ONNX Runtime exactly.
+
+    A bound that is left out is the type's last finite value, so an infinity is clipped too.
+    """
     require_one_type(x, low, high, site.output)
+    largest = np.finfo(x.dtype).max if x.dtype.kind == "f" else None
 
     def run(x: Array, low: Array | None, high: Array | None) -> Array:
+        if largest is not None:
+            low, high = -largest if low is None else low, largest if high is None else high
         above = x if low is None else np.maximum(x, low)
         return np.asarray(above if high is None else np.minimum(above, high))
 

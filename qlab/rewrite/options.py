@@ -24,7 +24,7 @@ class Options:
         self._accepted = {each.name: each.options for each in passes}
         self._common = {name: self._checked(name, value) for name, value in options.items()}
         skipped = skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
-        self.skip = frozenset(graph.node(ref).name for ref in skipped)
+        self.skip = frozenset(node.name for ref in skipped for node in graph.nodes_named(ref))
         overrides = {} if overrides is None else overrides
         if not (
             isinstance(overrides, Mapping)

@@ -1,6 +1,7 @@
 """Writing small .onnx files with the onnx package's own helpers."""
 
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +15,7 @@ onnx = pytest.importorskip("onnx")
 def one_node(kind, fed, stored, output_types, *, version=19, domain=None, **attrs):
     """Give a model whose first inputs are `fed`, and whose others are `stored` constants."""
     helper, arrays = onnx.helper, [*fed, *stored]
-    names = [f"in{i}" for i in range(len(arrays))]
+    names = ["" if array is None else f"in{i}" for i, array in enumerate(arrays)]
     number = helper.np_dtype_to_tensor_dtype
     inputs = [
         helper.make_tensor_value_info(n, number(a.dtype), a.shape)
@@ -27,6 +28,7 @@ def one_node(kind, fed, stored, output_types, *, version=19, domain=None, **attr
     constants = [
         onnx.numpy_helper.from_array(np.asarray(a), n)
         for n, a in zip(names[len(fed) :], stored, strict=True)
+        if n
     ]
     node = helper.make_node(kind, names, [each.name for each in outputs], domain=domain, **attrs)
     opsets = [helper.make_opsetid("", version), helper.make_opsetid("com.microsoft", 1)]
@@ -34,9 +36,9 @@ def one_node(kind, fed, stored, output_types, *, version=19, domain=None, **attr
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def from_text(text, stored=None):
+def from_text(text, stored=None, opset=20):
     """Give a model from ONNX's text form of its graph, with more `stored` constants."""
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> model {text}')
+    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> model {text}')
     arrays = (onnx.numpy_helper.from_array(a, name) for name, a in (stored or {}).items())
     model.graph.initializer.extend(arrays)
     return model
@@ -55,3 +57,26 @@ def saved(graph):
         qlab.save(graph, path := Path(folder) / "model.onnx")
         onnx.checker.check_model(path, full_check=True)
         return path.read_bytes()
+
+
+def rewritten(graph):
+    """Give a graph that has forgotten its file, so that each node is written anew."""
+    return replace(graph, origin={})
+
+
+def with_a_node_of_opset_21(graph):
+    """Add a node that quantizes to int16, from an input "more" to an output "codes"."""
+    more = qlab.Tensor("more", "float32", (1,))
+    codes = qlab.Tensor("codes", "int16", (1,), qlab.QuantParams(1))
+    node = qlab.Node("new", "quantize", ("more",), ("codes",), {"to": "int16"})
+    tensors = {**graph.tensors, "more": more, "codes": codes}
+    edges = {"inputs": (*graph.inputs, "more"), "outputs": (*graph.outputs, "codes")}
+    return replace(graph, nodes=(*graph.nodes, node), tensors=tensors, **edges)
+
+
+def passes_the_checker(model):
+    try:
+        onnx.checker.check_model(model, full_check=True)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
+        return False
+    return True

@@ -82,7 +82,7 @@ def test_a_constant_node_of_a_type_that_numpy_lacks_keeps_its_name():
     model.graph.node[0].input[0] = "one"
     model.graph.node.insert(0, helper.make_node("Constant", [], ["one"], value=value))
     again = onnx.load_model_from_string(saved(load_model(model)))
-    assert [each.name for each in again.graph.initializer] == ["one"]
+    assert again.graph.node[0].output == ["one"]
 
 
 def test_a_crash_of_shape_inference_is_an_error_and_the_next_load_works(monkeypatch):

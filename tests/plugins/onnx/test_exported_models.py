@@ -187,3 +187,23 @@ def test_a_dynamically_quantized_layer_by_hand():
     assert [node.op for node in found.ranking] == ["matmul_integer"]
     errors = list(found[found.ranking[0]].errors.values())
     assert errors == pytest.approx(np.array([25.5**2, 0.5**2, 0]) / 301**2, rel=1e-3)
+
+
+def test_a_class_token_on_an_open_batch_is_quantized_saved_and_run_again():
+    text = """(float[N,3,2] x) => (float[N,4,2] y)
+        <float[1,1,2] token = {0.5, -0.25}, int64[2] tail = {1, 2}, float[2] b = {0.1, 0.3}> {
+        n = Shape<end=1>(x)  s = Concat<axis=0>(n, tail)  e = Expand(token, s)
+        a = Mul(x, b)  c = Concat<axis=1>(e, a)  y = Add(c, b) }"""
+    graph, x = load_model(from_text(text)), np.random.default_rng(0).random((8, 3, 2), np.float32)
+    assert graph.tensors["e"].describe() == "float32[N,1,2]"
+    file = saved(qlab.quantize(graph, x, float_edges=True))
+    assert_same(
+        qlab.run(load_model(file), x).outputs[0], oracle.outputs(file, [[x]], "onnx-unfused")[0][0]
+    )
+
+
+def test_a_declared_shape_from_before_the_batch_was_opened_is_not_believed():
+    text = """(float[N,2] x) => (float[?] y) <float[1,2] a, int64[1] zero = {0}> {
+        a = Abs(x)  n = Shape<end=1>(a)  y = Slice(counts, zero, n) }"""
+    graph = load_model(from_text(text, {"counts": np.float32(range(9))}))
+    assert qlab.run(graph, np.ones((3, 2), np.float32)).outputs[0].tolist() == [0, 1, 2]

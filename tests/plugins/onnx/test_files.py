@@ -80,5 +80,5 @@ def test_a_cut_off_file(tmp_path):
 
 def test_without_the_package_the_error_says_what_to_install(monkeypatch):
     monkeypatch.setattr(qlab_onnx, "find_spec", lambda name: None)
-    with pytest.raises(qlab.Error, match=r"pip install 'qlab-toolkit\[onnx\]'"):
+    with pytest.raises(qlab.Error, match=r"extra \[onnx\].*pip install onnx"):
         qlab.examples.load("digits-qdq")

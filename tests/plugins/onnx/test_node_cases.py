@@ -1,7 +1,9 @@
 """ONNX's own node tests, for every op that qlab translates."""
 
+import pickle
 import re
 import warnings
+from copy import deepcopy
 from functools import cache
 
 import numpy as np
@@ -9,18 +11,19 @@ import pytest
 
 import qlab
 from qlab_onnx import read_contrib
-from qlab_onnx.late import TRANSLATORS
+from qlab_onnx.translators import TRANSLATORS
+from support import oracle
 from support.agreement import run_on_both
-from support.onnx_files import load_model, onnx
+from support.onnx_files import load_model, onnx, passes_the_checker
 
 # docs/onnx.md gives the reasons.
 LEFT_OUT = re.compile(
     "(?i)float8|e4m3|e5m2|float4|bfloat16|int2|string|sequence|_opt$|cast.*int4|blocked"
-    "|(qlinearmatmul|logsoftmax|instancenorm|lrn).*(float16|fp16)|pool_3d|with_argmax|training|dropout.*mask"
+    "|(qlinearmatmul|logsoftmax|instancenorm|lrn).*(float16|fp16)|pool_3d|with_argmax|training(?!_dropout_zero)"
     "|select_last|convtranspose_(3d|group|output_shape|kernel_shape)|pow_types_int|todepth_crd"
     "|gemm_(linear|high_rank)|matmul.*1d|negative_pad|pad_to_empty|(max|min)_empty_set|not_[234]d"
-    "|resize.*(cubic|antialias|axes|crop|pytorch|symmetric|not_larger|not_smaller)"
-    "|resize_downsample_scales|resize_(up|down)sample_(sizes|scales)_nearest($|_ceil|_floor_align|_round_prefer_ceil_asym)"
+    "|resize.*(cubic|antialias|crop|pytorch|symmetric|not_larger|not_smaller)"
+    "|resize_downsample_scales_linear"
 )
 
 
@@ -30,7 +33,7 @@ def node_cases():
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in load_model_tests(kind="node") if len(case.model.graph.node) == 1]
+        return load_model_tests(kind="node")
 
 
 def as_array(value):
@@ -43,7 +46,7 @@ def as_array(value):
 
 @pytest.mark.parametrize("kind", sorted(TRANSLATORS.keys() - {*read_contrib.TRANSLATORS, "Quant"}))
 def test_node_cases(kind):
-    cases = [case for case in node_cases() if case.model.graph.node[0].op_type == kind]
+    cases = [deepcopy(c) for c in node_cases() if [n.op_type for n in c.model.graph.node] == [kind]]
     kept = [case for case in cases if not LEFT_OUT.search(case.name)]
     assert kept or kind == "Not"
     for case in kept:
@@ -68,3 +71,28 @@ def test_node_cases(kind):
                     )
                 else:
                     assert found.tolist() == expected.astype(found.dtype).tolist(), case.name
+
+
+def outputs_in_the_runtime(file, case):
+    """Give the bytes of each output, or None if ONNX Runtime cannot run the file on such data."""
+    inputs = [x if isinstance(x, list | None) else as_array(x) for x in case.data_sets[0][0]]
+    try:
+        return pickle.dumps(oracle.outputs(file, [inputs], "onnx"))
+    except oracle.RefusedError:
+        return None
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("part", range(8))
+def test_every_case_is_saved_as_it_came(part, tmp_path):
+    ran = 0
+    for case in node_cases()[part::8]:
+        qlab.save(load_model(case.model), path := tmp_path / "saved.onnx")
+        before, after = case.model.SerializeToString(), path.read_bytes()
+        assert passes_the_checker(after) or not passes_the_checker(before), case.name
+        expected = outputs_in_the_runtime(before, case)
+        is_random = re.search("bernoulli|training_dropout|random", case.name)
+        if expected is not None and not is_random:
+            assert outputs_in_the_runtime(after, case) == expected, case.name
+            ran += 1
+    assert ran > 100
