@@ -33,3 +33,12 @@ def test_the_code_runs_and_the_links_lead_somewhere(page, tmp_path, monkeypatch)
     with qlab.Registry().activate():
         exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#:]+)[)#]", text))
+
+
+def test_every_install_line_works_without_an_index_and_in_any_shell():
+    patterns = ("qlab/**/*.py", "qlab/template/*", "plugins/**/*.py", "plugins/*/*.md", "*/*.ipynb")
+    files = [*PAGES, *(file for pattern in patterns for file in CHECKOUT.glob(pattern))]
+    lines = [line for f in files for line in re.findall("pip install .*", f.read_text("utf-8"))]
+    assert len(lines) > 10
+    # Windows' command prompt keeps single quotes, and its PowerShell 5 knows no &&.
+    assert [line for line in lines if re.search(r"qlab-toolkit|'\.|&&", line)] == []
