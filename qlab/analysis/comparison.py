@@ -116,9 +116,9 @@ class Comparison:
         return tuple(dict.fromkeys(node for node in blamed if node and node in mains))
 
     def __getitem__(self, node: NodeRef) -> LayerError:
-        wanted = self.graph.node(node)
+        *others, wanted = self.graph.nodes_named(node)
         for layer in self.worst_first:
-            if layer.node == wanted:
+            if layer.node in (*others, wanted):
                 return layer
         raise Error(f"{wanted} is no layer of its own. Its error counts towards a node next to it.")
 

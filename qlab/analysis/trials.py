@@ -109,7 +109,8 @@ class Workbench:
         """Find one of the `layers`."""
         if isinstance(ref, str):
             with suppress(Error):  # folding a QDQ model drops tensors that name a node in its file
-                ref = name if (name := self._given.node(ref).name) in self.layers else ref
+                names = (node.name for node in reversed(self._given.nodes_named(ref)))
+                ref = next((name for name in names if name in self.layers), ref)
         check_choice("layer with a range of its own", self.graph.node(ref).name, self.layers)
         return self.graph.node(ref)
 

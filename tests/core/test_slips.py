@@ -2,6 +2,7 @@
 
 import re
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -212,3 +213,12 @@ def test_labels_that_cannot_be_right_are_refused(labels, message):
 def test_a_list_of_passes_stands_for_its_items():
     names = ["remove-unused-nodes", "fold-constants"]
     assert list(qlab.transform(THINGS["graph"], names).passes) == names
+
+
+def test_a_files_name_for_several_nodes_finds_the_layer_among_them():
+    graph, twin = qlab.examples.load("digits-int8"), qlab.examples.load("digits-float")
+    x, pair = qlab.examples.samples().x[:2], ("add_3", "max_pool2d_4")
+    nodes = [replace(node, alias="block") if node.name in pair else node for node in graph.nodes]
+    graph = replace(graph, nodes=nodes)
+    assert widgets.what_if(graph, x, layer="block").settings["layer"] == "add_3"
+    assert qlab.compare(twin, graph, x)["block"].name == "add_3"
