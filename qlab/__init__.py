@@ -28,7 +28,7 @@ from qlab.analysis import (
 from qlab.authoring import kernel, op, plan_over_reals
 from qlab.bars import progress
 from qlab.builder import Builder, PatchBuilder
-from qlab.data import load_data
+from qlab.data import load_data, stream_data
 from qlab.errors import DataWarning, Error
 from qlab.files import load, save
 from qlab.frozen import Array
@@ -155,6 +155,7 @@ __all__ = [
     "samples_of",
     "save",
     "set_limits",
+    "stream_data",
     "transform",
     "unregister",
     "verify",

@@ -1,9 +1,13 @@
 """The errors that a user can cause, and checks of arguments. Each names the cause and a way out."""
 
 import difflib
+import inspect
 import math
 import operator
+import traceback
+import warnings
 from collections.abc import Iterable
+from itertools import takewhile
 from typing import Any
 
 from qlab.text import join_words, quoted, shorten
@@ -24,6 +28,16 @@ class UnknownNameError(Error, KeyError):
 
     def __str__(self) -> str:
         return str(self.args[0])  # KeyError would wrap the sentence in quotes
+
+
+def warn_about_data(message: str) -> None:
+    """Give a `DataWarning` that points at the user's own line, however deep in qlab it arises."""
+    modules = (
+        frame.f_globals.get("__name__", "")
+        for frame, _ in traceback.walk_stack(inspect.currentframe())
+    )
+    depth = sum(1 for _ in takewhile(lambda name: name.startswith(("qlab.", "qlab_")), modules))
+    warnings.warn(message, DataWarning, stacklevel=depth + 1)
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Error:

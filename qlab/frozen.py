@@ -25,7 +25,10 @@ def frozen_array(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
 def array_of_numbers(value: Any, what: str) -> Array:
     """Take a list, an array or a PyTorch tensor as an array. `what` starts an error's sentence."""
     if isinstance(value, str | os.PathLike):
-        raise Error(f"{what} must be numbers, not text. qlab.load_data(path, graph) reads a file.")
+        raise Error(
+            f"{what} must be numbers, not text. qlab.load_data(path, graph) reads a file, "
+            "and qlab.stream_data a large folder."
+        )
     try:
         if hasattr(value, "detach"):  # it may record gradients, lie on a GPU, or be bfloat16
             value = value.detach().cpu()

@@ -37,7 +37,8 @@ def quantize(
 
     Args:
         float_graph: The model.
-        data: Typical inputs: an array of samples, or any iterable of batches.
+        data: Typical inputs: an array of samples, any iterable of batches, or a function that
+            gives one. An iterator is needed twice, so it is kept in a temporary file.
         activations: "int8" or "int16".
         weight_bits: From 2 to 8, for every layer. Up to 4 bits are stored as int4.
         per_channel: Whether each output channel's weights have a scale of their own.
@@ -63,7 +64,7 @@ def quantize(
         raise _nothing_to_do(float_graph)
     for ref, own in (overrides or {}).items():
         _check_took_effect(trace, float_graph.node(ref), own)
-    kind = activations if weight_bits == 8 else f"{activations}-w{weight_bits}"
+    kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
     tensors = {name: _without_plans(tensor) for name, tensor in trace.graph.tensors.items()}
     return replace(trace.graph, name=f"{float_graph.name}-as-{kind}", tensors=tensors)
 

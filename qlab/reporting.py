@@ -1,8 +1,6 @@
 """One self-contained HTML page about a model, to send to a colleague."""
 
 from base64 import b64encode
-from collections.abc import Iterator
-from copy import deepcopy
 from html import escape
 from typing import Any
 
@@ -11,6 +9,7 @@ from qlab.analysis.auditing import as_its_runtime_runs_it
 from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.records import Finding
+from qlab.replay import replayable
 from qlab.storage import PathLike, as_path, write_file
 from qlab.text import html_table, printable
 
@@ -49,7 +48,7 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
         check_graph(twin)
     if twin is not None and data is None:
         raise Error("Ranking the layers against a float twin needs data too.")
-    data = list(map(deepcopy, data)) if twin and isinstance(data, Iterator) else data
+    data = replayable(data) if twin else data
     running = as_its_runtime_runs_it(graph)
     counts = None if data is None else profile(running, data)
     comparison = compare(twin, graph, data) if twin else None

@@ -24,7 +24,9 @@ you reach through another module may change. `help(name)` gives the whole docstr
 - Every error that a user can cause is a `qlab.Error`.
 """
 GROUPS = {
-    "Models and data": "load save load_data Graph Node Tensor QuantParams ABSENT Builder infer",
+    "Models and data": (
+        "load save load_data stream_data Graph Node Tensor QuantParams ABSENT Builder infer"
+    ),
     "Running": "run prepare Runner Result plan",
     "Examining": "audit Audit Finding profile Profile TensorProfile compare Comparison LayerError "
     "explain Explanation diff Diff report",

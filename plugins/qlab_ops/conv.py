@@ -13,7 +13,7 @@ from qlab import Array, Error, Kernel, Node, OpDef, Operand, Shape, Site
 from qlab_ops.dynamic_range import prepare_dynamic_range
 from qlab_ops.layers import Layer, check_bias, layer_inputs, prepare_float, prepare_integer
 from qlab_ops.signatures import FIRST_TYPE, check_rank
-from qlab_ops.windows import WINDOW_ATTRS, Windows
+from qlab_ops.windows import WINDOW_ATTRS, Windows, in_bands
 
 
 def conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
@@ -33,15 +33,18 @@ def conv_layer(site: Site, x: Operand, weights: Operand) -> Layer:
     windows = Windows.within_limits(x, weights.shape[1:3], site.attrs)
     filters, depth = weights.shape[0], weights.shape[3]
     groups = x.shape[3] // depth
-    pixels, terms_per_sum = int(np.prod(windows.grid)), int(np.prod(weights.shape[1:]))
+    terms_per_sum = math.prod(weights.shape[1:])
+
+    def products(cells: Array, weights: Array) -> Array:
+        # With each window as a row and each filter as a column, this is one matrix product.
+        batch, height, width = cells.shape[:3]
+        by_group = np.moveaxis(cells.reshape(*cells.shape[:-1], groups, depth), -2, 1)
+        rows = by_group.reshape(batch, groups, height * width, terms_per_sum)
+        columns = weights.reshape(groups, filters // groups, terms_per_sum).swapaxes(1, 2)
+        return np.moveaxis(rows @ columns, 1, 2).reshape(batch, height, width, filters)
 
     def sums(x: Array, weights: Array) -> Array:
-        # With each window as a row and each filter as a column, this is one matrix product.
-        cells = windows.of(x)
-        by_group = np.moveaxis(cells.reshape(*cells.shape[:-1], groups, depth), -2, 1)
-        rows = by_group.reshape(len(x), groups, pixels, terms_per_sum)
-        columns = weights.reshape(groups, filters // groups, terms_per_sum).swapaxes(1, 2)
-        return np.moveaxis(rows @ columns, 1, 2).reshape(len(x), *windows.grid, filters)
+        return in_bands(lambda cells: products(cells, weights), windows.of(x))
 
     def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
         first = index[3] // (filters // groups) * depth
@@ -68,13 +71,16 @@ def _depthwise_layer(site: Site, x: Operand, weights: Operand) -> Layer:
     repeated = Operand(x.name, x.dtype, (*x.shape[:3], weights.shape[3]))
     windows = Windows.within_limits(repeated, weights.shape[1:3], site.attrs)
 
-    def sums(x: Array, weights: Array) -> Array:
-        cells = windows.of(np.repeat(x, depth_multiplier, axis=3) if depth_multiplier > 1 else x)
+    def products(cells: Array, weights: Array) -> Array:
         # NumPy is fast along one long axis, so a row of pixels, with their channels, becomes one.
         by_tap = cells.transpose(0, 1, 3, 4, 2, 5)
         rows = by_tap.reshape(*by_tap.shape[:4], math.prod(by_tap.shape[4:]))
         sums = np.einsum("nyijr,ijr->nyr", rows, np.tile(weights[0], windows.grid[1]))
-        return np.reshape(sums, (len(x), *windows.grid, weights.shape[3]))
+        return np.reshape(sums, (*cells.shape[:3], weights.shape[3]))
+
+    def sums(x: Array, weights: Array) -> Array:
+        repeated = np.repeat(x, depth_multiplier, axis=3) if depth_multiplier > 1 else x
+        return in_bands(lambda cells: products(cells, weights), windows.of(repeated))
 
     def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
         channel = index[3]

@@ -17,12 +17,15 @@ from qlab.quant import RESCALES, Clamp, DType, Multiplier, Rescale
 
 _BLOCK = 1 << 16  # values
 _ROW = 1 << 10  # NumPy pays for each row of a broadcast, so per-channel constants are repeated
+_LARGEST_BUFFER_KEPT = 64 << 20  # bytes
 _buffers = threading.local()
 
 
 def scratch(purpose: str, shape: tuple[int, ...], dtype: type | DType) -> Array:
     """Give this thread's buffer for a purpose. A fresh one would have to be paged in each time."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
+    if size > _LARGEST_BUFFER_KEPT:
+        return np.empty(shape, dtype)
     if len(buffer := vars(_buffers).get(purpose, ())) < size or not size:
         buffer = vars(_buffers)[purpose] = np.empty(size, np.uint8)
     return np.ndarray(shape, dtype, buffer)

@@ -1,6 +1,7 @@
 """Sliding a window over an image, as convolutions and pools do."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -13,6 +14,8 @@ from qlab_ops.signatures import ACTIVATION, LAYOUT, check_rank, integers, positi
 
 _NAMED_PADDINGS = ("valid", "same", "same_lower")
 _MOST_CELLS_IN_A_LOOP = 1024
+_MOST_CELLS_OF_A_SMALL_WINDOW = 256
+_MOST_VALUES_IN_A_BAND = 1 << 22  # of one sample
 
 
 def _padding(value: Any) -> str | tuple[int, ...]:
@@ -98,14 +101,19 @@ class Windows:
 
     @classmethod
     def within_limits(cls, image: Operand, size: Shape, attrs: Mapping[str, Any]) -> "Windows":
-        """Do as `over` does, for a kernel. It may copy the padded image and every window."""
-        windows = cls.over(image, size, attrs)
+        """Do as `over` does, for a kernel. It may copy the image, and its windows row by row."""
+        windows, limits = cls.over(image, size, attrs), current_limits()
         batch, height, width, channels = image.shape
-        padded = (height + sum(windows.rows.padding), width + sum(windows.columns.padding))
-        limits, itemsize = current_limits(), max(image.dtype.itemsize, 4)  # codes become floats
-        limits.check_array((batch, *padded, channels), itemsize, "its padded input")
-        # Even a sound model's windows hold each value many times, so each counts as just a byte.
-        limits.check_array((batch, *windows.grid, *size, channels), 1, "all its windows")
+        padded = (height + sum(windows.rows.padding)) * (width + sum(windows.columns.padding))
+        itemsize = max(image.dtype.itemsize, 4)  # codes become floats
+        limits.check_array(image.shape, image.dtype.itemsize, "its input")
+        border = (batch, padded - height * width, channels)
+        limits.check_array(border, itemsize, "the border of its padded input")
+        if math.prod(size) <= _MOST_CELLS_OF_A_SMALL_WINDOW:
+            row = (batch, windows.columns.positions, *size, channels)
+            limits.check_array(row, itemsize, "all its windows in one row")
+        else:  # a huge window could take hours, even if it is never copied
+            limits.check_array((batch, *windows.grid, *size, channels), 1, "all its windows")
         return windows
 
     @property
@@ -139,6 +147,22 @@ class Windows:
         cells = (down * min(rows.dilation, height), across * min(columns.dilation, width))
         shape = (len(image), *self.grid, rows.cells, columns.cells, image.shape[3])
         return as_strided(image, shape, (sample, *places, *cells, channel), writeable=False)
+
+
+def in_bands(function: Callable[[Array], Array], cells: Array) -> Array:
+    """Give `function(cells)`, computed for a few rows of windows at a time.
+
+    A copy of all 3 x 3 windows is nine times as large as the image. A copy of a band stays small.
+    """
+    rows = max(_MOST_VALUES_IN_A_BAND // max(math.prod(cells.shape[2:]), 1), 1)
+    first = function(cells[:, :rows])
+    if rows >= cells.shape[1]:
+        return first
+    result = np.empty((*cells.shape[:2], *first.shape[2:]), first.dtype)
+    result[:, :rows] = first
+    for top in range(rows, cells.shape[1], rows):
+        result[:, top : top + rows] = function(cells[:, top : top + rows])
+    return result
 
 
 def fold(function: np.ufunc, cells: Array) -> Array:

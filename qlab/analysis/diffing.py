@@ -1,6 +1,6 @@
 """Finding where another runtime's tensors depart from qlab's."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -42,9 +42,11 @@ def diff(
     """
     profile, other = Planner(graph, arithmetic).arithmetic, _as_profile(against)
     dump = {} if other else read_dump(graph, against)
-    samples = list(
-        samples_of(graph, _dumped_inputs(graph, dump) if x is None else x, arithmetic=profile)
-    )
+    data = _dumped_inputs(graph, dump) if x is None else x
+    samples: Iterable[dict[str, Array]] = samples_of(graph, data, arithmetic=profile)
+    count = 0
+    if dump:  # it is cut by the number of samples, and is all in memory anyway
+        count = len(samples := list(samples))
     wanted = computable_tensors(graph)
     computed = {name: node for name in wanted if (node := graph.producer(name))}
     compared = [name for name in computed if other or name in dump]
@@ -70,7 +72,7 @@ def diff(
             caveats |= their_result.caveats
         else:
             # What is the same for all samples is dumped once, as `qlab.run` gives it.
-            counts = {name: len(samples) if name in ours.per_sample else 1 for name in known}
+            counts = {name: count if name in ours.per_sample else 1 for name in known}
             stacks = {n: as_stack(n, dump[n], counts[n], result[n].shape) for n in known}
             theirs = {name: stack[position % len(stack), ...] for name, stack in stacks.items()}
         local = alone(sample | {_theirs(name): theirs[name] for name in known})
@@ -86,7 +88,7 @@ def diff(
     nodes = tuple(NodeDiff(computed[name], name, total[name], own[name]) for name in compared)
     names = (profile.name, other.name if other else "the dump")
     inputs = tuple(name for name in graph.inputs if name in total and total[name].count)
-    summary = Diff(*names, len(samples), nodes, inputs, tuple(dict.fromkeys(caveats.values())))
+    summary = Diff(*names, position + 1, nodes, inputs, tuple(dict.fromkeys(caveats.values())))
     culprit = next((row for row in nodes if row.own.count), None)
     if culprit is None:
         return summary

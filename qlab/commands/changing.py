@@ -8,13 +8,13 @@ import click
 import qlab
 from qlab.commands import shared
 from qlab.commands.arguments import (
-    DataFiles,
     check_output,
     load_model,
     model_path,
     parse_node,
     parse_options,
 )
+from qlab.commands.data_files import DataFiles
 from qlab.text import printable
 
 
@@ -39,7 +39,7 @@ def transform(
     """
     graph, options = load_model(model), parse_options(settings)
     check_output(output, [model_path(model), *data.paths(graph)])
-    options |= {"data": data.load(graph)} if data else {}
+    options |= {"data": data.stream(graph)} if data else {}
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
     if output is not None:
         qlab.save(trace.graph, output)
@@ -90,7 +90,7 @@ def quantize(
             raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {setting!r}.")
         overrides.setdefault(parse_node(graph, node).name, {}).update(parse_options([option]))
     skipped = [parse_node(graph, node) for node in skip]
-    samples = data.load(graph)
+    samples = data.stream(graph)
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
     found = qlab.audit(qlab.load(output))
     shared.show(found, as_json, f"Wrote {printable(output)}.\n{found}")

@@ -7,14 +7,14 @@ import click
 import qlab
 from qlab.commands import shared
 from qlab.commands.arguments import (
-    DataFiles,
-    check_output,
+    check_results_output,
     load_model,
     model_path,
     parse_index,
     parse_node,
 )
-from qlab.data import write_arrays, write_table
+from qlab.commands.data_files import DataFiles
+from qlab.data.writing import writer_for
 from qlab.records import SEVERITIES
 from qlab.text import printable
 
@@ -25,7 +25,7 @@ _FINDINGS = 1  # the exit status of a failed audit
 @shared.model
 @shared.inputs
 @click.option(
-    "--output", "-o", metavar="FILE.npz|FILE.csv", help="Write the tensors here, by name."
+    "--output", "-o", metavar="FILE", help="Write the tensors here, as .npz, .npy, .csv or .json."
 )
 @click.option(
     "--keep",
@@ -40,11 +40,10 @@ _FINDINGS = 1  # the exit status of a failed audit
 def run(model: str, data: DataFiles, output: str | None, as_json: bool, **options: Any) -> None:
     """Run a model, and print its outputs."""
     graph = load_model(model)
-    check_output(output, [model_path(model), *data.paths(graph)])
-    runner = qlab.prepare(graph, **options)
-    result = runner(data.load(graph))
-    if output is not None:
-        write = write_table if output.lower().endswith(".csv") else write_arrays
+    check_results_output(output, [model_path(model), *data.paths(graph)])
+    write = None if output is None else writer_for(output)
+    result = qlab.prepare(graph, **options)(data.stream(graph))
+    if write and output:
         write(output, result.tensors)
     shared.show(result, as_json)
 
@@ -68,7 +67,7 @@ def explain(
 ) -> None:
     """Follow one output value of a node from start to end."""
     graph = load_model(model)
-    check_output(output, [model_path(model), *data.paths(graph)])
+    check_results_output(output, [model_path(model), *data.paths(graph)])
     chosen, place = parse_node(graph, node), parse_index(index)
     story = qlab.explain(graph, data.load(graph), chosen, place, arithmetic=arithmetic)
     if output is not None:
@@ -93,7 +92,10 @@ def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_j
     A dump that holds the model's inputs needs no --input.
     """
     graph = load_model(model)
-    x = data.load(graph) if data or against in qlab.current_registry().arithmetics else None
+    if against in qlab.current_registry().arithmetics:
+        x = data.stream(graph)
+    else:  # a dump is all in memory, and holds a batch as the device ran it
+        x = data.load(graph) if data else None
     shared.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
 
 
@@ -118,7 +120,9 @@ def audit(model: str, fail_on: str | None, as_json: bool) -> int:
 def report(model: str, data: DataFiles, twin: str | None, output: str) -> None:
     """Write one HTML page: findings, graph, ranges and, with data, the profile."""
     graph = load_model(model)
-    check_output(output, [*map(model_path, filter(None, (model, twin))), *data.paths(graph)])
-    samples = data.load(graph) if data else None
+    check_results_output(
+        output, [*map(model_path, filter(None, (model, twin))), *data.paths(graph)]
+    )
+    samples = data.stream(graph) if data else None
     qlab.report(graph, output, samples, twin=load_model(twin) if twin else None)
     click.echo(f"Wrote {printable(output)}.")

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from qlab.commands.arguments import DataFiles
-from qlab.data.images import RESIZINGS
-from qlab.data.loading import VALUE_KINDS
+from qlab.commands.data_files import DataFiles
+from qlab.data.loading import OPTIONS
+from qlab.data.reader import RESIZINGS, VALUE_KINDS
 
 Command = Callable[..., Any]
 
@@ -22,7 +22,7 @@ arithmetic = click.option(
 
 def _data_files(*flags: str, purpose: str) -> Callable[[Command], Command]:
     """Add the options that say where the data is and how to read it, as the argument `data`."""
-    kinds = "An .npy, .npz, .bin, image, CSV or text file, or a folder. Repeat it for more inputs."
+    kinds = "An .npy, .npz, .bin, image, WAV or CSV file, or a folder. Repeat it for more inputs."
     options = (
         click.option(
             *flags, "files", multiple=True, metavar="[NAME=]PATH", help=f"{purpose} {kinds}"
@@ -39,16 +39,22 @@ def _data_files(*flags: str, purpose: str) -> Callable[[Command], Command]:
             help="How an image gets the input's size. Default: stretch.",
         ),
         click.option(
-            "--values", type=click.Choice(VALUE_KINDS), help="What a .bin file or a table holds."
+            "--values", type=click.Choice(VALUE_KINDS), help="What the numbers in the file are."
+        ),
+        click.option("--key", metavar="NAME", help="Which array of an .npz file, if several fit."),
+        click.option("--dtype", metavar="TYPE", help="Of a .bin file. Default: the input's own."),
+        click.option(
+            "--header/--no-header",
+            default=None,
+            help="Whether a table's first row names the columns, if it holds numbers.",
         ),
     )
 
     def decorate(command: Command) -> Command:
         @wraps(command)
-        def with_data(
-            files: Sequence[str], pixels: str | None, resize: str, values: str | None, **others: Any
-        ) -> Any:
-            return command(data=DataFiles(files, pixels, resize, values), **others)
+        def with_data(files: Sequence[str], **others: Any) -> Any:
+            reading = {name: others.pop(name) for name in OPTIONS}
+            return command(data=DataFiles(files, reading), **others)
 
         for option in reversed(options):
             option(with_data)

@@ -1,7 +1,8 @@
 """Data in files, as people have it."""
 
-from qlab.data.arrays import RAW_SUFFIXES, read_arrays, write_arrays
-from qlab.data.loading import load_data
-from qlab.data.tables import write_table
+from qlab.data.arrays import read_arrays
+from qlab.data.loading import load_data, stream_data
+from qlab.data.raw import RAW_SUFFIXES
+from qlab.data.writing import write_arrays, write_table
 
-__all__ = ["RAW_SUFFIXES", "load_data", "read_arrays", "write_arrays", "write_table"]
+__all__ = ["RAW_SUFFIXES", "load_data", "read_arrays", "stream_data", "write_arrays", "write_table"]

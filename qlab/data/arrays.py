@@ -2,19 +2,24 @@
 
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from io import BytesIO
+from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
 
-from qlab.errors import Error
+from qlab.data.fitting import as_stated, scaled_pixels
+from qlab.data.raw import RAW_SUFFIXES
+from qlab.data.reader import Reader, Request, Warn
+from qlab.errors import Error, check_choice
 from qlab.frozen import Array
 from qlab.limits import current_limits
-from qlab.storage import PathLike, as_path, read_file, write_file
+from qlab.runtime.inputs import fits_input, is_stack
+from qlab.storage import PathLike, as_path, read_file
+from qlab.text import join_words
 
 ARRAY_STARTS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")  # .npy, .npz, and an empty .npz
-RAW_SUFFIXES = (".bin", ".raw", ".dat")
 _LARGEST_READ_AT_ONCE = 64 << 20  # bytes; a larger .npy file is mapped, and read as it is used
 _DAMAGE = (
     ValueError,
@@ -64,13 +69,45 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
     return arrays
 
 
-def write_arrays(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    """Write an .npz file. Unlike `numpy.savez`, this takes any name and adds no suffix."""
-    stream = BytesIO()
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, array in arrays.items():
-            if array.dtype.hasobject:  # such as a resource handle, which has no values to store
-                continue
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.lib.format.write_array(member, array, allow_pickle=False)
-    write_file(path, stream.getvalue())
+def _is_array(file: Path, start: bytes) -> bool:
+    suffix = file.suffix.lower()
+    starts = ARRAY_STARTS[:1] if suffix in RAW_SUFFIXES else ARRAY_STARTS
+    return start.startswith(starts) or suffix in (".npy", ".npz")
+
+
+def read_samples(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
+    """Give the array that holds the samples, as `pixels` and `values` say that it is meant."""
+    array, tensor = _pick(read_arrays(file), request, file), request.tensor
+    if request.pixels is not None:
+        if array.dtype == np.uint8:
+            yield scaled_pixels(array, tensor, request.pixels)
+            return
+        warn(f"holds {array.dtype} values. pixels scales only uint8 ones, so it has no effect.")
+    yield as_stated(array, tensor, request.values, file)
+
+
+def _pick(arrays: Mapping[str, Array], request: Request, file: Path) -> Array:
+    """Give the array that is named, or the only one that fits: the images beside the labels."""
+    tensor = request.tensor
+    if request.key is not None and "" not in arrays:
+        check_choice(f"array in {file} named", request.key, arrays)
+        return arrays[request.key]
+    if tensor.name in arrays:
+        return arrays[tensor.name]
+    fitting = [
+        array
+        for array in arrays.values()
+        if array.dtype.kind in "biufc"
+        and (fits_input(tensor, array.shape) or is_stack(tensor, array.shape))
+    ]
+    for candidates in (list(arrays.values()), fitting):
+        if len(candidates) == 1:
+            return candidates[0]
+    found = join_words(f"{key!r} {array.shape}" for key, array in arrays.items())
+    raise Error(
+        f"{file} holds {found}, and {'several' if fitting else 'none'} of them could be the input "
+        f"of shape {tensor.shape}. Name the right one with key= (--key on the command line)."
+    )
+
+
+READER = Reader("NumPy", _is_array, read_samples)

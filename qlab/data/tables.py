@@ -1,192 +1,130 @@
-"""Numbers in CSV and text files, as spreadsheets and people write them."""
+"""Turning the rows of a table into samples for an input."""
 
-import csv
-import io
-import json
+import math
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
+from qlab.data.fitting import are_codes, as_codes, as_samples, sample_shape
+from qlab.data.raw import RAW_SUFFIXES
+from qlab.data.reader import Reader, Request, Warn
+from qlab.data.table_text import Table, is_numbering, parse_table, text_of
 from qlab.errors import Error
 from qlab.frozen import Array
-from qlab.storage import PathLike, read_file, write_file
-from qlab.text import counted, printable, shorten
+from qlab.quant import is_integer, representable_range
+from qlab.storage import read_file
+from qlab.text import counted, shorten
 
-_SPACES = " "  # as a delimiter, any run of white space
-_DIALECTS = [(delimiter, mark) for delimiter in (",", ";", "\t", "|", _SPACES) for mark in ".,"]
-_NUMBER = {
-    mark: re.compile(
-        rf"[+-]?((\d+({point}\d+|\.)?|{point}\d+)(e[+-]?\d+)?|nan|inf|infinity)", re.I | re.A
-    )
-    for mark, point in ((".", r"\."), (",", ","))
-}
-_MAYBE_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
-_COMMENT = re.compile(r"\s*#(\s|$)")  # but not a spreadsheet's #DIV/0!
-_LINES_TRIED = 200  # in each dialect, before one is chosen
-_SURELY_A_HEADER = 8  # columns that are numbered 0, 1, 2, ..., as pandas writes them
-
-Row = tuple[int, list[str]]  # with its line number
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *RAW_SUFFIXES)
+_SURELY_A_HEADER = 8  # columns that are numbered 0, 1, 2, ...
+_A_NUMBER = re.compile(r"\b\d")  # as in "about 1.5", but not in "x1"
+_BYTES_WITH_THE_HEADER = 1 << 16
+_FLOAT64_EXACT = 2**53
+_ASK_FOR_HEADER = "Say which, with header=True or False (--header or --no-header)."
 
 
-@dataclass(frozen=True)
-class _Reading:
-    """The start of a file, read in one dialect."""
-
-    delimiter: str
-    mark: str
-    rows: list[Row]
-
-    def is_numbers(self, cells: list[str]) -> bool:
-        return all(map(_NUMBER[self.mark].fullmatch, cells))
-
-    @property
-    def numbers(self) -> list[list[str]]:
-        return [cells for _, cells in self.rows if self.is_numbers(cells)]
-
-    @property
-    def merit(self) -> tuple[int, int]:
-        """Whole rows of numbers count most. With none, single cells tell what was meant."""
-        cells = (cell for _, cells in self.rows for cell in cells)
-        return len(self.numbers), 0 if self.numbers else sum(self.is_numbers([c]) for c in cells)
+def _is_text(file: Path, start: bytes) -> bool:
+    return not start.startswith(b"\x80") and "\0" not in text_of(start)  # a pickle starts so
 
 
-def read_table(path: PathLike, values_per_sample: int | None = None) -> Array:
-    """Give a file's rows of numbers, without any title, header, comments and blank rows.
-
-    "1,5" may be one number or two. The reading whose rows are whole samples is taken.
-    """
-    content = read_file(path)
-    text = content.decode(json.detect_encoding(content), "replace").replace("\N{MINUS SIGN}", "-")
-    if "\0" in text:
-        raise Error(f"{path} is no text, array or image. If it holds raw values, name it .bin.")
-    lines = [(number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
-    lines = [(number, line) for number, line in lines if not _COMMENT.match(line)]
+def read_table(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
+    """Give a table's samples. A row is a sample, a row of one, or one of a list of values."""
+    tensor, text = request.tensor, text_of(read_file(file))
+    size = None if (shape := sample_shape(tensor)) is None else math.prod(shape)
     try:
-        readings = [_Reading(*each, _rows(lines[:_LINES_TRIED], each[0])) for each in _DIALECTS]
-        start = _likeliest(readings, values_per_sample)
-        # Whole numbers at the start say nothing about the decimal mark.
-        marks = start.mark if _has_fractions(start.rows) else ".,"
-        rows = _rows(lines, start.delimiter)
-        whole = [_Reading(start.delimiter, mark, rows) for mark in marks]
-        return _as_numbers(max(whole, key=lambda reading: reading.merit))
-    except (Error, csv.Error) as problem:
-        raise Error(f"Cannot read the table {path}: {problem}") from None
+        table = parse_table(text, size, request.header)
+        numbers = _without_index(table, size)
+        if not table.header and _starts_with_header(table, size, request.header, warn):
+            numbers = numbers[1:]
+    except Error as problem:
+        raise Error(f"Cannot read the table {file}: {problem}") from None
+    if request.header is None and len(table.header) == 1 and _A_NUMBER.search(table.header[0]):
+        warn(f"has {shorten(table.header[0])!r} above its numbers, which is taken as the header.")
+    rows, columns = numbers.shape
+    source = f"{file} has {counted(rows, 'row')} of {counted(columns, 'number')}"
+    if shape is not None and (rows > 1 or table.header):  # no row may cut across samples
+        widths = {math.prod(shape[axis:]) for axis in range(len(shape) + 1)}
+        if columns not in widths:
+            extra = " Is a column a label or an index?" * (columns == math.prod(shape) + 1)
+            raise Error(f"{source}, but a sample of {tensor.name!r} has the shape {shape}.{extra}")
+    if request.pixels is not None:
+        warn("is a table. pixels scales only images and uint8 arrays, so it has no effect.")
+    typed = _typed(numbers, request, file)
+    if tensor.shape == (None, None) or (tensor.shape == (1, None) and columns > 1):
+        yield typed  # the rows tell where a sample ends, since the input does not
+    else:
+        yield as_samples(typed.ravel(), tensor, source)
 
 
-def _has_fractions(rows: list[Row]) -> bool:
-    return any(re.fullmatch(r"[+-]?\d*[.,]\d.*", cell) for _, cells in rows for cell in cells)
+def _describe(file: Path, request: Request) -> str:
+    """Name the columns. A model has no names for them, so only the user can check their order."""
+    start = read_file(file, _BYTES_WITH_THE_HEADER) if file.is_file() else b""
+    try:
+        header = parse_table(text_of(start).rpartition("\n")[0], None, request.header).header
+    except Error:  # reading the whole file will tell what is wrong, if anything is
+        return ""
+    names = shorten(", ".join(cell.strip() for cell in header if cell.strip()), 120)
+    return f"Columns are taken in the file's order: {names}." if len(header) > 1 else ""
 
 
-def _rows(lines: list[tuple[int, str]], delimiter: str) -> list[Row]:
-    rows = []
-    for number, line in lines:
-        cells = (
-            line.split()
-            if delimiter == _SPACES
-            else next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-        )
-        cells = [cell.strip() for cell in cells]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            rows.append((number, cells))
-    # A spreadsheet may keep empty columns at the left, too.
-    margin = min((next(i for i, cell in enumerate(cells) if cell) for _, cells in rows), default=0)
-    return [(number, cells[margin:]) for number, cells in rows]
+def _without_index(table: Table, size: int | None) -> Array:
+    """Drop the column with no name in which pandas and R number the rows."""
+    numbers = table.numbers
+    if len(table.header) < 2 or table.header[0].strip() not in ("", "Unnamed: 0"):
+        return numbers
+    index = numbers[:, 0]
+    is_count = np.array_equal(index, np.arange(len(index)))
+    is_extra = size == numbers.shape[1] - 1 and np.array_equal(index, np.rint(index))
+    return numbers[:, 1:] if is_count or is_extra else numbers
 
 
-def _likeliest(readings: list[_Reading], values_per_sample: int | None) -> _Reading:
-    best = max(reading.merit for reading in readings)
-    tied = [reading for reading in readings if reading.merit == best]
-    widths = {len(reading.numbers[0]): reading for reading in reversed(tied) if reading.numbers}
-    if len(widths) < 2:
-        return tied[0]
-    if values_per_sample in widths:
-        return widths[values_per_sample]
-    line, cells = next(row for row in tied[0].rows if tied[0].is_numbers(row[1]))
-    raise Error(
-        f"In line {line}, the comma of {','.join(cells[:2])!r} may part two numbers or be a "
-        "decimal comma. Use decimal points, or put each sample on a line of its own."
+def _starts_with_header(table: Table, size: int | None, stated: bool | None, warn: Warn) -> bool:
+    """Tell whether a first row of numbers names the columns, as the 0, 1, 2, ... of pandas does."""
+    numbers, (line, cells) = table.numbers, table.first_row
+    if stated is not None:
+        return stated
+    if len(numbers) < 2 or not is_numbering(cells):
+        return False
+    rest, width = numbers[1:], numbers.shape[1]
+    if size and size > width and size % width == 0:  # only one reading gives whole samples
+        return rest.size % size == 0
+    if (rest == numbers[0]).all() or np.array_equal(numbers.ravel(), np.arange(numbers.size)):
+        return False  # the other rows go on in the same way
+    has_fractions = table.all_written_as_floats or bool((rest != np.rint(rest)).any())
+    if (width > 2 and table.all_written_as_floats) or (width >= _SURELY_A_HEADER and has_fractions):
+        return True
+    if table.all_written_as_floats or (width > 2 and has_fractions):
+        raise Error(f"Line {line} may number the columns or be a sample. {_ASK_FOR_HEADER}")
+    taken = "the header" if width >= _SURELY_A_HEADER else "a sample"
+    warn(
+        f"starts with a row that may number the columns or be a sample. It is taken as {taken}. "
+        + _ASK_FOR_HEADER
     )
+    return width >= _SURELY_A_HEADER
 
 
-def _as_numbers(reading: _Reading) -> Array:
-    first = next((i for i, row in enumerate(reading.rows) if reading.is_numbers(row[1])), None)
-    if first is None:
-        if not reading.rows:
-            raise Error("It is empty.")
-        raise _no_number(reading, reading.rows[-1])
-    above, rows = reading.rows[:first], reading.rows[first:]
-    width = len(rows[0][1])
-    for line, cells in above:  # a damaged first row must not pass for a header
-        count = sum(reading.is_numbers([cell]) for cell in cells)
-        could_be_data = count > 0 if len(cells) == width else count > len(cells) / 2
-        if could_be_data and not _is_numbering(cells[1:]):
-            raise _no_number(reading, (line, cells))
-    for line, cells in rows:
-        if not reading.is_numbers(cells):
-            raise _no_number(reading, (line, cells))
-        if len(cells) != width:
-            found = counted(len(cells), "number")
-            raise Error(f"Line {line} has {found}, but line {rows[0][0]} has {width}.")
-    _check_thousands(reading, rows)
-    table = np.array([[cell.replace(",", ".") for cell in cells] for _, cells in rows], np.float64)
-    return _without_numbering(table, [cells for _, cells in above], rows)
-
-
-def _no_number(reading: _Reading, row: Row) -> Error:
-    column, cell = next((i, c) for i, c in enumerate(row[1], 1) if not reading.is_numbers([c]))
-    found = f"{shorten(cell, 30)!r} is no number" if cell else "the cell is empty"
-    return Error(
-        f"In line {row[0]}, column {column}, {found}. Below its header, a table holds only the "
-        "inputs' values, with one kind of decimal mark, and no units or thousands separators."
-    )
-
-
-def _check_thousands(reading: _Reading, rows: list[Row]) -> None:
-    with_comma = [(line, cell) for line, cells in rows for cell in cells if "," in cell]
-    # Semicolons are used just where the comma is the decimal mark.
-    if (
-        with_comma
-        and reading.delimiter != ";"
-        and all(_MAYBE_THOUSANDS.fullmatch(cell) for _, cell in with_comma)
-    ):
-        line, cell = with_comma[0]
-        raise Error(
-            f"In line {line}, the comma of {cell!r} may mark decimals or thousands. "
-            "Use a decimal point, and no thousands separator."
-        )
-
-
-def _is_numbering(cells: list[str]) -> bool:
-    return len(cells) > 1 and cells == [str(index) for index in range(len(cells))]
-
-
-def _without_numbering(table: Array, above: list[list[str]], rows: list[Row]) -> Array:
-    """Drop the row and the column of numbers that pandas adds."""
-    has_unnamed_column = bool(above) and not above[-1][0] and len(above[-1]) == table.shape[1] > 1
-    if has_unnamed_column and np.array_equal(table[:, 0], np.arange(len(table))):
-        return table[:, 1:]
-    if not above and table.shape[1] > 2 and _is_numbering(rows[0][1]) and _has_fractions(rows[1:]):
-        if table.shape[1] < _SURELY_A_HEADER:
+def _typed(numbers: Array, request: Request, file: Path) -> Array:
+    """Give a table's numbers as floats, or as integers where that is what they are."""
+    tensor, values = request.tensor, request.values
+    if tensor.type_name == "bool" and np.isin(numbers, (0, 1)).all():
+        return numbers.astype(bool)
+    if not is_integer(tensor.dtype) or (tensor.is_quantized and values == "real"):
+        return numbers
+    if tensor.quant and values is None:
+        lowest, highest = representable_range(tensor.quant, tensor.type_name)
+        is_beyond = numbers.min() < lowest - 1 or numbers.max() > highest + 1
+        if is_beyond and are_codes(numbers, tensor).all():
             raise Error(
-                f"Line {rows[0][0]} may number the columns or be a sample. "
-                "Remove it, or write 0.0 for its 0."
+                f"{file} holds whole numbers beyond the input's real range, {lowest:.4g} to "
+                f"{highest:.4g}, so they may be codes. Say which they are, with values='real' or "
+                "'codes' (--values on the command line)."
             )
-        return table[1:]
-    return table
+        return numbers
+    if np.abs(numbers).max() >= _FLOAT64_EXACT:
+        raise Error(f"{file} holds numbers too large to be read exactly. Use an .npy file.")
+    return as_codes(numbers, tensor, file)
 
 
-def write_table(path: PathLike, arrays: Mapping[str, Array]) -> None:
-    """Write a CSV file with a row for each value: the array's name, the index, and the value."""
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(("tensor", "index", "value"))
-    for name, array in arrays.items():
-        # A spreadsheet would run a cell that starts like a formula. An apostrophe marks it as text.
-        cell = "'" * name.lstrip().startswith(("=", "+", "-", "@")) + printable(name)
-        for index, value in np.ndenumerate(array) if not array.dtype.hasobject else ():
-            writer.writerow((cell, " ".join(map(str, index)), str(value)))
-    write_file(path, text.getvalue().encode())
+READER = Reader("table", _is_text, read_table, _describe)

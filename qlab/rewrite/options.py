@@ -1,13 +1,13 @@
 """Sharing the options of `transform` out among its passes, and among single nodes."""
 
 import inspect
-from collections.abc import Iterable, Iterator, Mapping
-from copy import deepcopy
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from qlab.errors import Error, unknown
+from qlab.errors import Error, check_choice, unknown
 from qlab.graph import Graph, Node, NodeRef
 from qlab.records import Pass
+from qlab.replay import replayable
 
 
 class Options:
@@ -19,10 +19,18 @@ class Options:
         passes: Iterable[Pass],
         options: Mapping[str, Any],
         overrides: Mapping[NodeRef, Mapping[str, Any]] | None,
-        skip: Iterable[NodeRef] | NodeRef,
+        skip: Iterable[NodeRef] | NodeRef | None,
     ) -> None:
+        passes = list(passes)
         self._accepted = {each.name: each.options for each in passes}
+        self._switches = {
+            name
+            for each in passes
+            for name, parameter in inspect.signature(each.setup or each.rule).parameters.items()
+            if isinstance(parameter.default, bool)
+        }
         self._common = {name: self._checked(name, value) for name, value in options.items()}
+        skip = () if skip is None else skip
         skipped = skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
         self.skip = frozenset(node.name for ref in skipped for node in graph.nodes_named(ref))
         overrides = {} if overrides is None else overrides
@@ -41,12 +49,16 @@ class Options:
         if not takers:
             known = dict.fromkeys(option for each in self._accepted.values() for option in each)
             raise unknown("option", name, known, "" if known else "These passes take none.")
-        for choices in takers:
-            if choices and not any(value == choice for choice in choices):
+        for choices in filter(None, takers):
+            # A form or a settings file gives "4" for 4.
+            matches = [choice for choice in choices if value == choice or value == str(choice)]
+            if not matches:
                 raise unknown(f"{name} setting", value, map(str, choices))
-        if isinstance(value, Iterator) and len(takers) > 1:
-            return list(map(deepcopy, value))  # the first pass would use it up
-        return value
+            value = matches[0]
+        if name in self._switches and isinstance(value, str):  # any text would count as true
+            check_choice(f"{name} setting", value.capitalize(), ("True", "False"))
+            return value.capitalize() == "True"
+        return replayable(value) if len(takers) > 1 else value  # one pass would use an iterator up
 
     def of(self, each: Pass, node: Node | None = None) -> dict[str, Any]:
         """Give a pass's options, at a node or in general."""

@@ -1,7 +1,7 @@
 """Cutting a data set into batches of a bounded size, however it was handed over."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -11,7 +11,8 @@ from qlab.errors import Error
 from qlab.frozen import Array
 from qlab.graph import Graph
 from qlab.records import Arithmetic
-from qlab.runtime.inputs import arrays_by_input, fits_input, in_input_types, stacks_of
+from qlab.runtime.datasets import is_one_array, is_stream, parts_of
+from qlab.runtime.inputs import arrays_by_input, in_input_types, is_stack, stacks_of, takes_batches
 from qlab.runtime.planning import Planner
 
 _MOST_SAMPLES, _MOST_INPUT_VALUES = 64, 1 << 20
@@ -39,11 +40,10 @@ def for_one_sample(graph: Graph) -> Graph:
 def batches_of(graph: Graph, data: Any) -> Iterator[Batch]:
     """Cut up `data`, which is what `run` takes, an array of such values, or an iterable of them."""
     first = 0
-    for part in data if _is_iterable_of_batches(data) else [data]:
+    for part in parts_of(graph, data):
         stacks = _stacks(graph, arrays_by_input(graph, part, graph.inputs))
         count = max([1, *map(len, stacks.values())])
-        values = sum(math.prod(stack.shape[1:]) for stack in stacks.values())
-        size = min(max(_MOST_INPUT_VALUES // max(values, 1), 1), _MOST_SAMPLES)
+        size = batch_size(sum(math.prod(stack.shape[1:]) for stack in stacks.values()))
         stacks = {n: np.broadcast_to(s, (count, *s.shape[1:])) for n, s in stacks.items()}
         for start in range(0, count, size):
             # Copies, because a data loader may fill its one buffer again while these still wait.
@@ -54,25 +54,43 @@ def batches_of(graph: Graph, data: Any) -> Iterator[Batch]:
         raise Error("The data holds no sample. An iterator may have been used up already.")
 
 
+def batch_size(values_per_sample: int) -> int:
+    """Give the number of samples that go through a model together."""
+    return min(max(_MOST_INPUT_VALUES // max(values_per_sample, 1), 1), _MOST_SAMPLES)
+
+
 def _stacks(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
-    """Take an array with one axis too many as one whole value for each run."""
+    ready = [name for name, array in arrays.items() if is_stack(graph.tensors[name], array.shape)]
+    return stacks_of(graph, arrays, ready)
 
-    def is_stack(name: str, array: Array) -> bool:
-        tensor = graph.tensors[name]
-        has_rows = array.ndim == len(tensor.shape or ()) + 1 and len(array) > 0
-        return has_rows and tensor.shape is not None and fits_input(tensor, array.shape[1:])
 
-    return stacks_of(graph, arrays, ready=[n for n, array in arrays.items() if is_stack(n, array)])
+def runs_of(
+    graph: Graph, x: Any, needed: Collection[str], rounding: str
+) -> Iterator[dict[str, Array]]:
+    """Give the inputs' stacks for each call of a program that `run` needs to get through `x`.
+
+    That is one call for an array, and one after another for an iterable of batches.
+    """
+    unbatched = [name for name in graph.inputs if not takes_batches(graph.tensors[name])]
+    if (is_whole := is_one_array(graph, x)) or not is_stream(graph, x):
+        arrays = arrays_by_input(graph, x if is_whole else next(parts_of(graph, x)), needed)
+        if not any(is_stack(graph.tensors[n], arrays[n].shape) for n in unbatched if n in arrays):
+            yield in_input_types(graph, stacks_of(graph, arrays), rounding)
+            return
+        x = arrays
+    for batch in batches_of(graph, x):
+        stacks = in_input_types(graph, batch.stacks, rounding, batch.first)
+        size = 1 if unbatched else batch.count
+        for start in range(0, batch.count, size):
+            yield {name: stack[start : start + size] for name, stack in stacks.items()}
 
 
 def count_samples(graph: Graph, data: Any) -> int | None:
     """Give the number of samples in `data`, if that can be told without using it up."""
-    if isinstance(data, list | tuple) and _is_iterable_of_batches(data):
-        return sum(count_samples(graph, part) or 0 for part in data)
-    if _is_iterable_of_batches(data):
+    if is_stream(graph, data) and not isinstance(data, list | tuple):
         return None
-    stacks = _stacks(graph, arrays_by_input(graph, data, graph.inputs))
-    return max([1, *map(len, stacks.values())])
+    parts = (arrays_by_input(graph, part, graph.inputs) for part in parts_of(graph, data))
+    return sum(max([1, *map(len, _stacks(graph, arrays).values())]) for arrays in parts)
 
 
 def samples_of(
@@ -87,14 +105,3 @@ def samples_of(
         stacks = in_input_types(graph, batch.stacks, rounding, batch.first)
         for index in range(batch.count):
             yield {name: stack[index, ...] for name, stack in stacks.items()}
-
-
-def _is_iterable_of_batches(data: Any) -> bool:
-    if isinstance(data, list | tuple):  # nested lists of numbers are one array
-        return all(
-            isinstance(item, Mapping) or (hasattr(item, "__array__") and getattr(item, "ndim", 1))
-            for item in data
-        )
-    return isinstance(data, Iterable) and not (
-        isinstance(data, Mapping | str | bytes) or hasattr(data, "__array__")
-    )

@@ -18,11 +18,6 @@ def takes_batches(tensor: Tensor) -> bool:
     return bool(tensor.shape and tensor.shape[0] == 1)
 
 
-def read_inputs(graph: Graph, x: Any, needed: Collection[str], rounding: str) -> dict[str, Array]:
-    """Give a stack for each input in `x`, in the input's type."""
-    return in_input_types(graph, stacks_of(graph, arrays_by_input(graph, x, needed)), rounding)
-
-
 def arrays_by_input(graph: Graph, x: Any, needed: Collection[str]) -> dict[str, Array]:
     """Take `x` as a dict of arrays that has the `needed` inputs."""
     given = _by_name(graph, x, needed)
@@ -82,6 +77,12 @@ def fits_input(tensor: Tensor, shape: Shape) -> bool:
     return _stack_shape(tensor, shape) is not None
 
 
+def is_stack(tensor: Tensor, shape: Shape) -> bool:
+    """Tell whether an array has one axis too many, and so holds one whole value for each run."""
+    has_rows = tensor.shape is not None and len(shape) == len(tensor.shape) + 1 and shape[0] > 0
+    return has_rows and fits_input(tensor, shape[1:])
+
+
 def _stack_shape(tensor: Tensor, given: Shape) -> Shape | None:
     """Read an array as one value, as many samples, or as one sample that lacks its batch axis."""
     shape = tensor.shape
@@ -125,11 +126,12 @@ def _in_type_of(tensor: Tensor, stack: Array, rounding: str, first: int) -> Arra
     start = f"The input {tensor.name!r} takes {tensor.type_name}"
 
     if tensor.quant and tensor.is_quantized and found != dtype:
-        if found.kind != "f":
+        if found.kind != "f" and not _means_one_thing(tensor, stack):
             raise Error(
                 f"{start} codes ({tensor.quant}), and {found} data could mean two things. "
                 "If these are real values, pass x.astype('float32'), scaled as in training, "
-                f"and they get quantized. If they are codes, pass {_as_codes(stack, tensor)}."
+                f"and they get quantized. If they are codes, pass {_as_codes(stack, tensor)}. "
+                "For a file, say which with --values or --pixels, or their like in load_data."
             )
         if first == 0:
             warn_if_misscaled(tensor, stack)
@@ -150,6 +152,14 @@ def _in_type_of(tensor: Tensor, stack: Array, rounding: str, first: int) -> Arra
     elif not np.can_cast(found, dtype, "same_kind"):
         raise Error(f"{start}, but got {found}. If that is meant, pass x.astype('{dtype}').")
     return stack.astype(dtype)
+
+
+def _means_one_thing(tensor: Tensor, stack: Array) -> bool:
+    """Bytes for an int8 input from 0 to 255 give the same codes as pixels and as real values."""
+    params = tensor.quant
+    if params is None or (stack.dtype.name, tensor.type_name) != ("uint8", "int8"):
+        return False
+    return bool(np.all(params.scales() == 1) and np.all(np.equal(params.zero_point, -128)))
 
 
 def _as_codes(stack: Array, tensor: Tensor) -> str:

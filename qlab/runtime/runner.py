@@ -6,15 +6,16 @@ from typing import Any
 import numpy as np
 
 from qlab.errors import Error, check_choice, one_or_many, unknown
-from qlab.frozen import FrozenMap, frozen_array, read_only_view
+from qlab.frozen import Array, FrozenMap, read_only_view
 from qlab.graph import Graph
 from qlab.graph.names import tensor_named
 from qlab.records import Arithmetic
-from qlab.runtime.inputs import read_inputs, takes_batches
+from qlab.runtime.batches import runs_of
+from qlab.runtime.inputs import takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.program import Program
 from qlab.runtime.result import Result
-from qlab.runtime.step import merge_samples
+from qlab.runtime.step import join_stacks, merge_samples
 from qlab.text import counted, quoted, shorten
 
 _OPTIONS = ("arithmetic", "backend", "threads", "keep", "outputs")
@@ -57,15 +58,17 @@ class Runner:
         self._arithmetic = self._planner.arithmetic
 
     def __call__(self, x: Any = None) -> Result:
-        """Run on an array, or on a dict of arrays by input name."""
+        """Run on an array, a dict of arrays by input name, or an iterable of such batches."""
         needed = [name for name in self.graph.inputs if name in self._program.schedule.sources]
-        inputs = read_inputs(self.graph, x, needed, self._arithmetic.input_rounding)
-        tensors = {}
-        for name, stack in self._program(inputs, threads=self._threads).items():
-            array = merge_samples(stack)
-            # A view of the user's own array would change when they next write to that.
-            aliased = any(np.may_share_memory(array, given) for given in inputs.values())
-            tensors[name] = frozen_array(array.copy()) if aliased else read_only_view(array)
+        pieces: dict[str, list[Array]] = {}
+        for inputs in runs_of(self.graph, x, needed, self._arithmetic.input_rounding):
+            for name, stack in self._program(inputs, threads=self._threads).items():
+                if name in pieces and name in self._program.schedule.constant:
+                    continue
+                # A view of the user's own array would change when they next write to that.
+                aliased = any(np.may_share_memory(stack, given) for given in inputs.values())
+                pieces.setdefault(name, []).append(stack.copy() if aliased else stack)
+        tensors = {name: read_only_view(_end_to_end(stacks)) for name, stacks in pieces.items()}
 
         choices = {step.node.name: step.choice for step in self._program.steps if step.choice}
         return Result(
@@ -95,6 +98,13 @@ class Runner:
     def __repr__(self) -> str:
         size = counted(len(self._program.steps), "node")
         return f"<Runner {shorten(self.graph.name)}: {size}, {self._arithmetic.name}>"
+
+
+def _end_to_end(stacks: list[Array]) -> Array:
+    """Join the results of several calls along axis 0, where their sizes may differ."""
+    if stacks[0].ndim == 1:
+        return merge_samples(join_stacks(stacks))
+    return join_stacks([merge_samples(stack) for stack in stacks])
 
 
 def _tensor_names(graph: Graph, names: Iterable[str]) -> tuple[str, ...]:
@@ -132,6 +142,6 @@ def run(graph: Graph, x: Any = None, **options: Any) -> Result:
 
     `x` is an array, or a dict of arrays by input name. An array of the input's own type is taken
     as codes, and floats for a quantized input as real values. N samples for a model made for one
-    give the results of N runs, joined along axis 0.
+    give the results of N runs, joined along axis 0. So does an iterable of batches.
     """
     return prepare(graph, **options)(x)

@@ -1,13 +1,8 @@
 """Noticing real values that were scaled for another model."""
 
-import inspect
-import traceback
-import warnings
-from itertools import takewhile
-
 import numpy as np
 
-from qlab.errors import DataWarning
+from qlab.errors import warn_about_data
 from qlab.frozen import Array
 from qlab.graph import Tensor
 from qlab.quant import representable_range
@@ -35,7 +30,7 @@ def warn_if_misscaled(tensor: Tensor, stack: Array) -> None:
         f"The input {tensor.name!r} takes real values from {low:.4g} to {high:.4g}, but the data "
         f"runs from {least:.4g} to {most:.4g}, so {harm}. {_likely_fix(least, most, low, high)}"
     )
-    warnings.warn(message, DataWarning, stacklevel=_depth_in_qlab())
+    warn_about_data(message)
 
 
 def _likely_fix(least: float, most: float, low: float, high: float) -> str:
@@ -54,12 +49,3 @@ def _likely_fix(least: float, most: float, low: float, high: float) -> str:
     scaled = f"x / {1 / factor:g}" if factor < 1 else f"x * {factor:g}"
     offset = wanted[0] - given[0] * factor
     return f"If these are pixels, pass {scaled}{f' {offset:+g}' if offset else ''}."
-
-
-def _depth_in_qlab() -> int:
-    """Count the calls up to the user's own line, which is where a warning should point."""
-    modules = (
-        frame.f_globals.get("__name__", "")
-        for frame, _ in traceback.walk_stack(inspect.currentframe())
-    )
-    return sum(1 for _ in takewhile(lambda name: name.startswith(("qlab.", "qlab_")), modules))

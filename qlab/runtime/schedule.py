@@ -23,6 +23,7 @@ class Schedule:
     steps: tuple[tuple[Step, tuple[str, ...]], ...]  # each with the tensors that it reads last
     sources: frozenset[str]  # the inputs, constants and state that are read
     per_sample: frozenset[str]  # the tensors that differ from sample to sample
+    constant: frozenset[str]  # the tensors that no input and no state has a part in
     state: tuple[Tensor, ...]  # the sources that last from one run to the next
     stateful: bool
     chunk_size: int  # how many samples go through the steps together
@@ -64,6 +65,7 @@ def make_schedule(
         _with_last_reads(other_steps, constant),
         frozenset(sources),
         frozenset(per_sample),
+        frozenset(constant),
         state,
         stateful,
         chunk_size=1 if stateful else _chunk_size(largest),

@@ -243,3 +243,23 @@ def test_the_environment_sets_the_limits():
 def test_a_limit_that_makes_no_sense(change):
     with pytest.raises(qlab.Error, match="limit"):
         qlab.set_limits(**change)
+
+
+@pytest.mark.parametrize("side", [3, 9])
+def test_a_1080p_image_with_64_channels_is_within_the_limits(side):
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 1080, 1920, 64))
+    x = b.op("conv2d", x, b.constant(np.ones((64, side, side, 64), "f4")), padding="same")
+    x = b.op("depthwise_conv2d", x, b.constant(np.ones((1, side, side, 64), "f4")), padding="same")
+    graph = b.build(b.op("max_pool2d", x, window=(side, side), padding="same"))
+    assert "3 nodes" in repr(qlab.prepare(graph))  # which checks the limits for known shapes
+
+
+@pytest.mark.parametrize("op", ["conv2d", "depthwise_conv2d"])
+def test_a_convolution_in_bands_of_rows(op, monkeypatch):
+    monkeypatch.setattr("qlab_ops.windows._MOST_VALUES_IN_A_BAND", 6)  # two rows of one window
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 5, 1, 1))
+    graph = b.build(b.op(op, x, b.constant(np.ones((1, 3, 1, 1), "f4")), padding="same"))
+    (sums,) = qlab.run(graph, np.arange(10.0).reshape(2, 5, 1, 1)).outputs
+    assert sums.reshape(2, 5).tolist() == [[1, 3, 6, 9, 7], [11, 18, 21, 24, 17]]
