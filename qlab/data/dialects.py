@@ -54,7 +54,8 @@ def dialect_of(lines: Sequence[Line], values_per_sample: int | None) -> Dialect:
 
     "1,5" may be one number or two. Then the reading whose rows are whole samples is taken.
     """
-    start, characters = [], 0
+    start: list[Line] = []
+    characters = 0
     for number, line in lines[:_LINES_TRIED]:
         if characters < _CHARACTERS_TRIED or len(start) < 8:
             start.append((number, line))

@@ -47,10 +47,11 @@ class DataStream:
     def read(self, file: Path, reader: Reader) -> Iterator[Array]:
         """Give the samples of one of the files."""
         tensor, in_folder = self.request.tensor, file != self.path
+        batch = (tensor.shape or (1,))[0] or 1  # several files may make up a fixed batch
         warn = warner(file, self._said, among_many=len(self.files) > 1)
         for array in reader.read(file, self.request, warn):
             # Among a thousand files, an error about the shape has to name the one.
-            shapes = (array.shape, (*(tensor.shape or ())[:1], *array.shape[1:]))
+            shapes = (array.shape, (batch, *array.shape[1:]))
             if in_folder and not any(fits_input(tensor, s) or is_stack(tensor, s) for s in shapes):
                 raise Error(
                     f"{file} gives the shape {array.shape}, but the input {tensor.name!r} takes "

@@ -60,9 +60,10 @@ def read_table(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
 
 def _describe(file: Path, request: Request) -> str:
     """Name the columns. A model has no names for them, so only the user can check their order."""
+    size = math.prod(sample_shape(request.tensor) or (0,))
     start = read_file(file, _BYTES_WITH_THE_HEADER) if file.is_file() else b""
     try:
-        header = parse_table(text_of(start).rpartition("\n")[0], None, request.header).header
+        header = parse_table(text_of(start).rpartition("\n")[0], size, request.header).header
     except Error:  # reading the whole file will tell what is wrong, if anything is
         return ""
     names = shorten(", ".join(cell.strip() for cell in header if cell.strip()), 120)
@@ -89,7 +90,7 @@ def _starts_with_header(table: Table, size: int | None, stated: bool | None, war
         return False
     rest, width = numbers[1:], numbers.shape[1]
     if size and size > width and size % width == 0:  # only one reading gives whole samples
-        return rest.size % size == 0
+        return not rest.size % size
     if (rest == numbers[0]).all() or np.array_equal(numbers.ravel(), np.arange(numbers.size)):
         return False  # the other rows go on in the same way
     has_fractions = table.all_written_as_floats or bool((rest != np.rint(rest)).any())

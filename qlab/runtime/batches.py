@@ -14,6 +14,7 @@ from qlab.records import Arithmetic
 from qlab.runtime.datasets import is_one_array, is_stream, parts_of
 from qlab.runtime.inputs import arrays_by_input, in_input_types, is_stack, stacks_of, takes_batches
 from qlab.runtime.planning import Planner
+from qlab.runtime.step import merge_samples
 
 _MOST_SAMPLES, _MOST_INPUT_VALUES = 64, 1 << 20
 
@@ -61,7 +62,9 @@ def batch_size(values_per_sample: int) -> int:
 
 def _stacks(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
     ready = [name for name, array in arrays.items() if is_stack(graph.tensors[name], array.shape)]
-    return stacks_of(graph, arrays, ready)
+    # Several batches for a model that is made for one sample are just that many more samples.
+    joined = {n: merge_samples(arrays[n]) for n in ready if takes_batches(graph.tensors[n])}
+    return stacks_of(graph, {**arrays, **joined}, [name for name in ready if name not in joined])
 
 
 def runs_of(
