@@ -90,7 +90,7 @@ def _starts_with_header(table: Table, size: int | None, stated: bool | None, war
         return False
     rest, width = numbers[1:], numbers.shape[1]
     if size and size > width and size % width == 0:  # only one reading gives whole samples
-        return not rest.size % size
+        return bool(rest.size % size == 0)
     if (rest == numbers[0]).all() or np.array_equal(numbers.ravel(), np.arange(numbers.size)):
         return False  # the other rows go on in the same way
     has_fractions = table.all_written_as_floats or bool((rest != np.rint(rest)).any())
