@@ -103,7 +103,7 @@ def _starts_with_header(table: Table, size: int | None, stated: bool | None, war
         f"starts with a row that may number the columns or be a sample. It is taken as {taken}. "
         + _ASK_FOR_HEADER
     )
-    return width >= _SURELY_A_HEADER
+    return bool(width >= _SURELY_A_HEADER)
 
 
 def _typed(numbers: Array, request: Request, file: Path) -> Array:
