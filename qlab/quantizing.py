@@ -66,7 +66,29 @@ def quantize(
         _check_took_effect(trace, float_graph.node(ref), own)
     kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
     tensors = {name: _without_plans(tensor) for name, tensor in trace.graph.tensors.items()}
-    return replace(trace.graph, name=f"{float_graph.name}-as-{kind}", tensors=tensors)
+    quantized = replace(trace.graph, name=f"{float_graph.name}-as-{kind}", tensors=tensors)
+    return quantized.with_tensors_renamed(_old_names(trace))
+
+
+def _old_names(trace: Trace) -> dict[str, str]:
+    """Give each tensor of codes the name of the floats that it stands for, where that is free.
+
+    While the passes run, the two exist side by side, and so the codes get names of their own.
+    """
+    before, after = trace.original, trace.graph
+    old_nodes, new_nodes = ({node.name: node for node in each.nodes} for each in (before, after))
+    heirs: dict[str, str] = {}
+    for decision in trace.applied:
+        if decision.pass_name == "quantize-nodes" and (new := new_nodes.get(decision.node.name)):
+            heirs |= zip(decision.node.outputs, new.outputs, strict=True)
+            for was, now in zip(old_nodes.get(new.name, new).inputs, new.inputs, strict=False):
+                if now and after.tensors[now].data is not None:
+                    heirs.setdefault(was, now)
+    return {
+        now: was
+        for was, now in heirs.items()
+        if was in before.tensors and was not in after.tensors and now not in before.tensors
+    }
 
 
 def _nothing_to_do(graph: Graph) -> Error:

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 
 import onnx
 from google.protobuf.message import EncodeError
@@ -58,21 +57,7 @@ def _renamed_apart(graph: Graph, inner_names: Collection[str]) -> Graph:
     free = (name for n in itertools.count() if (name := f"t{n}") not in graph.tensors)
     free = (name for name in free if name not in inner_names)
     new = {name: next(free) for name in graph.tensors if name in inner_names}
-    if not new:
-        return graph
-
-    def renamed(names: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(new.get(name, name) for name in names)
-
-    nodes = [replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs)) for n in graph.nodes]
-    tensors = [replace(tensor, name=new.get(name, name)) for name, tensor in graph.tensors.items()]
-    return replace(
-        graph,
-        nodes=tuple(nodes),
-        tensors={tensor.name: tensor for tensor in tensors},
-        inputs=renamed(graph.inputs),
-        outputs=renamed(graph.outputs),
-    )
+    return graph.with_tensors_renamed(new) if new else graph
 
 
 def _write_nodes(

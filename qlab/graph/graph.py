@@ -1,8 +1,8 @@
 """A graph: nodes joined by the names of tensors."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -12,7 +12,7 @@ from qlab.frozen import FrozenMap
 from qlab.graph.node import Node
 from qlab.graph.order import execution_order
 from qlab.graph.tensor import Tensor
-from qlab.text import counted, shorten
+from qlab.text import counted, quoted, shorten
 
 NodeRef: TypeAlias = int | str | Node
 
@@ -55,7 +55,9 @@ class Graph:
             if not -len(self.nodes) <= int(ref) < len(self.nodes):
                 raise Error(f"There is no node {ref}: the last is {len(self.nodes) - 1}.")
             return (self.nodes[int(ref)],)
-        return self._by_name[str(ref.name if isinstance(ref, Node) else ref)]
+        if not isinstance(ref, str | Node):
+            raise Error(f"A node is given by its name or its index, not by {quoted(ref)}.")
+        return self._by_name[ref.name if isinstance(ref, Node) else ref]
 
     def producer(self, tensor: str) -> Node | None:
         """Give the node that writes a tensor. An input or a constant has none."""
@@ -64,6 +66,22 @@ class Graph:
     def readers(self, tensor: str) -> tuple[Node, ...]:
         """Give the nodes that read a tensor, each once."""
         return tuple(self._readers.get(tensor, ()))
+
+    def with_tensors_renamed(self, new_names: Mapping[str, str]) -> "Graph":
+        """Give the same graph, with new names for some of its tensors."""
+
+        def renamed(names: Iterable[str]) -> tuple[str, ...]:
+            return tuple(new_names.get(name, name) for name in names)
+
+        named = zip(renamed(self.tensors), self.tensors.values(), strict=True)
+        tensors = {name: t if t.name == name else replace(t, name=name) for name, t in named}
+        if len(tensors) < len(self.tensors):
+            raise Error("Two tensors would have the same name.")
+        nodes = (
+            replace(n, inputs=renamed(n.inputs), outputs=renamed(n.outputs)) for n in self.nodes
+        )
+        inputs, outputs = renamed(self.inputs), renamed(self.outputs)
+        return replace(self, nodes=tuple(nodes), tensors=tensors, inputs=inputs, outputs=outputs)
 
     @cached_property
     def _by_name(self) -> Mapping[str, tuple[Node, ...]]:

@@ -290,3 +290,11 @@ def test_types_that_litert_lacks_are_not_written(make, tmp_path):
     graph = qlab.quantize(twin, x, activations="int16", weight_bits=4)
     exact = qlab.run(twin, x).outputs[0]
     assert outputs_in_litert(graph, x, tmp_path) == pytest.approx(exact, abs=1e-3)
+
+
+def test_the_codes_have_the_names_of_the_floats_that_they_stand_for():
+    twin = qlab.examples.load("digits-float")
+    graph = qlab.quantize(twin, qlab.examples.samples().x[:20])
+    for node in graph.nodes:
+        was = twin.node(node.name)
+        assert (node.inputs, node.outputs) == (was.inputs, was.outputs)
