@@ -25,17 +25,10 @@ from qlab.analysis import (
     profile,
     verify,
 )
-from qlab.authoring import kernel, op, plan_over_reals
-from qlab.bars import progress
-from qlab.builder import Builder, PatchBuilder
 from qlab.data import load_data, stream_data
-from qlab.errors import DataWarning, Error
 from qlab.files import load, save
-from qlab.frozen import Array
 from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
-from qlab.inference import infer, infer_node
-from qlab.limits import Limits, current_limits, set_limits
 from qlab.quant import QuantParams
 from qlab.quantizing import quantize
 from qlab.records import (
@@ -63,10 +56,17 @@ from qlab.records import (
     audit_rule,
     rule,
 )
-from qlab.registry import Registry, block, current_registry, register, unregister
+from qlab.registry.decorators import kernel, op, plan_over_reals
+from qlab.registry.registry import Registry, block, current_registry, register, unregister
 from qlab.reporting import report
 from qlab.rewrite import Trace, transform
+from qlab.rewrite.builder import Builder, PatchBuilder
 from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of
+from qlab.runtime.shapes import infer, infer_node
+from qlab.support.errors import DataWarning, Error
+from qlab.support.frozen import Array
+from qlab.support.limits import Limits, current_limits, set_limits
+from qlab.support.progress import progress
 
 if TYPE_CHECKING:
     from qlab import exercises as exercises

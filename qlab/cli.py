@@ -10,7 +10,7 @@ import click
 
 import qlab
 from qlab.commands import changing, examining, extending, learning
-from qlab.text import printable
+from qlab.support.text import printable
 
 _USER_ERROR, _INTERRUPTED = 2, 130
 _COMMANDS = (

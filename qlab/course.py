@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from importlib.metadata import files
 from pathlib import Path
 
-from qlab.discovery import DISTRIBUTION
-from qlab.errors import Error
-from qlab.storage import PathLike, read_file, write_file
+from qlab.registry.discovery import DISTRIBUTION
+from qlab.support.errors import Error
+from qlab.support.storage import PathLike, read_file, write_file
 
 _SOLUTION_TAG = "solution"
 

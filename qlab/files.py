@@ -6,15 +6,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from qlab.collector import collector_paused
-from qlab.errors import Error
 from qlab.graph import Graph, check_graph
-from qlab.inference import infer
-from qlab.limits import current_limits
 from qlab.records import OpDef, at_node, blaming
-from qlab.registry import current_registry
-from qlab.storage import PathLike, as_path, read_file, write_file
-from qlab.text import join_words
+from qlab.registry.registry import current_registry
+from qlab.runtime.shapes import infer
+from qlab.support.errors import Error
+from qlab.support.gc_pause import collector_paused
+from qlab.support.limits import current_limits
+from qlab.support.storage import PathLike, as_path, read_file, write_file
+from qlab.support.text import join_words
 
 _CONVERT = "Convert it to .tflite or .onnx first"
 # What people have in hand when they think that they have a model, by its first bytes.

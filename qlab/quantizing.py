@@ -5,11 +5,11 @@ from concurrent.futures import Executor
 from dataclasses import replace
 from typing import Any
 
-from qlab.errors import Error, check_choice
 from qlab.graph import Graph, Node, NodeRef, Tensor, check_graph
 from qlab.records import Calibrator
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.rewrite import Trace, transform
+from qlab.support.errors import Error, check_choice
 
 _FOR_OUTPUTS = ("activations", "calibrator", "output_range")
 _FOR_WEIGHTS = ("weight_bits", "per_channel", "weight_rounding", "bias_correction")

@@ -6,12 +6,12 @@ from typing import Any
 
 from qlab.analysis import Audit, Comparison, Profile, audit, compare, profile
 from qlab.analysis.auditing import as_its_runtime_runs_it
-from qlab.errors import Error
 from qlab.graph import Graph, check_graph
 from qlab.records import Finding
-from qlab.replay import replayable
-from qlab.storage import PathLike, as_path, write_file
-from qlab.text import html_table, printable
+from qlab.support.errors import Error
+from qlab.support.replay import replayable
+from qlab.support.storage import PathLike, as_path, write_file
+from qlab.support.text import html_table, printable
 
 _ROWS_PER_PICTURE, _MOST_NODES_DRAWN = 200, 2000
 

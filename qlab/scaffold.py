@@ -7,8 +7,8 @@ import tempfile
 from pathlib import Path
 from string import Template
 
-from qlab.errors import Error
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
+from qlab.support.errors import Error
 
 _TEMPLATE = Path(__file__).with_name("template")
 _PLACES = {

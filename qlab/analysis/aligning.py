@@ -10,9 +10,9 @@ import numpy as np
 
 from qlab.analysis.layers import Layer, Layers, holds_reals, size_of
 from qlab.analysis.parts import Part, Stacks
-from qlab.frozen import Array
 from qlab.graph import Shape, Tensor
 from qlab.quant import representable_range
+from qlab.support.frozen import Array
 
 Orders = Mapping[str, Array]
 """For tensors of the twin: an array in the model's shape, of places among the twin's values."""

@@ -6,13 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from qlab.errors import Error, check_choice, one_or_many
 from qlab.graph import Graph, check_graph
-from qlab.inference import infer
 from qlab.records import SEVERITIES, AuditRule, Finding, blaming
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.rewrite import transform
-from qlab.text import counted, html_table, printable, shorten
+from qlab.runtime.shapes import infer
+from qlab.support.errors import Error, check_choice, one_or_many
+from qlab.support.text import counted, html_table, printable, shorten
 
 _MOST_LISTED_APART = 3  # more findings of one kind and severity become one
 

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from qlab.frozen import Array
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import QuantParams, dequantize
 from qlab.records import Arithmetic, at_node
 from qlab.runtime import Planner, Result, Runner
 from qlab.runtime.planning import Choice
+from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True)

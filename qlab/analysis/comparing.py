@@ -15,14 +15,14 @@ from qlab.analysis.layers import Layer, Layers
 from qlab.analysis.parts import Stacks, real_inputs
 from qlab.analysis.pinning import open_inputs
 from qlab.analysis.twins import match_layers, twin_layers
-from qlab.errors import Error, check_function
-from qlab.frozen import Array
 from qlab.graph import Graph, Shape, check_graph
 from qlab.records import blaming
 from qlab.runtime import Planner
 from qlab.runtime.batches import Batch, for_one_sample
-from qlab.runtime.spreading import map_batches
+from qlab.runtime.executors import map_batches
 from qlab.runtime.step import merge_samples
+from qlab.support.errors import Error, check_function
+from qlab.support.frozen import Array
 
 # What is summed for each layer. The three causes follow.
 _SIGNAL, _ACCUMULATED, _OWN, _EFFECT, _FIRST_CAUSE = range(5)

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from qlab.errors import Error
 from qlab.graph import Graph, Node, NodeRef, plain
-from qlab.registry import current_registry
-from qlab.text import abridged, counted, html_table, percent, shorten, text_table
+from qlab.registry.registry import current_registry
+from qlab.support.errors import Error
+from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 
 CAUSES = ("weight rounding", "activation rounding", "clipping")
 _CURES = {

@@ -7,9 +7,17 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.explanation import Explanation
-from qlab.frozen import Array
 from qlab.graph import Node, plain
-from qlab.text import abridged, counted, html_table, join_words, number, printable, text_table
+from qlab.support.frozen import Array
+from qlab.support.text import (
+    abridged,
+    counted,
+    html_table,
+    join_words,
+    number,
+    printable,
+    text_table,
+)
 
 # Floats that are summed in another order differ by about this share of the largest.
 _FLOAT_NOISE = 1e-5

@@ -11,13 +11,13 @@ from qlab.analysis.calls import Call
 from qlab.analysis.difference import Diff, Gaps, NodeDiff, gaps_between
 from qlab.analysis.dumps import as_stack, read_dump
 from qlab.analysis.explaining import explain_call
-from qlab.errors import Error, unknown
-from qlab.frozen import Array
 from qlab.graph import Graph, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES
 from qlab.records import Arithmetic
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import Planner, computable_tensors, prepare, samples_of
+from qlab.support.errors import Error, unknown
+from qlab.support.frozen import Array
 
 _MOST_WITNESSES = 8  # samples on which a rounding rule has to give the other side's values
 

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from qlab.data import RAW_SUFFIXES, read_arrays
-from qlab.errors import Error, unknown
-from qlab.frozen import Array, array_of_numbers
 from qlab.graph import Graph, Shape, Tensor
 from qlab.graph.names import tensor_named
 from qlab.quant import code_range, is_integer
-from qlab.storage import read_file
+from qlab.support.errors import Error, unknown
+from qlab.support.frozen import Array, array_of_numbers
+from qlab.support.storage import read_file
 
 _HOW_TO_NAME = "Name each for its tensor, its node, or its tensor's index in the model file."
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlab.frozen import Array
 from qlab.graph import Graph, Node
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import Planner
 from qlab.runtime.program import Program
+from qlab.support.frozen import Array
 
 _MOST_STEPS = 3  # from the sums to real values: an integer bias, the cast and the scales
 

@@ -8,13 +8,13 @@ import numpy as np
 
 from qlab.analysis.calls import Call, real_values
 from qlab.analysis.explanation import Explanation, Step
-from qlab.errors import Error, check_numbers
-from qlab.frozen import Array, frozen_array
 from qlab.graph import Graph, NodeRef, Shape
 from qlab.records import Arithmetic, Watch, at_node
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import Planner, prepare, samples_of
-from qlab.text import quoted
+from qlab.support.errors import Error, check_numbers
+from qlab.support.frozen import Array, frozen_array
+from qlab.support.text import quoted
 
 
 def explain(

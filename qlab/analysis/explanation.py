@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qlab.errors import Error
 from qlab.graph import Node, Tensor, plain
 from qlab.quant import Clamp
-from qlab.storage import PathLike, write_file
-from qlab.text import html_table, number, printable, text_table
+from qlab.support.errors import Error
+from qlab.support.storage import PathLike, write_file
+from qlab.support.text import html_table, number, printable, text_table
 
 _MOST_VALUES_SHOWN = 27
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error, one_or_many
-from qlab.frozen import Array
+from qlab.support.errors import Error, one_or_many
+from qlab.support.frozen import Array
 
 
 def class_numbers(labels: Any, samples: int, classes: int) -> Array:

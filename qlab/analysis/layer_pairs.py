@@ -10,12 +10,12 @@ from qlab.analysis.aligning import AlignedPart, Orders, as_fed
 from qlab.analysis.dynamic import InputRounding
 from qlab.analysis.layers import Layer, Layers, holds_reals
 from qlab.analysis.parts import Part, Stacks
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import QuantParams, dequantize, representable_range
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import run
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph, Tensor
 from qlab.quant import QuantParams, code_range, dequantize, unclamped_codes
 from qlab.runtime import Planner
 from qlab.runtime.batches import Batch
 from qlab.runtime.program import Program
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
 
 Stacks = Mapping[str, Array]
 

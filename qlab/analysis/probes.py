@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph, Tensor
 from qlab.quant import code_range, is_integer
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
 
 _SEEDED_SAMPLES = 16
 _MOST_VALUES = 256  # in all inputs, for which every code is tried in every position

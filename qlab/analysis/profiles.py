@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.tallies import CodeTally, FloatTally
-from qlab.frozen import Array, frozen_array
 from qlab.graph import Graph, Tensor, plain
 from qlab.graph.names import tensor_named
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
-from qlab.text import abridged, counted, html_table, percent, shorten, text_table
+from qlab.support.frozen import Array, frozen_array
+from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 
 _MOST_ROWS_SHOWN = 40
 _COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")

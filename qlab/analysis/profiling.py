@@ -9,15 +9,15 @@ import numpy as np
 
 from qlab.analysis.profiles import Profile, TensorProfile
 from qlab.analysis.tallies import CodeTally, FloatTally
-from qlab.frozen import Array, FrozenMap
 from qlab.graph import Graph, Node, Tensor, check_graph
 from qlab.quant import Clamp, code_range, dequantize, unclamped_codes
 from qlab.records import UNWATCHED, Arithmetic, Plan, Run
 from qlab.runtime import Planner, computable_tensors
 from qlab.runtime.batches import Batch, for_one_sample
+from qlab.runtime.executors import map_batches
 from qlab.runtime.inputs import in_input_types
 from qlab.runtime.program import Program
-from qlab.runtime.spreading import map_batches
+from qlab.support.frozen import Array, FrozenMap
 
 # How far beyond its type's codes a histogram reaches, by the type's size in bytes.
 _MARGINS = {1: 4 << 8, 2: 1 << 16}

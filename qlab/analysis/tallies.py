@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from qlab.frozen import Array
+from qlab.support.frozen import Array
 
 _BINS_PER_SIDE = 4096
 _FINEST = -100  # the least exponent of a bin's width

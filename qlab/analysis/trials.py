@@ -19,16 +19,16 @@ from qlab.analysis.profiles import Profile
 from qlab.analysis.profiling import profile
 from qlab.analysis.ranges import NodeRange, node_ranges
 from qlab.analysis.twins import match_layers, twin_layers, weights_of
-from qlab.errors import Error, check_choice
-from qlab.frozen import Array
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.quant import Distribution, code_range
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.rewrite import transform
 from qlab.runtime import run
 from qlab.runtime.batches import batches_of, for_one_sample
 from qlab.runtime.step import merge_samples
-from qlab.text import percent
+from qlab.support.errors import Error, check_choice
+from qlab.support.frozen import Array
+from qlab.support.text import percent
 
 Change: TypeAlias = Mapping[str, Any]
 """Any of "low", "high" and "bits"."""

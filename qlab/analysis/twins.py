@@ -8,11 +8,11 @@ import numpy as np
 
 from qlab.analysis.calls import real_values
 from qlab.analysis.layers import Layer, Layers, size_of
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph
 from qlab.runtime import run
-from qlab.text import counted, shorten
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.text import counted, shorten
 
 _MISMATCH = "The two models are no twins."
 _AXIS_MOVES = ((0, -1), (-1, 0), (1, -1), (-1, 1))

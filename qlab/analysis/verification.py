@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from qlab.frozen import Array
 from qlab.graph import plain
 from qlab.records import Decision
-from qlab.text import counted, html_table, number, printable
+from qlab.support.frozen import Array
+from qlab.support.text import counted, html_table, number, printable
 
 _MOST_VALUES_SHOWN = 12
 

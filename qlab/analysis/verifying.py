@@ -9,12 +9,12 @@ import numpy as np
 from qlab.analysis.calls import real_values
 from qlab.analysis.probes import probes_for
 from qlab.analysis.verification import Counterexample, Sample, Verification
-from qlab.errors import DataWarning, Error, check_type
-from qlab.frozen import Array
 from qlab.graph import Graph, Tensor
 from qlab.quant import quantize
 from qlab.rewrite import Trace
 from qlab.runtime import Runner, computable_tensors, prepare, samples_of
+from qlab.support.errors import DataWarning, Error, check_type
+from qlab.support.frozen import Array
 
 _FLOAT_NOISE = 1e-4  # of a tensor's largest value: another order of operations rounds differently
 _MOST_SHRINKING_RUNS = 200

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlab.frozen import Array
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import code_range, dequantize
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
+from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from qlab import examples
-from qlab.errors import Error
 from qlab.files import load
 from qlab.graph import Graph, Node
-from qlab.registry import current_registry
-from qlab.storage import as_path, read_file
+from qlab.registry.registry import current_registry
+from qlab.support.errors import Error
+from qlab.support.storage import as_path, read_file
 
 
 def model_path(model: str) -> Path:

@@ -15,7 +15,7 @@ from qlab.commands.arguments import (
     parse_options,
 )
 from qlab.commands.data_files import DataFiles
-from qlab.text import printable
+from qlab.support.text import printable
 
 
 @click.command()

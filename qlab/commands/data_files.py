@@ -14,12 +14,12 @@ from qlab.data.folders import files_in
 from qlab.data.loading import read_whole
 from qlab.data.reader import Request
 from qlab.data.streams import DataStream, open_stream
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph
 from qlab.runtime.inputs import is_stack
-from qlab.storage import as_path
-from qlab.text import join_words
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import as_path
+from qlab.support.text import join_words
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from qlab.commands.arguments import (
 from qlab.commands.data_files import DataFiles
 from qlab.data.writing import writer_for
 from qlab.records import SEVERITIES
-from qlab.text import printable
+from qlab.support.text import printable
 
 _FINDINGS = 1  # the exit status of a failed audit
 

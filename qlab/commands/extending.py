@@ -8,7 +8,7 @@ import click
 import qlab
 from qlab import scaffold
 from qlab.commands import shared
-from qlab.text import join_words, printable, text_table
+from qlab.support.text import join_words, printable, text_table
 
 _MOST_NAMES_LISTED = 4
 

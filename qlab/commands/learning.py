@@ -13,7 +13,7 @@ import click
 
 import qlab
 from qlab import course
-from qlab.text import counted, join_words
+from qlab.support.text import counted, join_words
 
 
 @click.command(context_settings={"ignore_unknown_options": True})

@@ -12,12 +12,12 @@ import numpy as np
 from qlab.data.fitting import as_stated, scaled_pixels
 from qlab.data.raw import RAW_SUFFIXES
 from qlab.data.reader import Reader, Request, Warn
-from qlab.errors import Error, check_choice
-from qlab.frozen import Array
-from qlab.limits import current_limits
 from qlab.runtime.inputs import fits_input, is_stack
-from qlab.storage import PathLike, as_path, read_file
-from qlab.text import join_words
+from qlab.support.errors import Error, check_choice
+from qlab.support.frozen import Array
+from qlab.support.limits import current_limits
+from qlab.support.storage import PathLike, as_path, read_file
+from qlab.support.text import join_words
 
 ARRAY_STARTS = (b"\x93NUMPY", b"PK\x03\x04", b"PK\x05\x06")  # .npy, .npz, and an empty .npz
 _LARGEST_READ_AT_ONCE = 64 << 20  # bytes; a larger .npy file is mapped, and read as it is used

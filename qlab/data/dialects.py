@@ -4,7 +4,7 @@ import csv
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from qlab.errors import Error
+from qlab.support.errors import Error
 
 _SPACES = " "  # as a delimiter, any run of white space
 _LINES_TRIED, _CHARACTERS_TRIED = 200, 1 << 17  # in each dialect, before one is chosen

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Shape, Tensor
 from qlab.quant import code_range, is_integer
-from qlab.text import counted
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.text import counted
 
 ASK_FOR_VALUES = "Say which, with values='real' or 'codes' (--values on the command line)."
 

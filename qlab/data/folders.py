@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from qlab.errors import Error
+from qlab.support.errors import Error
 
 _SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx")
 

@@ -11,10 +11,10 @@ import numpy as np
 from qlab.data.fitting import pixel_range, scaled_pixels, takes_bytes
 from qlab.data.raw import RAW_SUFFIXES
 from qlab.data.reader import Reader, Request, Warn
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Tensor
-from qlab.storage import read_file
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import read_file
 
 if TYPE_CHECKING:  # Pillow is imported where it is used, so that `import qlab` stays quick
     from PIL.Image import Image as Picture

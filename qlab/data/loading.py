@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from qlab.bars import progress
 from qlab.data.arrays import read_arrays
 from qlab.data.fitting import pixel_range
 from qlab.data.reader import RESIZINGS, VALUE_KINDS, Request
 from qlab.data.streams import DataStream, open_stream
-from qlab.errors import Error, check_choice
-from qlab.frozen import Array
 from qlab.graph import Graph, Tensor, check_graph
 from qlab.runtime.inputs import is_stack
-from qlab.storage import PathLike, as_path, read_file
-from qlab.text import join_words
+from qlab.support.errors import Error, check_choice
+from qlab.support.frozen import Array
+from qlab.support.progress import progress
+from qlab.support.storage import PathLike, as_path, read_file
+from qlab.support.text import join_words
 
 OPTIONS = ("pixels", "resize", "values", "key", "dtype", "header")
 

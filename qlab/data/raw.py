@@ -10,12 +10,12 @@ import numpy as np
 
 from qlab.data.fitting import ASK_FOR_VALUES, as_samples, as_stated, sample_shape
 from qlab.data.reader import Reader, Request, Warn
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Tensor
 from qlab.quant import DType
-from qlab.storage import read_file
-from qlab.text import counted
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import read_file
+from qlab.support.text import counted
 
 RAW_SUFFIXES = (".bin", ".raw", ".dat")
 _BYTES_JUDGED = 1 << 22

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from qlab.errors import warn_about_data
-from qlab.frozen import Array
 from qlab.graph import Tensor
+from qlab.support.errors import warn_about_data
+from qlab.support.frozen import Array
 
 VALUE_KINDS = ("real", "codes")
 RESIZINGS = ("stretch", "crop")

@@ -11,12 +11,12 @@ import numpy as np
 from qlab.data import arrays, images, raw, tables, wav
 from qlab.data.folders import files_in
 from qlab.data.reader import Reader, Request, warner
-from qlab.errors import Error, warn_about_data
-from qlab.frozen import Array
 from qlab.runtime.batches import batch_size
 from qlab.runtime.inputs import fits_input, is_stack, takes_batches
-from qlab.storage import read_file
-from qlab.text import counted, join_words, shorten
+from qlab.support.errors import Error, warn_about_data
+from qlab.support.frozen import Array
+from qlab.support.storage import read_file
+from qlab.support.text import counted, join_words, shorten
 
 # The first that recognizes a file reads it, so those that go by the content come first.
 READERS = (arrays.READER, wav.READER, images.READER, raw.READER, tables.READER)

@@ -10,9 +10,9 @@ from itertools import chain, islice
 import numpy as np
 
 from qlab.data.dialects import Dialect, Line, dialect_of
-from qlab.errors import Error
-from qlab.frozen import Array
-from qlab.text import counted, shorten
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.text import counted, shorten
 
 _LOOK_ALIKES = str.maketrans("\u2212\uff0d\uff0e\uff0c", "--.,")  # a true minus, and wide forms
 _COMMENT = re.compile(r"\s*#(\s|$)")  # but not a spreadsheet's #DIV/0!

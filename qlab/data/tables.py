@@ -11,11 +11,11 @@ from qlab.data.fitting import are_codes, as_codes, as_samples, sample_shape
 from qlab.data.raw import RAW_SUFFIXES
 from qlab.data.reader import Reader, Request, Warn
 from qlab.data.table_text import Table, is_numbering, parse_table, text_of
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.quant import is_integer, representable_range
-from qlab.storage import read_file
-from qlab.text import counted, shorten
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import read_file
+from qlab.support.text import counted, shorten
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *RAW_SUFFIXES)
 _SURELY_A_HEADER = 8  # columns that are numbered 0, 1, 2, ...

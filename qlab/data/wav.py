@@ -15,12 +15,12 @@ import numpy as np
 
 from qlab.data.fitting import as_codes
 from qlab.data.reader import Reader, Request, Warn
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Tensor
 from qlab.quant import is_integer
-from qlab.storage import read_file
-from qlab.text import counted
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import read_file
+from qlab.support.text import counted
 
 _PCM, _FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _WIDTHS = {_PCM: (1, 2, 3, 4), _FLOAT: (4, 8)}  # in bytes

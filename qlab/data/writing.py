@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import plain
-from qlab.storage import PathLike, as_path, write_file
-from qlab.text import counted, join_words, printable
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import PathLike, as_path, write_file
+from qlab.support.text import counted, join_words, printable
 
 Writer = Callable[[PathLike, Mapping[str, Array]], None]
 

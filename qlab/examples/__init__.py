@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from qlab import files
-from qlab.errors import check_choice
-from qlab.frozen import Array, frozen_array
 from qlab.graph import Graph
+from qlab.support.errors import check_choice
+from qlab.support.frozen import Array, frozen_array
 
 __all__ = ["Samples", "load", "names", "path", "samples"]
 

@@ -13,7 +13,7 @@ from qlab.exercises import (
 )
 from qlab.exercises.broken_models import broken_model
 from qlab.exercises.checker import Feedback, judge
-from qlab.frozen import FrozenMap
+from qlab.support.frozen import FrozenMap
 
 __all__ = ["Feedback", "broken_model", "check", "names"]
 

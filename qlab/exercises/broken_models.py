@@ -4,9 +4,9 @@ from dataclasses import replace
 from typing import Any
 
 from qlab import examples
-from qlab.errors import Error, check_numbers
 from qlab.graph import Graph
 from qlab.rewrite import transform
+from qlab.support.errors import Error, check_numbers
 
 _FAULTS: dict[int, tuple[str, str, dict[str, Any]]] = {
     1: ("change-range", "depthwise_conv2d_1", {"output_range": (0, 0.6)}),

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from qlab.exercises.checker import Exercise
-from qlab.frozen import Array
+from qlab.support.frozen import Array
 
 
 def _errors(values: Array, step: float, high: float, to_whole: Any = np.round) -> Array:

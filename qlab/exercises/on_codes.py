@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from qlab.exercises.checker import Exercise
-from qlab.frozen import Array
 from qlab.quant import round_to_whole as whole
+from qlab.support.frozen import Array
 
 
 def int8(*codes: Any) -> Array:

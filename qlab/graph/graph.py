@@ -7,12 +7,12 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
 
-from qlab.errors import Error, unknown
-from qlab.frozen import FrozenMap
 from qlab.graph.node import Node
 from qlab.graph.order import execution_order
 from qlab.graph.tensor import Tensor
-from qlab.text import counted, quoted, shorten
+from qlab.support.errors import Error, unknown
+from qlab.support.frozen import FrozenMap
+from qlab.support.text import counted, quoted, shorten
 
 NodeRef: TypeAlias = int | str | Node
 

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
-from qlab.errors import Error
 from qlab.graph.graph import Graph
 from qlab.graph.node import Node
+from qlab.support.errors import Error
 
 
 def tensor_named(graph: Graph, ref: object) -> str | None:

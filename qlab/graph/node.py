@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab.frozen import FrozenMap, frozen_array
-from qlab.text import printable
+from qlab.support.frozen import FrozenMap, frozen_array
+from qlab.support.text import printable
 
 ABSENT = ""
 """Stands in `Node.inputs` for an optional input that is left out."""

@@ -4,9 +4,9 @@ import heapq
 from collections import defaultdict
 from collections.abc import Sequence
 
-from qlab.errors import Error
 from qlab.graph.node import Node
-from qlab.text import join_words
+from qlab.support.errors import Error
+from qlab.support.text import join_words
 
 
 def execution_order(nodes: Sequence[Node]) -> tuple[Node, ...]:

@@ -6,12 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array, FrozenMap, frozen_array, same_value
 from qlab.graph.sizes import OpenSize, Size
-from qlab.limits import current_limits
 from qlab.quant import DType, QuantParams, is_integer, parse_type
-from qlab.text import shorten
+from qlab.support.errors import Error
+from qlab.support.frozen import Array, FrozenMap, frozen_array, same_value
+from qlab.support.limits import current_limits
+from qlab.support.text import shorten
 
 Shape: TypeAlias = tuple[int, ...]
 

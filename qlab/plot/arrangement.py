@@ -10,7 +10,7 @@ from qlab.plot import style
 from qlab.plot.cards import Card, edge_label
 from qlab.plot.drawing import LETTER, Box, Drawing, Point, Text
 from qlab.plot.layout import Slot, assign_centres, assign_rows
-from qlab.text import shorten
+from qlab.support.text import shorten
 
 _LINE, _PADDING, _BETWEEN_ROWS, _MARGIN = 14.0, 4.0, 20.0, 10.0
 # An arrow over more rows than this could not be followed, so its source is named instead.

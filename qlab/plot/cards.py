@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 
 from qlab.graph import Graph, Node, Tensor
-from qlab.text import number, printable, shorten
+from qlab.support.text import number, printable, shorten
 
 _MOST_VALUES_SHOWN = 4
 _MOST_DETAILS = 4

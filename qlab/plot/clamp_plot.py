@@ -9,7 +9,7 @@ from qlab.analysis import NodeRange
 from qlab.plot import marks, style
 from qlab.plot.live import LiveFigure
 from qlab.quant import ACTIVATION_BOUNDS
-from qlab.text import number
+from qlab.support.text import number
 
 _STEPS_SHOWN = 2.5  # on each side of an end code, before any zoom
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from matplotlib.axes import Axes
 
-from qlab.frozen import Array
 from qlab.plot import marks, style
 from qlab.plot.live import LiveFigure
+from qlab.support.frozen import Array
 
 _INT8_TICKS, _UINT8_TICKS = (-128, -64, 0, 64, 127), (0, 64, 128, 192, 255)
 _DOT = {"color": style.INK, "marker": "o", "markersize": 7, "zorder": 5}

@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from qlab.frozen import Array
 from qlab.plot import style
+from qlab.support.frozen import Array
 
 
 class Figure(figure.Figure):

@@ -8,9 +8,9 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Polygon
 
-from qlab.frozen import Array
 from qlab.plot import style
 from qlab.plot.marks import Span
+from qlab.support.frozen import Array
 
 _LOOKS: dict[str, dict[str, Any]] = {
     "kept": {"facecolor": style.DATA, "linewidth": 0},

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from matplotlib.patches import Patch, Polygon
 
-from qlab.frozen import Array
 from qlab.plot import marks, style
 from qlab.plot.live import LiveFigure
+from qlab.support.frozen import Array
 
 _LOWEST_BAR = 0.04  # of the histogram's highest, so that a lone outlier shows
 _STAIRS = {"color": style.RANGE, "linewidth": 1.6}

@@ -9,14 +9,14 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
 from qlab.analysis import NodeRange, Profile, TensorProfile, node_ranges
-from qlab.errors import Error, check_type
 from qlab.graph import Graph, NodeRef
 from qlab.plot import style
 from qlab.plot.figure import Figure
 from qlab.plot.histograms import draw_histogram, histogram_legend
 from qlab.plot.marks import range_legend
 from qlab.quant import ACTIVATION_BOUNDS
-from qlab.text import counted, shorten
+from qlab.support.errors import Error, check_type
+from qlab.support.text import counted, shorten
 
 # Sizes in inches.
 _ROW, _PROFILED_ROW, _HEAD, _FOOT = 0.22, 0.3, 1.15, 0.3

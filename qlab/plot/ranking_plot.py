@@ -7,10 +7,10 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from qlab.analysis.comparison import CAUSES, Comparison
-from qlab.errors import check_type
 from qlab.plot import style
 from qlab.plot.figure import Figure
-from qlab.text import shorten
+from qlab.support.errors import check_type
+from qlab.support.text import shorten
 
 _ROW, _HEAD, _FOOT = 0.24, 1.15, 0.15  # inches
 _MOST_ROWS = 20

@@ -8,9 +8,9 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
 from qlab.analysis import Explanation
-from qlab.frozen import Array
 from qlab.plot import marks, style
 from qlab.plot.live import LiveFigure
+from qlab.support.frozen import Array
 
 NEIGHBOURS = 16  # accumulators on each side of the chosen one
 

@@ -3,10 +3,10 @@
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from qlab.analysis.work import integer_share as share_of
-from qlab.errors import check_type
 from qlab.plot import style
 from qlab.plot.figure import Figure
 from qlab.rewrite import Trace
+from qlab.support.errors import check_type
 
 
 def integer_share(trace: Trace) -> Figure:

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from matplotlib.patches import Patch
 
-from qlab.frozen import Array
 from qlab.plot import marks, style
 from qlab.plot.histograms import draw_histogram, histogram_legend
 from qlab.plot.live import LiveFigure
+from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qlab.frozen import FrozenMap
 from qlab.quant.convert import unclamped_codes
 from qlab.quant.params import QuantParams, check_params
 from qlab.quant.types import code_range
+from qlab.support.frozen import FrozenMap
 
 ACTIVATION_BOUNDS: Mapping[str, tuple[float, float]] = FrozenMap(
     {

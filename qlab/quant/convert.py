@@ -3,11 +3,11 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qlab.errors import Error
-from qlab.frozen import Array, array_of_numbers
 from qlab.quant.params import QuantParams, check_params
 from qlab.quant.rounding import round_to_whole
 from qlab.quant.types import code_range, is_integer, parse_type
+from qlab.support.errors import Error
+from qlab.support.frozen import Array, array_of_numbers
 
 # Far outside any type of codes, yet safe to convert to int64.
 _FAR_OUTSIDE = 2.0**62

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.frozen import Array
+from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.errors import Error, check_numbers
-from qlab.frozen import Array, array_of_numbers
 from qlab.quant.rounding import round_to_whole
-from qlab.text import number
+from qlab.support.errors import Error, check_numbers
+from qlab.support.frozen import Array, array_of_numbers
+from qlab.support.text import number
 
 
 def _nudged(low: float, high: float, bits: int, narrow: bool) -> tuple[Any, Any, Any, Any]:

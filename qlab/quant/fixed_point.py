@@ -9,10 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.errors import Error
-from qlab.frozen import Array, array_of_numbers, frozen_array
 from qlab.quant.rounding import round_to_whole
-from qlab.text import number
+from qlab.support.errors import Error
+from qlab.support.frozen import Array, array_of_numbers, frozen_array
+from qlab.support.text import number
 
 MANTISSA_BITS = 31
 

@@ -5,10 +5,10 @@ import math
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qlab.errors import Error, check_numbers
 from qlab.quant.rounding import round_to_whole
 from qlab.quant.types import code_range
-from qlab.text import number
+from qlab.support.errors import Error, check_numbers
+from qlab.support.text import number
 
 
 def minmax_code(value: float, low: float, high: float, dtype: DTypeLike) -> int:

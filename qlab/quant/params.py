@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from qlab.errors import Error, check_numbers, check_type
-from qlab.frozen import Array, frozen_array, same_value
 from qlab.quant.rounding import round_to_whole
 from qlab.quant.types import code_range
-from qlab.text import number, quoted
+from qlab.support.errors import Error, check_numbers, check_type
+from qlab.support.frozen import Array, frozen_array, same_value
+from qlab.support.text import number, quoted
 
 
 @dataclass(frozen=True, init=False, eq=False)

@@ -20,8 +20,6 @@ from typing import Any, Literal, SupportsIndex, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.errors import check_type
-from qlab.frozen import Array, FrozenMap
 from qlab.quant.fixed_point import (
     MANTISSA_BITS,
     Multiplier,
@@ -31,6 +29,8 @@ from qlab.quant.fixed_point import (
     wrap_int32,
 )
 from qlab.quant.rounding import round_to_whole
+from qlab.support.errors import check_type
+from qlab.support.frozen import Array, FrozenMap
 
 Stage: TypeAlias = tuple[str, Callable[[Array, Multiplier], Array]]
 

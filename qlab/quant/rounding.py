@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.frozen import Array, FrozenMap, array_of_numbers
+from qlab.support.frozen import Array, FrozenMap, array_of_numbers
 
 
 def _half_away(values: Array) -> Any:

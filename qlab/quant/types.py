@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qlab.errors import unknown
+from qlab.support.errors import unknown
 
 DType: TypeAlias = np.dtype[Any]
 

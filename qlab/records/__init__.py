@@ -2,8 +2,8 @@
 
 from qlab.records.arithmetic import Arithmetic, Rounding
 from qlab.records.audits import SEVERITIES, AuditRule, Finding, audit_rule
-from qlab.records.blame import at_node, blaming
 from qlab.records.decisions import Check, Decision
+from qlab.records.error_context import at_node, blaming
 from qlab.records.extensions import Calibrator, Format
 from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape

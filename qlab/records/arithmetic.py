@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from qlab.errors import check_choice
-from qlab.frozen import FrozenMap
 from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
+from qlab.support.errors import check_choice
+from qlab.support.frozen import FrozenMap
 
 
 @dataclass(frozen=True)

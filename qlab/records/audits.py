@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
-from qlab.errors import check_choice
-from qlab.frozen import FrozenMap
 from qlab.graph import Graph, Node, plain
-from qlab.text import printable
+from qlab.support.errors import check_choice
+from qlab.support.frozen import FrozenMap
+from qlab.support.text import printable
 
 Severity: TypeAlias = Literal["info", "warning", "error"]
 """Harmless but worth knowing; likely to cost accuracy or speed; wrong results or a refusal."""

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from qlab.errors import Error, check_choice
 from qlab.graph import Node, Patch, plain
-from qlab.text import html_table, join_words, number, printable
+from qlab.support.errors import Error, check_choice
+from qlab.support.text import html_table, join_words, number, printable
 
 _RELATIONS: Mapping[str, tuple[Callable[[Any, Any], Any], str]] = {
     "==": (operator.eq, ""),

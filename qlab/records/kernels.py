@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.errors import Error
-from qlab.frozen import Array, FrozenMap
 from qlab.graph import Node
 from qlab.quant import Clamp, Multiplier
 from qlab.records.arithmetic import Rounding
 from qlab.records.ops import Operand
+from qlab.support.errors import Error
+from qlab.support.frozen import Array, FrozenMap
 
 
 class Declined(Error):  # noqa: N818

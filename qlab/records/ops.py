@@ -6,11 +6,11 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from qlab.errors import Error, check_choice, unknown
-from qlab.frozen import Array, FrozenMap
 from qlab.graph import ABSENT, Node, Shape, Tensor
 from qlab.quant import DType
-from qlab.text import counted, join_words
+from qlab.support.errors import Error, check_choice, unknown
+from qlab.support.frozen import Array, FrozenMap
+from qlab.support.text import counted, join_words
 
 REQUIRED: Any = "<required>"
 

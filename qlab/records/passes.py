@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol, TypeAlias, get_args, get_origin
 
-from qlab.errors import check_choice
-from qlab.frozen import FrozenMap
 from qlab.graph import Node, Tensor
 from qlab.records.decisions import Decision
 from qlab.records.ops import OpDef
+from qlab.support.errors import check_choice
+from qlab.support.frozen import FrozenMap
 
 Guarantee: TypeAlias = Literal["bit-exact", "equal-over-reals", "lossy"]
 Rule: TypeAlias = Callable[..., Decision | None]

@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from qlab.collector import collector_paused
-from qlab.errors import Error, check_choice, one_or_many
-from qlab.frozen import FrozenMap
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.records import Decision, Pass, Pipeline, at_node, blaming
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.rewrite.editor import Editor
 from qlab.rewrite.options import Options
 from qlab.rewrite.trace import Trace
-from qlab.text import join_words
+from qlab.support.errors import Error, check_choice, one_or_many
+from qlab.support.frozen import FrozenMap
+from qlab.support.gc_pause import collector_paused
+from qlab.support.text import join_words
 
 # Passes that settle need a few rewrites per node. Far more than that means a loop.
 _SPARE_REWRITES, _REWRITES_PER_NODE = 1000, 20

@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 
-from qlab.collector import collector_paused
-from qlab.errors import Error
 from qlab.graph import Graph, Node, Patch, Tensor, execution_order
 from qlab.records import OpDef
+from qlab.support.errors import Error
+from qlab.support.gc_pause import collector_paused
 
 
 class Editor:

@@ -4,10 +4,10 @@ import inspect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from qlab.errors import Error, check_choice, unknown
 from qlab.graph import Graph, Node, NodeRef
 from qlab.records import Pass
-from qlab.replay import replayable
+from qlab.support.errors import Error, check_choice, unknown
+from qlab.support.replay import replayable
 
 
 class Options:

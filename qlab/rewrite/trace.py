@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from qlab.errors import Error
 from qlab.graph import Graph
 from qlab.records import Decision, Pass
 from qlab.rewrite.editor import Editor
-from qlab.text import abridged, html_table, quoted
+from qlab.support.errors import Error
+from qlab.support.text import abridged, html_table, quoted
 
 _MOST_DECISIONS_SHOWN = 40
 

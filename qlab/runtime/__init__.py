@@ -1,8 +1,8 @@
 """Running a graph: choosing kernels, batching samples and sharing them among threads."""
 
 from qlab.runtime.batches import samples_of
+from qlab.runtime.computable import computable_tensors
 from qlab.runtime.planning import Planner, plan
-from qlab.runtime.reach import computable_tensors
 from qlab.runtime.result import Result
 from qlab.runtime.runner import Runner, prepare, run
 

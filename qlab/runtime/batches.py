@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph
 from qlab.records import Arithmetic
 from qlab.runtime.datasets import is_one_array, is_stream, parts_of
 from qlab.runtime.inputs import arrays_by_input, in_input_types, is_stack, stacks_of, takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.step import merge_samples
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
 
 _MOST_SAMPLES, _MOST_INPUT_VALUES = 64, 1 << 20
 

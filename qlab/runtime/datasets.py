@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from qlab.errors import Error, warn_about_data
 from qlab.graph import Graph, Shape
 from qlab.runtime.inputs import fits_input
-from qlab.text import counted, join_words
+from qlab.support.errors import Error, warn_about_data
+from qlab.support.text import counted, join_words
 
 _LABEL_KEYS = ("label", "labels")
 

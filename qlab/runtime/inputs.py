@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error, check_choice
-from qlab.frozen import Array, array_of_numbers, read_only_view
 from qlab.graph import Graph, Shape, Tensor
 from qlab.quant import code_range, is_integer, quantize
-from qlab.runtime.scaling_slips import warn_if_misscaled
-from qlab.text import counted, join_words
+from qlab.runtime.input_warnings import warn_if_misscaled
+from qlab.support.errors import Error, check_choice
+from qlab.support.frozen import Array, array_of_numbers, read_only_view
+from qlab.support.text import counted, join_words
 
 
 def takes_batches(tensor: Tensor) -> bool:

@@ -6,9 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from qlab.errors import Error, check_choice, unknown
 from qlab.graph import Graph, Node, NodeRef, check_graph
-from qlab.limits import current_limits
 from qlab.quant import parse_type
 from qlab.records import (
     Arithmetic,
@@ -21,8 +19,10 @@ from qlab.records import (
     Site,
     at_node,
 )
-from qlab.registry import current_registry
-from qlab.size_trials import example_operands
+from qlab.registry.registry import current_registry
+from qlab.runtime.size_trials import example_operands
+from qlab.support.errors import Error, check_choice, unknown
+from qlab.support.limits import current_limits
 
 _PLAIN_BACKEND = "numpy"  # every other back end falls back to it
 _STANDARD_BACKENDS = ("auto", _PLAIN_BACKEND, "numba")

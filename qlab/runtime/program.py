@@ -9,13 +9,13 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from qlab.frozen import Array
 from qlab.graph import Node
 from qlab.records import Plan, Run
 from qlab.runtime.blas import one_blas_thread
 from qlab.runtime.planning import Planner
 from qlab.runtime.schedule import make_schedule
 from qlab.runtime.step import Step, join_stacks
+from qlab.support.frozen import Array
 
 Stacks = Mapping[str, Array]
 

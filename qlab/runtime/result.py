@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from qlab.errors import Error, unknown
-from qlab.frozen import Array
 from qlab.graph import Graph, plain
 from qlab.graph.names import tensor_named
 from qlab.quant import dequantize
-from qlab.text import counted, html_table, number, shorten
+from qlab.support.errors import Error, unknown
+from qlab.support.frozen import Array
+from qlab.support.text import counted, html_table, number, shorten
 
 _MOST_VALUES_SHOWN = 12
 

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error, check_choice, one_or_many, unknown
-from qlab.frozen import Array, FrozenMap, read_only_view
 from qlab.graph import Graph
 from qlab.graph.names import tensor_named
 from qlab.records import Arithmetic
@@ -16,7 +14,9 @@ from qlab.runtime.planning import Planner
 from qlab.runtime.program import Program
 from qlab.runtime.result import Result
 from qlab.runtime.step import join_stacks, merge_samples
-from qlab.text import counted, quoted, shorten
+from qlab.support.errors import Error, check_choice, one_or_many, unknown
+from qlab.support.frozen import Array, FrozenMap, read_only_view
+from qlab.support.text import counted, quoted, shorten
 
 _OPTIONS = ("arithmetic", "backend", "threads", "keep", "outputs")
 _KEEPS = ("outputs", "all")

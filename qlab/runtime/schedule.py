@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import cast
 
-from qlab.collector import collector_paused
 from qlab.graph import Node, Shape, Tensor
 from qlab.records import Operand
 from qlab.runtime.planning import Planner
 from qlab.runtime.step import Step
+from qlab.support.gc_pause import collector_paused
 
 _CHUNK_BYTES = 1 << 21  # what the hungriest step may work on, so that it stays in the cache
 _FEW_SAMPLES, _MOST_CHUNK_BYTES = 8, 1 << 24

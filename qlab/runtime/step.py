@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array, read_only_view
 from qlab.graph import Node
 from qlab.records import Operand, Plan, Run, at_node
 from qlab.runtime.planning import Choice, Planner
+from qlab.support.errors import Error
+from qlab.support.frozen import Array, read_only_view
 
 Instrument = Callable[[Node, Plan], Run] | None
 """Gives what to call in place of a plan's `run`."""

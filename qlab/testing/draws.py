@@ -5,12 +5,12 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
-from qlab.builder import Builder
-from qlab.errors import Error, check_numbers, one_or_many
-from qlab.frozen import Array
 from qlab.graph import Graph, Shape, Tensor
 from qlab.quant import QuantParams, code_range, parse_type
-from qlab.text import quoted
+from qlab.rewrite.builder import Builder
+from qlab.support.errors import Error, check_numbers, one_or_many
+from qlab.support.frozen import Array
+from qlab.support.text import quoted
 
 Choice = TypeVar("Choice")
 

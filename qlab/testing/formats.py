@@ -3,12 +3,12 @@
 import tempfile
 from pathlib import Path
 
-from qlab.errors import check_choice
 from qlab.files import load, save
-from qlab.frozen import same_value
 from qlab.graph import Graph
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import run
+from qlab.support.errors import check_choice
+from qlab.support.frozen import same_value
 from qlab.testing.draws import Draw, Graphs, random_inputs, try_each
 
 

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.calls import Call, real_values
-from qlab.errors import check_function, check_numbers, one_or_many
-from qlab.frozen import Array, same_value
 from qlab.graph import Graph
 from qlab.quant import representable_range
 from qlab.records import UNWATCHED
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import Planner, Result, prepare
 from qlab.runtime.inputs import takes_batches
+from qlab.support.errors import check_function, check_numbers, one_or_many
+from qlab.support.frozen import Array, same_value
 from qlab.testing.draws import Draw, Graphs, random_inputs, try_each
 
 _FLOAT_ERROR = 1e-5  # of the largest value

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis import node_ranges
-from qlab.builder import Builder
-from qlab.errors import Error, check_choice
 from qlab.plot.clamp_plot import clamp_figure, draw_clamp
 from qlab.quant import QuantParams, choose_params, code_range
 from qlab.rewrite import transform
+from qlab.rewrite.builder import Builder
+from qlab.support.errors import Error, check_choice
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, codes_and_values, verdict_of
 from qlab.widgets.view import View

@@ -8,9 +8,9 @@ from typing import Any
 import ipywidgets
 import traitlets
 
-from qlab.errors import Error, check_choice
 from qlab.graph import Node, NodeRef
-from qlab.text import quoted
+from qlab.support.errors import Error, check_choice
+from qlab.support.text import quoted
 
 _BEYOND_THE_ENDS = 1000
 

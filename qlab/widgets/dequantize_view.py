@@ -4,11 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from qlab.builder import Builder
 from qlab.plot.code_maps import dequantize_figure, draw_dequantize
 from qlab.quant import QuantParams
+from qlab.rewrite.builder import Builder
 from qlab.runtime import run
-from qlab.text import number
+from qlab.support.text import number
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, codes_and_values
 from qlab.widgets.view import View

@@ -8,12 +8,12 @@ import numpy as np
 from qlab.analysis import explain
 from qlab.analysis.calls import Call
 from qlab.analysis.explaining import explain_call
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph, NodeRef
 from qlab.plot.rounding_plots import draw_element, element_figure
-from qlab.registry import current_registry
+from qlab.registry.registry import current_registry
 from qlab.runtime import Planner, computable_tensors, run, samples_of
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene
 from qlab.widgets.view import Settings, View

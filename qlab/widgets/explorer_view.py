@@ -8,9 +8,7 @@ import ipywidgets
 import numpy as np
 
 from qlab.analysis import ChannelRanges, NodeRange, Profile, channel_ranges, node_ranges
-from qlab.errors import Error
 from qlab.files import load
-from qlab.frozen import Array
 from qlab.graph import Graph, NodeRef, check_graph
 from qlab.plot import style
 from qlab.plot.figure import small_png
@@ -18,8 +16,10 @@ from qlab.plot.range_plot import checked_profile, draw_ranges, row_place, summar
 from qlab.plot.weight_plot import draw_weights, weight_figure
 from qlab.records import Decision
 from qlab.rewrite import transform
-from qlab.storage import PathLike
-from qlab.text import shorten
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import PathLike
+from qlab.support.text import shorten
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, codes_and_values, verdict_of
 from qlab.widgets.view import View

@@ -4,12 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from qlab.builder import Builder
-from qlab.frozen import Array
 from qlab.plot.code_maps import draw_minmax, minmax_figure
 from qlab.quant import ACTIVATION_BOUNDS, QuantParams, choose_params
+from qlab.rewrite.builder import Builder
 from qlab.runtime import run
-from qlab.text import counted, number
+from qlab.support.frozen import Array
+from qlab.support.text import counted, number
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene
 from qlab.widgets.view import View

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.builder import Builder
-from qlab.errors import Error
-from qlab.frozen import Array, frozen_array
 from qlab.plot.quantizer_plot import Staircase, draw_staircase, quantizer_figure
 from qlab.quant import ROUNDING_MODES, choose_params, code_range, representable_range
 from qlab.records import Arithmetic, Rounding
+from qlab.rewrite.builder import Builder
 from qlab.runtime import run
+from qlab.support.errors import Error
+from qlab.support.frozen import Array, frozen_array
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, codes_and_values
 from qlab.widgets.view import View

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from qlab.builder import Builder
-from qlab.errors import Error
 from qlab.graph import Graph
 from qlab.plot.code_maps import draw_two_orders, two_orders_figure
 from qlab.rewrite import transform
+from qlab.rewrite.builder import Builder
 from qlab.runtime import run
-from qlab.text import number, quoted
+from qlab.support.errors import Error
+from qlab.support.text import number, quoted
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, verdict_of
 from qlab.widgets.view import Settings, View

@@ -7,7 +7,7 @@ from html import escape
 from qlab.plot.drawing import Drawing
 from qlab.plot.live import LiveFigure
 from qlab.records import Decision
-from qlab.text import number, printable, text_table
+from qlab.support.text import number, printable, text_table
 
 _CELL = "padding:0 1.2em 0 0;text-align:left;vertical-align:top"
 

@@ -3,10 +3,10 @@
 import inspect
 from functools import cache
 
-from qlab.errors import check_type
 from qlab.plot.graph_plot import change_drawing
 from qlab.records import Pass
 from qlab.rewrite import Trace
+from qlab.support.errors import check_type
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene, verdict_of
 from qlab.widgets.view import View

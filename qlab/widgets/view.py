@@ -9,14 +9,14 @@ import ipywidgets
 import numpy as np
 from traitlets import TraitError
 
-from qlab.errors import Error, check_choice
-from qlab.frozen import Array
 from qlab.plot import style
 from qlab.plot.drawing import to_figure, to_svg
 from qlab.plot.figure import Figure, small_png
 from qlab.plot.graph_plot import scrolling
 from qlab.plot.live import LiveFigure
-from qlab.text import quoted
+from qlab.support.errors import Error, check_choice
+from qlab.support.frozen import Array
+from qlab.support.text import quoted
 from qlab.widgets.controls import button, is_shown
 from qlab.widgets.scene import Scene, code_block
 

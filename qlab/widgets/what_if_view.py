@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qlab.analysis.trials import Change, Workbench
-from qlab.errors import Error
 from qlab.graph import Graph, NodeRef
 from qlab.plot.what_if_plot import Trial, draw_trial, what_if_figure
 from qlab.quant import code_range, representable_range
-from qlab.text import join_words, percent
+from qlab.support.errors import Error
+from qlab.support.text import join_words, percent
 from qlab.widgets import controls
 from qlab.widgets.scene import Scene
 from qlab.widgets.view import View

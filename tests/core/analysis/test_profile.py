@@ -121,6 +121,6 @@ def test_a_progress_bar_shows_for_long_work_only(monkeypatch, capsys):
     graph = corpus.load("digits-int8")
     monkeypatch.setenv("QLAB_PROGRESS", "1")
     for seconds, shown in ((1e9, False), (0, True)):
-        monkeypatch.setattr("qlab.bars._QUIET_SECONDS", seconds)
+        monkeypatch.setattr("qlab.support.progress._QUIET_SECONDS", seconds)
         qlab.profile(graph, X)
         assert ("64/360" in capsys.readouterr().err) == shown

@@ -80,7 +80,7 @@ class Elsewhere(Executor):
 
 
 def test_the_model_is_sent_once_and_few_batches_are_in_flight(monkeypatch):
-    monkeypatch.setattr("qlab.runtime.spreading._BATCHES_IN_FLIGHT", 3)
+    monkeypatch.setattr("qlab.runtime.executors._BATCHES_IN_FLIGHT", 3)
     made = []
 
     def batches():

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import array_of_numbers
+from qlab.support.errors import Error
+from qlab.support.frozen import array_of_numbers
 
 
 def replayable(data: Any) -> Any:

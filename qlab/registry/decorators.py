@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from qlab.frozen import Array
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, dequantize, unclamped_codes
 from qlab.records import Declined, Input, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab.support.frozen import Array
 
 Prepare = Callable[..., Plan]
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any
 
-from qlab.text import join_words, quoted, shorten
+from qlab.support.text import join_words, quoted, shorten
 
 _MOST_NAMES_LISTED = 12
 

@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import Graph, Node, OpenSize, Shape, Size, Tensor, check_graph
-from qlab.limits import current_limits
 from qlab.records import Declined, OpDef, Operand, Rounding, Site, at_node, broadcast_shape
-from qlab.registry import current_registry
-from qlab.size_trials import Numbers, Trials, operand_at, trials_for
+from qlab.registry.registry import current_registry
+from qlab.runtime.size_trials import Numbers, Trials, operand_at, trials_for
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.limits import current_limits
 
 _MOST_VALUES_FOLLOWED = 1024  # no shape depends on what a larger tensor holds
 

@@ -9,8 +9,8 @@ from typing import Any
 import pluggy
 
 from qlab import hookspecs
-from qlab.errors import Error, unknown
-from qlab.text import counted, join_words
+from qlab.support.errors import Error, unknown
+from qlab.support.text import counted, join_words
 
 DISTRIBUTION = "qlab-toolkit"
 BUILT_IN = "built-in"

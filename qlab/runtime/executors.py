@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 
-from qlab.bars import progress
-from qlab.errors import Error
 from qlab.graph import Graph
-from qlab.limits import Limits, current_limits, set_limits
-from qlab.registry import Registry, current_registry
+from qlab.registry.registry import Registry, current_registry
 from qlab.runtime.batches import Batch, batches_of, count_samples
-from qlab.text import quoted
+from qlab.support.errors import Error
+from qlab.support.limits import Limits, current_limits, set_limits
+from qlab.support.progress import progress
+from qlab.support.text import quoted
 
 Statistics = TypeVar("Statistics")
 Worker: TypeAlias = Callable[[Batch], Statistics]

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from qlab.discovery import Plugin, gather, installed_plugins
-from qlab.errors import check_choice, unknown
-from qlab.frozen import FrozenMap
 from qlab.records import Arithmetic, AuditRule, Calibrator, Format, Kernel, OpDef, Pass, Pipeline
+from qlab.registry.discovery import Plugin, gather, installed_plugins
+from qlab.support.errors import check_choice, unknown
+from qlab.support.frozen import FrozenMap
 
 _KINDS = {
     OpDef: "op",

@@ -17,10 +17,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from qlab.errors import Error
-from qlab.frozen import Array
 from qlab.graph import OpenSize, Size, Tensor
 from qlab.records import Operand
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
 
 Numbers: TypeAlias = Mapping[str, int]
 

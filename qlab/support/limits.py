@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, fields, replace
 from numbers import Real
 
-from qlab.errors import Error, check_choice
+from qlab.support.errors import Error, check_choice
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TypeAlias
 from uuid import uuid4
 
-from qlab.errors import Error
-from qlab.limits import current_limits
+from qlab.support.errors import Error
+from qlab.support.limits import current_limits
 
 PathLike: TypeAlias = str | os.PathLike[str]
 

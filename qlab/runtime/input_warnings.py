@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from qlab.errors import warn_about_data
-from qlab.frozen import Array
 from qlab.graph import Tensor
 from qlab.quant import representable_range
-from qlab.text import percent
+from qlab.support.errors import warn_about_data
+from qlab.support.frozen import Array
+from qlab.support.text import percent
 
 _SAMPLES_JUDGED, _FEWEST_VALUES_JUDGED, _SHARE_FAR_OUTSIDE = 16, 16, 0.25
 _PIXEL_RANGES = ((0, 1), (-1, 1), (0, 255), (-128, 127))

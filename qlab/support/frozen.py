@@ -7,7 +7,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from qlab.errors import Error, unknown
+from qlab.support.errors import Error, unknown
 
 Array: TypeAlias = NDArray[Any]
 Value = TypeVar("Value")

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from qlab.errors import Error
 from qlab.graph import Node
-from qlab.text import printable
+from qlab.support.errors import Error
+from qlab.support.text import printable
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""Finding plugins, deciding whose records win, and decorators for writing them."""

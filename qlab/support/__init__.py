@@ -1,0 +1,1 @@
+"""Small things that everything uses: errors, limits, progress, files and text."""
