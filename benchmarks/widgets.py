@@ -21,7 +21,11 @@ from IPython.display import Image, display
 
 import qlab
 from qlab import widgets
-from qlab.plot import clamp_plot, code_maps, drawing, quantizer_plot, rounding_plots
+from qlab.plot.figures import clamp as clamp_plot
+from qlab.plot.figures import code_maps
+from qlab.plot.figures import quantizer as quantizer_plot
+from qlab.plot.figures import rounding as rounding_plots
+from qlab.plot.graph import drawing
 
 TICKS, ROUNDS = 100, 3
 

@@ -26,11 +26,12 @@ from qlab.analysis import (
     verify,
 )
 from qlab.data import load_data, stream_data
-from qlab.files import load, save
+from qlab.data.model_files import load, save
 from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor
 from qlab.hookspecs import hookimpl
+from qlab.html_report import report
 from qlab.quant import QuantParams
-from qlab.quantizing import quantize
+from qlab.quantizer.quantize import quantize
 from qlab.records import (
     Arithmetic,
     Attr,
@@ -58,7 +59,6 @@ from qlab.records import (
 )
 from qlab.registry.decorators import kernel, op, plan_over_reals
 from qlab.registry.registry import Registry, block, current_registry, register, unregister
-from qlab.reporting import report
 from qlab.rewrite import Trace, transform
 from qlab.rewrite.builder import Builder, PatchBuilder
 from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of

@@ -9,7 +9,10 @@ from typing import NoReturn
 import click
 
 import qlab
-from qlab.commands import changing, examining, extending, learning
+from qlab.commands import inspecting as examining
+from qlab.commands import lab as learning
+from qlab.commands import plugins as extending
+from qlab.commands import rewriting as changing
 from qlab.support.text import printable
 
 _USER_ERROR, _INTERRUPTED = 2, 130

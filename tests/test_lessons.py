@@ -13,7 +13,8 @@ import pytest
 from nbclient import NotebookClient
 
 import qlab
-from qlab import course, exercises
+from qlab import exercises
+from qlab.course import lessons as course
 from support.commands import qlab_command
 
 NOTEBOOKS = course.notebooks()

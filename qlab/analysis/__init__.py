@@ -1,18 +1,18 @@
 """Finding things out about a graph. Nothing here draws."""
 
-from qlab.analysis.auditing import Audit, audit
-from qlab.analysis.comparing import compare
-from qlab.analysis.comparison import Comparison, LayerError
-from qlab.analysis.difference import Diff
-from qlab.analysis.diffing import diff
-from qlab.analysis.explaining import explain
-from qlab.analysis.explanation import Explanation
-from qlab.analysis.profiles import Profile, TensorProfile
-from qlab.analysis.profiling import profile
-from qlab.analysis.ranges import NodeRange, node_ranges
-from qlab.analysis.verification import Verification
-from qlab.analysis.verifying import verify
-from qlab.analysis.weights import ChannelRanges, channel_ranges
+from qlab.analysis.audit.run import Audit, audit
+from qlab.analysis.compare.result import Comparison, LayerError
+from qlab.analysis.compare.run import compare
+from qlab.analysis.diff.result import Diff
+from qlab.analysis.diff.run import diff
+from qlab.analysis.explain.result import Explanation
+from qlab.analysis.explain.run import explain
+from qlab.analysis.info.channel_ranges import ChannelRanges, channel_ranges
+from qlab.analysis.info.node_ranges import NodeRange, node_ranges
+from qlab.analysis.profile.result import Profile, TensorProfile
+from qlab.analysis.profile.run import profile
+from qlab.analysis.verify.result import Verification
+from qlab.analysis.verify.run import verify
 
 __all__ = [
     "Audit",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from qlab import examples
-from qlab.files import load
+from qlab.data.model_files import load
 from qlab.graph import Graph, Node
 from qlab.registry.registry import current_registry
 from qlab.support.errors import Error

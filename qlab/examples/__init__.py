@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qlab import files
+from qlab.data import model_files as files
 from qlab.graph import Graph
 from qlab.support.errors import check_choice
 from qlab.support.frozen import Array, frozen_array

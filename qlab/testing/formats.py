@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from qlab.files import load, save
+from qlab.data.model_files import load, save
 from qlab.graph import Graph
 from qlab.registry.registry import current_registry
 from qlab.runtime import run

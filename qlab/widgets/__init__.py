@@ -3,17 +3,17 @@
 Each function takes the settings that its controls start at, and gives a `View`.
 """
 
-from qlab.widgets.clamp_view import range_vs_clamp
-from qlab.widgets.dequantize_view import dequantizer
-from qlab.widgets.explain_view import explainer
-from qlab.widgets.explorer_view import explorer
-from qlab.widgets.fixed_point_view import fixed_point
-from qlab.widgets.minmax_view import minmax_relu
-from qlab.widgets.quantizer_view import quantizer
-from qlab.widgets.reorder_view import dequantization_past_relu
-from qlab.widgets.stepper_view import stepper
-from qlab.widgets.view import View
-from qlab.widgets.what_if_view import WhatIf, what_if
+from qlab.widgets.kit.view import View
+from qlab.widgets.lessons.dequantization_past_relu import dequantization_past_relu
+from qlab.widgets.lessons.dequantizer import dequantizer
+from qlab.widgets.lessons.fixed_point import fixed_point
+from qlab.widgets.lessons.minmax_relu import minmax_relu
+from qlab.widgets.lessons.quantizer import quantizer
+from qlab.widgets.lessons.range_vs_clamp import range_vs_clamp
+from qlab.widgets.models.explainer import explainer
+from qlab.widgets.models.explorer import explorer
+from qlab.widgets.models.stepper import stepper
+from qlab.widgets.models.what_if import WhatIf, what_if
 
 __all__ = [
     "View",

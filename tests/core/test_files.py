@@ -8,7 +8,7 @@ from io import BytesIO
 import pytest
 
 import qlab
-from qlab.files import write_file
+from qlab.data.model_files import write_file
 
 
 def zipped(name):

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 
 import qlab
-from qlab.plot import style
-from qlab.plot.graph_plot import change_drawing, graph_drawing
+from qlab.plot.graph.draw import change_drawing, graph_drawing
+from qlab.plot.kit import style
 from support import corpus
 
 

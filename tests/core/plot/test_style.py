@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from matplotlib.colors import to_rgb
 
-from qlab.plot import style
+from qlab.plot.kit import style
 
 # Viénot, Brettel and Mollon's matrices for the two common kinds of colour blindness, in linear RGB.
 VISIONS = {

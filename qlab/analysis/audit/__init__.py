@@ -1,0 +1,1 @@
+"""`qlab.audit`: the faults that show in a model itself."""

@@ -1,0 +1,1 @@
+"""`qlab.compare`: which layer of a quantized model does harm, against its float model."""

@@ -1,0 +1,195 @@
+"""Cutting a graph into layers, in a way that comes out the same before and after quantizing.
+
+A converter fuses activations and batch norms, and adds conversions. So a layer is one *main* node,
+with the nodes after it that a converter may add or take away.
+"""
+
+import math
+from collections.abc import Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
+
+from qlab.analysis.compare.dynamic_layers import dynamic_layers
+from qlab.analysis.compare.fixed_sizes import pinned
+from qlab.graph import Graph, Node, Shape, Tensor
+from qlab.records.ops import OpDef, broadcast_shape
+from qlab.registry.registry import current_registry
+from qlab.runtime import computable_tensors
+
+
+@dataclass(frozen=True)
+class Layer:
+    """A main node, or else an input of the graph, and the chain of tensors that ends the layer."""
+
+    main: Node | None
+    chain: tuple[Tensor, ...]
+    weights: Tensor | None = None
+    quantizer: Node | None = None  # of its input, if that is quantized dynamically
+
+    @property
+    def output(self) -> Tensor:
+        """What other layers read."""
+        return self.chain[-1]
+
+    @property
+    def name(self) -> str | None:
+        """The main node's name."""
+        return self.main.name if self.main else None
+
+
+def holds_reals(tensor: Tensor) -> bool:
+    """Tell values from indexes, sizes and flags."""
+    return tensor.is_quantized or (tensor.dtype is not None and tensor.dtype.kind == "f")
+
+
+def size_of(tensor: Tensor) -> int:
+    """Give the number of values, with 1 for an unknown size."""
+    return math.prod(size or 1 for size in tensor.shape or ())
+
+
+class Layers:
+    """The layers of a graph by their output's name, in an order that can run.
+
+    `shapes` has one sample's shape for each input that leaves its sizes open.
+    """
+
+    def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
+        # With all sizes filled in, a reshape is seen to keep the number of values.
+        self.graph = graph = pinned(graph, shapes)
+        self._ops = current_registry().ops
+        self.constants = {name for name, t in graph.tensors.items() if t.data is not None}
+        self._places = {node.name: place for place, node in enumerate(graph.order)}
+        self._computable = set(computable_tensors(graph))
+        for node in graph.order:
+            if self.constants.issuperset(node.present_inputs):
+                self.constants.update(node.outputs)
+        self._dynamic = dynamic_layers(graph, self.constants)
+        self._inner = {name for layer in self._dynamic.values() for name in layer.inner}
+
+        layers = [self._layer(None, name) for name in graph.inputs]
+        taken = {tensor.name for layer in layers for tensor in layer.chain}
+        for node in graph.order:
+            for name in self._varying(node.outputs):
+                if name in self._computable and name not in taken and not self._only_follows(node):
+                    layers.append(self._layer(node, name))
+                    taken.update(tensor.name for tensor in layers[-1].chain)
+        self.by_output: Mapping[str, Layer] = {layer.output.name: layer for layer in layers}
+
+    def sources(self, layer: Layer) -> list[str]:
+        """Give the outputs of the layers whose real values this one reads."""
+        reader = layer.quantizer or layer.main
+        names = self._varying(reader.present_inputs) if reader else ()
+        return list(dict.fromkeys(filter(None, map(self._origin, names))))
+
+    def ends(self) -> list[str]:
+        """Give the layers' outputs that stand for the model's: its own, or the last before them."""
+        read = {name for layer in self.by_output.values() for name in self.sources(layer)}
+        ends = []
+        for name in self.graph.outputs:
+            origin = self._origin(name) if name in self._computable else None
+            ends += [origin] if origin else [n for n in self.by_output if n not in read]
+        return list(dict.fromkeys(ends))
+
+    def is_plain(self, layer: Layer) -> bool:
+        """Tell whether a layer has nothing that could be folded into its weights."""
+        writers = [self.graph.producer(tensor.name) for tensor in layer.chain[1:]]
+        return all(self._only_follows(writer) for writer in writers if writer)
+
+    def weight_layout(self, layer: Layer) -> Hashable:
+        """Give the shape of a layer's weights and their axis of channels, if its op names them."""
+        main = layer.main
+        if not (main and layer.weights and self._ops[main.op].positions(main, "weights")):
+            return None
+        return layer.weights.shape, self._ops[main.op].channel_axis(main)
+
+    def cut_out(self, layer: Layer) -> Graph:
+        """Give a layer as a graph, whose inputs are other layers' outputs or the model's inputs."""
+        nodes: dict[str, Node] = {}
+        tensors = {}
+        inputs = []
+        pending = [layer.output.name]
+        while pending:
+            if (name := pending.pop()) in tensors:
+                continue
+            tensors[name] = self.graph.tensors[name]
+            producer = self.graph.producer(name)
+            if producer and (name == layer.output.name or name not in self.by_output):
+                nodes[producer.name] = producer
+                pending += producer.present_inputs
+            elif name not in self.constants:
+                inputs.append(name)
+        tensors |= {n: self.graph.tensors[n] for node in nodes.values() for n in node.outputs}
+        ordered = tuple(sorted(nodes.values(), key=lambda node: self._places[node.name]))
+        outputs = (layer.output.name,)
+        return replace(
+            self.graph, nodes=ordered, tensors=tensors, inputs=tuple(inputs), outputs=outputs
+        )
+
+    def _varying(self, names: Iterable[str]) -> list[str]:
+        """Pick the tensors of real values that depend on the model's inputs, each once."""
+        computed = [name for name in dict.fromkeys(names) if name not in self.constants]
+        return [n for n in computed if n not in self._inner and holds_reals(self.graph.tensors[n])]
+
+    def _origin(self, name: str) -> str | None:
+        """Go back through conversions and the like, to a layer's output."""
+        while name not in self.by_output:
+            producer = self.graph.producer(name)
+            if not (producer and self._only_follows(producer)):
+                return None
+            (name,) = self._varying(producer.present_inputs)
+        return name
+
+    def _layer(self, main: Node | None, name: str) -> Layer:
+        """Give the layer that starts with a tensor, and takes in what merely follows it."""
+        graph = self.graph
+        chain = [graph.tensors[name]]
+        dynamic = self._dynamic.get(name)
+        main = dynamic.main if dynamic else main
+        weights = self._weights(main) if main else None
+        while len(readers := graph.readers(chain[-1].name)) == 1:
+            (reader,) = readers
+            follows = self._only_follows(reader) or (weights and self._could_fold(reader))
+            if chain[-1].name in graph.outputs or not follows:
+                break
+            chain.append(graph.tensors[reader.outputs[0]])
+        # Others get the same values from the codes as from a conversion that ends the chain.
+        while len(chain) > 1 and not chain[-1].is_quantized and chain[-2].is_quantized:
+            writer = graph.producer(chain[-1].name)
+            if not (writer and self._ops[writer.op].converts):
+                break
+            chain.pop()
+        return Layer(main, tuple(chain), weights, dynamic.quantizer if dynamic else None)
+
+    def _weights(self, node: Node) -> Tensor | None:
+        """Give a node's constant weights.
+
+        A plain matrix product has none by its definition, but a converter makes it a dense layer.
+        So a constant matrix counts too, in an op that does not work value by value.
+        """
+        op = self._ops[node.op]
+        names = [node.inputs[position] for position in op.positions(node, "weights")[:1]]
+        if not (names or op.keeps_quantization or op.shapes is broadcast_shape):
+            operands = [node.inputs[position] for position in op.positions(node, "data")[1:]]
+            names = [name for name in operands if len(self.graph.tensors[name].shape or ()) == 2]
+        return next((self.graph.tensors[name] for name in names if name in self.constants), None)
+
+    def _one_to_one(self, node: Node) -> OpDef | None:
+        """Give the op of a node that turns each value of one tensor into one of another."""
+        inputs, outputs = self._varying(node.present_inputs), self._varying(node.outputs)
+        if len(inputs) == len(outputs) == len(node.outputs) == 1 and outputs[0] in self._computable:
+            sizes = {size_of(self.graph.tensors[name]) for name in (*inputs, *outputs)}
+            return self._ops[node.op] if len(sizes) == 1 else None
+        return None
+
+    def _only_follows(self, node: Node) -> bool:
+        """Tell whether a node converts, clamps or rearranges, and so is never a main node."""
+        op = self._one_to_one(node)
+        moves = op and op.keeps_quantization and not op.rounds
+        return bool(op and (op.converts or op.activation or moves))
+
+    def _could_fold(self, node: Node) -> bool:
+        """Tell whether a node applies constants value by value, as a bias or a batch norm does."""
+        op = self._one_to_one(node)
+        has_constants = any(name in self.constants for name in node.present_inputs)
+        return bool(
+            op and has_constants and not (op.positions(node, "weights") or self._weights(node))
+        )

@@ -1,0 +1,1 @@
+"""`qlab.diff`: where another runtime's integers first differ from qlab's."""

@@ -1,0 +1,1 @@
+"""`qlab.explain`: one output value, step by step."""

@@ -1,0 +1,140 @@
+"""Following one output value through its kernel."""
+
+from contextlib import suppress
+from operator import index as as_integer
+from typing import Any
+
+import numpy as np
+
+from qlab.analysis.explain.result import Explanation, Step
+from qlab.analysis.node_call import Call, real_values
+from qlab.graph import Graph, NodeRef, Shape
+from qlab.records import Arithmetic, Watch, at_node
+from qlab.registry.registry import current_registry
+from qlab.runtime import Planner, prepare, samples_of
+from qlab.support.errors import Error, check_numbers
+from qlab.support.frozen import Array, frozen_array
+from qlab.support.text import quoted
+
+
+def explain(
+    graph: Graph,
+    x: Any = None,
+    node: NodeRef = 0,
+    index: int | tuple[int, ...] | None = None,
+    *,
+    output: int = 0,
+    arithmetic: str | Arithmetic | None = None,
+) -> Explanation:
+    """Show how a node computes one element of its output, from the inputs to the clamp.
+
+    `index` points into the tensor as `qlab.run(graph, x)` gives it, so with many samples its first
+    entry also picks the sample. The default is the first element. `output` picks among the outputs
+    of a node that has several.
+    """
+    profile = Planner(graph, arithmetic).arithmetic
+    chosen = graph.node(node)
+    check_numbers(output=output, whole=True)
+    if output not in range(len(chosen.outputs)):
+        raise Error(
+            f"Node {chosen} has {len(chosen.outputs)} outputs, so there is no output {output!r}."
+        )
+    samples = list(samples_of(graph, x, arithmetic=profile))
+    runner = prepare(graph, arithmetic=profile, outputs=[*chosen.present_inputs, *chosen.outputs])
+    if chosen.outputs[output] not in runner.per_sample:
+        samples = samples[:1]
+    shape = runner(samples[0])[chosen.outputs[output]].shape
+    rows = shape[0] if shape else 1
+    joined = shape if len(samples) == 1 else (len(samples) * rows, *shape[1:])
+    place = _checked_index(index, joined)
+    sample, row = divmod(place[0], rows) if place else (0, 0)
+
+    stateful = bool(runner.state)
+    runner.reset()
+    for earlier in samples[:sample] if stateful else ():
+        runner(earlier)
+    call = Call.during(runner, chosen, samples[sample])
+    return explain_call(call, profile, (row, *place[1:]) if shape else (), output, place)
+
+
+def _checked_index(index: Any, shape: Shape) -> tuple[int, ...]:
+    try:
+        entries = (0,) * len(shape) if index is None else index if np.ndim(index) else (index,)
+        return tuple(range(size)[as_integer(i)] for i, size in zip(entries, shape, strict=True))
+    except (IndexError, TypeError, ValueError):
+        raise Error(
+            f"The index {quoted(index)} points to no element of the shape {shape}."
+        ) from None
+
+
+def explain_call(
+    call: Call,
+    arithmetic: Arithmetic,
+    index: tuple[int, ...],
+    output: int = 0,
+    place: tuple[int, ...] | None = None,
+) -> Explanation:
+    """Explain an element of one call. `place` is its index among all samples, if that differs."""
+    choice, arrays = call.prepare(arithmetic)
+    plan, tensor, watch = choice.plan, choice.outputs[output], Watch(index, output=output)
+    shares_clamp = plan.clamp is not None and tensor.dtype == choice.outputs[0].dtype
+    if plan.unclamped and plan.clamp and shares_clamp:
+        with at_node(call.node, choice.culprit), np.errstate(all="ignore"):
+            unclamped = int(plan.unclamped(watch, *arrays)[index])
+        low, high = plan.clamp.low, plan.clamp.high
+        value = np.asarray(min(max(unclamped, low), high), tensor.dtype)
+        watch.note(f"clamped to [{low}, {high}]", value)
+    else:
+        for position, array in enumerate(arrays):
+            if array is not None and _broadcasts(array.shape, tensor.shape):
+                watch(f"input {position}", array)
+        value = np.asarray(call.outputs(arithmetic)[output][index])
+        watch.note(call.node.op, value)
+
+    params, channel = tensor.quant if tensor.is_quantized else None, Watch(index)
+    if params:
+        channel("scale", params.scales(tensor.rank))
+        channel("zero point", params.zero_points(tensor.rank))
+    scale, zero_point = [value.item() for _, value in channel.notes] or (None, None)
+    exact = _exact(call, arithmetic, output) if params else None
+    return Explanation(
+        call.node,
+        index if place is None else place,
+        arithmetic.name,
+        tuple(call.tensors[name] for name in call.node.present_inputs),
+        tensor,
+        tuple(
+            Step(label, x.item() if x.ndim == 0 else frozen_array(x)) for label, x in watch.notes
+        ),
+        value.item(),
+        scale,
+        zero_point,
+        None if exact is None else float(exact[index]),
+        plan.clamp,
+        choice.caveat,
+    )
+
+
+def _broadcasts(shape: Shape, target: Shape) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
+
+
+def _exact(call: Call, arithmetic: Arithmetic, output: int) -> Array | None:
+    """Run the op's float kernel, if it has one, on what the input codes stand for."""
+    node = call.node
+    definition = current_registry().ops[node.op]
+    data, weights, biases = (
+        [call.tensors[node.inputs[position]] for position in definition.positions(node, role)]
+        for role in ("data", "weights", "bias")
+    )
+    if definition.converts and data[0].data is not None:
+        return real_values(data[0].data, data[0])
+    # A bias that declares no scale has that of the sum which it is added to.
+    bias_scale = None
+    if len(weights) == 1 and data[0].quant and weights[0].quant:
+        bias_scale = data[0].quant.scales() * weights[0].quant.scales()
+    with suppress(Error):
+        twin = call.over_the_reals([bias.name for bias in biases if not bias.quant], bias_scale)
+        return twin.outputs(arithmetic)[output]
+    return None

@@ -1,0 +1,235 @@
+"""What `qlab.profile` found: how each tensor's values lie against its clamp."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from qlab.analysis.profile.histograms import CodeTally, FloatTally
+from qlab.graph import Graph, Tensor, plain
+from qlab.graph.names import tensor_named
+from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
+from qlab.support.frozen import Array, frozen_array
+from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
+
+_MOST_ROWS_SHOWN = 40
+_COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TensorProfile:
+    """The values of one tensor before its clamp: `histogram[i]` of them lie between two `edges`.
+
+    The edges are real values. Codes have a bin each, which reaches well beyond their type, and the
+    two outermost bins take all that lies further out, if it `reaches_further`.
+
+    `below` and `above` count all values outside the clamp, a ReLU's own zeros included. `clipped`
+    leaves out those that the activation would cut in float too, so it counts real damage. But a
+    converter may drop a ReLU and let the range start at 0 instead. So where a node's range does,
+    `cut_at_zero` says how many of the clipped values may be meant to be cut.
+    Floats have no clamp. NaN and infinity are not counted, and `first_invalid` is the first sample
+    that has any.
+    """
+
+    tensor: Tensor
+    histogram: Array
+    edges: Array
+    lowest: float
+    highest: float
+    zeros: int
+    clamp: Clamp | None = None
+    below: int = 0
+    above: int = 0
+    clipped: int = 0
+    cut_at_zero: int = 0
+    codes_used: int | None = None
+    first_invalid: int | None = None
+    reaches_further: bool = False
+
+    @classmethod
+    def of(
+        cls, tensor: Tensor, tally: CodeTally | FloatTally, clamp: Clamp | None
+    ) -> "TensorProfile":
+        """Sum up a finished tally."""
+        if isinstance(tally, CodeTally):
+            return _of_codes(tensor, tally, clamp)
+        ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
+        counts, edges = _trimmed(tally.counts, tally.edges)
+        return cls(tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid)
+
+    @property
+    def count(self) -> int:
+        """How many values were seen."""
+        return int(self.histogram.sum())
+
+    @property
+    def clipped_share(self) -> float:
+        """The share of the values that is `clipped`, from 0 to 1."""
+        return self.clipped / max(self.count, 1)
+
+    @property
+    def harm(self) -> float:
+        """The share that is worth a worry: not cut at zero, nor one code off as a softmax's 1."""
+        if not (self.clamp and self.tensor.quant and self.clipped):
+            return 0.0
+        lowest, highest = unclamped_codes([self.lowest, self.highest], self.tensor.quant)
+        is_far = lowest < self.clamp.low - 1 or highest > self.clamp.high + 1
+        return (self.clipped - self.cut_at_zero) / self.count * bool(is_far)
+
+    @property
+    def activation_bounds(self) -> tuple[float, float]:
+        """The real bounds of the node's activation, or of the ReLU that its range stands in for."""
+        activation = "relu" if self.cut_at_zero else self.clamp.activation if self.clamp else "none"
+        return ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS["none"])
+
+    @property
+    def clipping(self) -> str:
+        """The clipped share as text, with what is cut at zero set apart."""
+        rest, at_zero = (
+            part / max(self.count, 1)
+            for part in (self.clipped - self.cut_at_zero, self.cut_at_zero)
+        )
+        return percent(rest) + (f" (+{percent(at_zero)} at 0)" if at_zero else "")
+
+    @property
+    def distribution(self) -> Distribution:
+        """The values as a calibrator takes them."""
+        counts = self.histogram.copy()
+        if self.zeros:
+            counts[np.searchsorted(self.edges, 0, side="right") - 1] -= self.zeros
+        return Distribution(frozen_array(counts), self.edges, self.zeros, self.lowest, self.highest)
+
+    @property
+    def verdict(self) -> str:
+        """How well the range fits the data, in a few words."""
+        if self.clamp is None:
+            return f"from {self.lowest:.4g} to {self.highest:.4g}"
+        return f"{self.clipping} clipped, {self.codes_used:,} codes in use"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the counts as plain Python values."""
+        names = [field.name for field in fields(self) if field.name not in ("tensor", "clamp")]
+        return {name: plain(getattr(self, name)) for name in ("count", *names)}
+
+    def __repr__(self) -> str:
+        name = shorten(self.tensor.name)
+        return f"<Profile of {name}: {counted(self.count, 'value')}, {self.verdict}>"
+
+
+def _of_codes(tensor: Tensor, tally: CodeTally, own_clamp: Clamp | None) -> TensorProfile:
+    assert tensor.quant is not None
+    clamp = own_clamp or Clamp(*code_range(tensor.type_name) * 2)
+    scale, zero_point = float(tensor.quant.scales()), int(tensor.quant.zero_point)
+    codes = tally.first + np.arange(len(tally.counts))
+    bounds = ACTIVATION_BOUNDS.get(clamp.activation, ACTIVATION_BOUNDS["none"])
+    low, high = (
+        (codes[0], codes[-1]) if tensor.quant_fault else unclamped_codes(bounds, tensor.quant)
+    )
+    is_below, is_above = codes < clamp.low, codes > clamp.high
+    passes_in_float = (low <= codes) & (codes <= high)
+    seen = codes[tally.counts > 0] if tally.counts.any() else np.array([zero_point])
+    edges = (np.append(codes, codes[-1] + 1) - 0.5 - zero_point) * scale
+    return TensorProfile(
+        tensor,
+        *_trimmed(tally.counts, edges),
+        lowest=float(seen[0] - zero_point) * scale,
+        highest=float(seen[-1] - zero_point) * scale,
+        zeros=int(tally.counts[codes == zero_point].sum()),
+        clamp=clamp,
+        below=int(tally.counts[is_below].sum()),
+        above=int(tally.counts[is_above].sum()),
+        clipped=int(tally.counts[(is_below | is_above) & passes_in_float].sum()),
+        reaches_further=bool(tally.counts[0] or tally.counts[-1]),
+        cut_at_zero=int(tally.counts[is_below & passes_in_float].sum())
+        if own_clamp and clamp.low == zero_point
+        else 0,
+        codes_used=len(np.unique(np.clip(codes[tally.counts > 0], clamp.low, clamp.high))),
+    )
+
+
+def _trimmed(counts: Array, edges: Array) -> tuple[Array, Array]:
+    """Drop the empty bins at both ends."""
+    filled = np.flatnonzero(counts) if counts.any() else [len(counts) // 2]
+    return (
+        frozen_array(counts[filled[0] : filled[-1] + 1]),
+        frozen_array(edges[filled[0] : filled[-1] + 2]),
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile(Mapping[str, TensorProfile]):
+    """A `TensorProfile` for each input and each computed tensor, by its name or its node's."""
+
+    graph: Graph
+    samples: int
+    tensors: Mapping[str, TensorProfile]
+
+    def __getitem__(self, name: str) -> TensorProfile:
+        return self.tensors[tensor_named(self.graph, name) or name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    @property
+    def summary(self) -> str:
+        """The model, the number of samples, and the verdict."""
+        samples = counted(self.samples, "sample")
+        return f"Profile of {shorten(self.graph.name)} on {samples}: {self.verdict}"
+
+    @property
+    def worst(self) -> TensorProfile | None:
+        """The tensor with the first NaN, or else the one that clips most, if any does."""
+        if invalid := [each for each in self.values() if each.first_invalid is not None]:
+            return min(invalid, key=lambda each: each.first_invalid or 0)
+        harmed = (each for each in self.values() if each.harm)
+        return max(harmed, key=lambda each: each.harm, default=None)
+
+    @property
+    def verdict(self) -> str:
+        """What is wrong with the `worst` tensor."""
+        if (worst := self.worst) is None:
+            return "no clipping to worry about"
+        if worst.first_invalid is not None:
+            return f"sample {worst.first_invalid} gives NaN or infinity in {self._writer(worst)}"
+        return f"{self._writer(worst)} clips most, {percent(worst.harm)}"
+
+    def to_dict(self) -> dict[str, Any]:
+        """Give the counts as plain Python values."""
+        tensors = {name: each.to_dict() for name, each in self.items()}
+        return {"samples": self.samples, "tensors": tensors}
+
+    def _writer(self, each: TensorProfile) -> str:
+        producer = self.graph.producer(each.tensor.name)
+        return str(producer) if producer else f"the input {shorten(each.tensor.name, 24)}"
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                self._writer(each),
+                f"{each.lowest:.3g} to {each.highest:.3g}"
+                + ", and beyond" * each.reaches_further
+                + (
+                    ""
+                    if each.first_invalid is None
+                    else f"; not finite in sample {each.first_invalid}"
+                ),
+                each.clipping if each.clamp else "",
+                f"{each.codes_used:,} of {each.clamp.codes:,}" if each.clamp else "",
+            )
+            for each in self.values()
+        ]
+
+    def __repr__(self) -> str:
+        named = [list(self).index(worst.tensor.name)] if (worst := self.worst) else []
+        rows = abridged(self._rows(), _MOST_ROWS_SHOWN, named)
+        return f"{self.summary}\n{text_table([_COLUMNS, *rows])}"
+
+    def _repr_html_(self) -> str:
+        return html_table(self.summary, _COLUMNS, self._rows())

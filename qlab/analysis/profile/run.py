@@ -1,0 +1,138 @@
+"""Streaming data through a model, and counting each tensor's values before its clamp."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from qlab.analysis.profile.histograms import CodeTally, FloatTally
+from qlab.analysis.profile.result import Profile, TensorProfile
+from qlab.graph import Graph, Node, Tensor, check_graph
+from qlab.quant import Clamp, code_range, dequantize, unclamped_codes
+from qlab.records import UNWATCHED, Arithmetic, Plan, Run
+from qlab.runtime import Planner, computable_tensors
+from qlab.runtime.batches import Batch, for_one_sample
+from qlab.runtime.executors import map_batches
+from qlab.runtime.inputs import in_input_types
+from qlab.runtime.program import Program
+from qlab.support.frozen import Array, FrozenMap
+
+# How far beyond its type's codes a histogram reaches, by the type's size in bytes.
+_MARGINS = {1: 4 << 8, 2: 1 << 16}
+
+
+def profile(
+    graph: Graph,
+    data: Any,
+    executor: Executor | None = None,
+    *,
+    arithmetic: str | Arithmetic | None = None,
+    backend: str = "auto",
+) -> Profile:
+    """Run a model on a data set, and give each tensor's histogram before its clamp.
+
+    `data` is an array of samples, or any iterable of batches. Memory does not grow with its length.
+    An `executor` shares the batches out, and the counts stay the same. A stateful model takes its
+    samples in order, and so runs here. Tensors behind an opaque node are left out.
+    """
+    check_graph(graph)
+    single = for_one_sample(graph)
+    planner = Planner(single, arithmetic, backend)
+    executor = None if any(map(planner.is_stateful, graph.nodes)) else executor
+    counter = partial(_Counter, single, arithmetic, backend)
+    total = _Counts(single)
+    for counts in map_batches(counter, single, data, executor, "Profiling"):
+        total.merge(counts)
+    tensors = {
+        name: TensorProfile.of(graph.tensors[name], tally, total.clamps.get(name))
+        for name in computable_tensors(single)
+        if (tally := total.tallies.get(name))
+    }
+    return Profile(graph, total.samples, FrozenMap(tensors, "profiled tensor"))
+
+
+class _Counter:
+    """Turns batches into counts."""
+
+    def __init__(self, graph: Graph, arithmetic: str | Arithmetic | None, backend: str) -> None:
+        self._graph, planner = graph, Planner(graph, arithmetic, backend)
+        self._rounding = planner.arithmetic.input_rounding
+        self._program = Program(planner, computable_tensors(graph), graph.inputs, keep="nothing")
+
+    def __call__(self, batch: Batch) -> "_Counts":
+        inputs = in_input_types(self._graph, batch.stacks, self._rounding, batch.first)
+        counts = _Counts(self._graph, batch.first, batch.count)
+        for name, given in batch.stacks.items():
+            tensor = self._graph.tensors[name]
+            if tensor.quant and _has_codes(tensor) and given.dtype.kind == "f":
+                counts.saw(name, unclamped_codes(given, tensor.quant, self._rounding), 0)
+            else:
+                counts.saw(name, inputs[name], 0)
+        self._program(inputs, observer=counts)
+        return counts
+
+
+class _Counts:
+    """The tallies of some samples. It fills them as a program's observer."""
+
+    def __init__(self, graph: Graph, first: int = 0, samples: int = 0) -> None:
+        self._tensors: Mapping[str, Tensor] = graph.tensors
+        self._first, self.samples = first, samples
+        self.tallies: dict[str, Any] = {}
+        self.clamps: dict[str, Clamp] = {}  # of the tensors that are counted before them
+
+    def instrument(self, node: Node, plan: Plan) -> Run:
+        clamp, unclamped = plan.clamp, plan.unclamped
+        if not (clamp and unclamped and len(node.outputs) == 1):
+            return plan.run
+        if not _has_codes(output := self._tensors[node.outputs[0]]):
+            return plan.run
+        self.clamps[output.name], tally = clamp, self._tally(output)
+        if plan.tallied:
+            return partial(plan.tallied, tally.counts, tally.first)
+
+        def run(*inputs: Array | None) -> Array:
+            tally.add(values := unclamped(UNWATCHED, *inputs))
+            return np.asarray(np.clip(values, clamp.low, clamp.high), output.dtype)
+
+        return run
+
+    def saw(self, name: str, stack: Array, first: int) -> None:
+        tensor = self._tensors[name]
+        if name in self.clamps or stack.dtype.kind not in "iuf":
+            return
+        if _has_codes(tensor):
+            self._tally(tensor).add(stack)
+            return
+        if tensor.quant and tensor.is_quantized:
+            params = tensor.quant
+            stack = np.stack([dequantize(sample, params) for sample in stack])
+        self._tally(tensor).add(stack, self._first + first)
+
+    def merge(self, other: "_Counts") -> None:
+        self.samples += other.samples
+        self.clamps |= other.clamps
+        for name, tally in other.tallies.items():
+            self._tally(self._tensors[name]).merge(tally)
+
+    def _tally(self, tensor: Tensor) -> Any:
+        if tensor.name not in self.tallies:
+            self.tallies[tensor.name] = _code_tally(tensor) if _has_codes(tensor) else FloatTally()
+        return self.tallies[tensor.name]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_tensors": {}}  # a worker's answer need not carry the model back
+
+
+def _has_codes(tensor: Tensor) -> bool:
+    """Tell whether each of a tensor's values can have a bin of its own."""
+    if tensor.quant is None or tensor.dtype is None or not tensor.is_quantized:
+        return False
+    return tensor.dtype.itemsize in _MARGINS and not tensor.quant.per_channel
+
+
+def _code_tally(tensor: Tensor) -> CodeTally:
+    (low, high), margin = code_range(tensor.type_name), _MARGINS[np.dtype(tensor.dtype).itemsize]
+    return CodeTally(low - margin, np.zeros(high - low + 1 + 2 * margin, np.int64))

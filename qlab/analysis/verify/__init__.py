@@ -1,0 +1,1 @@
+"""`qlab.verify`: whether each pass kept its guarantee."""

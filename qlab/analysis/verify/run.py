@@ -1,0 +1,179 @@
+"""Holding each pass to what it declared, by running the graph before and after each step."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from qlab.analysis.node_call import real_values
+from qlab.analysis.verify.generated_inputs import probes_for
+from qlab.analysis.verify.result import Counterexample, Sample, Verification
+from qlab.graph import Graph, Tensor
+from qlab.quant import quantize
+from qlab.rewrite import Trace
+from qlab.runtime import Runner, computable_tensors, prepare, samples_of
+from qlab.support.errors import DataWarning, Error, check_type
+from qlab.support.frozen import Array
+
+_FLOAT_NOISE = 1e-4  # of a tensor's largest value: another order of operations rounds differently
+_MOST_SHRINKING_RUNS = 200
+
+
+def verify(trace: Trace, data: Any = None) -> Verification:
+    """Run the graph before and after each applied step, and hold the pass to its guarantee.
+
+    - "bit-exact": no output may change.
+    - "equal-over-reals": where outputs change, the rewritten nodes' own results may have moved only
+      by float rounding error, or by one code.
+    - "lossy": the graph must still run, and give outputs of the same shapes.
+
+    `data` is samples or batches. Without it, small integer inputs get every code in every position,
+    and others get seeded samples. Passing shows that no counterexample was found, and is no proof.
+    """
+    check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
+    first = trace.original
+    samples = probes_for(first) if data is None else list(samples_of(first, data))
+    changes = {}
+    for step, before, after in trace.rewrites():
+        decision = trace.decisions[step]
+        guarantee = trace.passes[decision.pass_name].guarantee
+        try:
+            comparison = _Comparison(first, before, after, guarantee)
+            with warnings.catch_warnings(action="ignore", category=DataWarning):  # probes go far
+                changes[step], culprit = comparison.over(samples)
+        except Error as problem:
+            raise Error(
+                f"At step {step} ({decision.pass_name} at {decision.node}): {problem}"
+            ) from None
+        if culprit is not None:
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                small, evidence = _shrunk(first, *culprit, comparison)
+            case = Counterexample(step, decision, guarantee, small, *evidence)
+            return Verification(len(samples), changes, case)
+    return Verification(len(samples), changes, None)
+
+
+Evidence = tuple[str, tuple[int, ...], float, float]
+
+
+class _Comparison:
+    """Runs the two sides of one step. Samples are given in the types of the trace's first graph."""
+
+    def __init__(self, first: Graph, before: Graph, after: Graph, guarantee: str) -> None:
+        self._first, self._guarantee = first, guarantee
+        reached = set(computable_tensors(after))
+        common = [name for name in computable_tensors(before) if name in reached]
+        # Where an opaque node blocks the way, the tensors that it reads stand in for the outputs.
+        blocked = {
+            name for n in after.nodes if not reached.issuperset(n.outputs) for name in n.inputs
+        }
+        self._outputs = [name for name in common if name in after.outputs or name in blocked]
+        untouched = set(before.nodes) & set(after.nodes)
+        self._rewritten = [
+            name
+            for name in common
+            if after.producer(name) not in untouched
+            and (name in self._outputs or untouched & set(after.readers(name)))
+        ]
+        wanted = list(dict.fromkeys([*self._outputs, *self._rewritten]))
+        self._runners = [prepare(graph, outputs=wanted) for graph in (before, after)]
+
+    def over(self, samples: Sequence[Sample]) -> tuple[float, tuple[Sample, Evidence] | None]:
+        """Give the largest change of an output, and the first sample that breaks the promise."""
+        largest = 0.0
+        for sample in samples:
+            change, evidence = self.on(sample)
+            largest = max(largest, change)
+            if evidence:
+                return largest, (sample, evidence)
+        return largest, None
+
+    def on(self, sample: Sample) -> tuple[float, Evidence | None]:
+        """Give the largest change of an output on one sample, and what breaks the promise."""
+        old, new = (self._reals(runner, sample) for runner in self._runners)
+        for name in self._outputs:
+            if old[name].shape != new[name].shape:
+                raise Error(
+                    f"The shape of {name!r} changes from {old[name].shape} to {new[name].shape}."
+                )
+        gaps = {
+            name: _gaps(old[name], new[name]) for name in old if old[name].shape == new[name].shape
+        }
+        change = max((float(gaps[name].max(initial=0)) for name in self._outputs), default=0)
+        if change == 0 or self._guarantee == "lossy":
+            return change, None
+        exact = self._guarantee == "bit-exact"
+        # A rewrite may also only rewire nodes, and then the outputs have to tell.
+        rewritten = [name for name in self._rewritten if name in gaps] or self._outputs
+        for name in self._outputs if exact else rewritten:
+            if gaps[name].max(initial=0) > (0 if exact else self._allowance(name, old[name])):
+                index = tuple(map(int, np.unravel_index(gaps[name].argmax(), gaps[name].shape)))
+                return change, (name, index, float(old[name][index]), float(new[name][index]))
+        return change, None
+
+    def _allowance(self, name: str, values: Array) -> float:
+        tensors = [runner.graph.tensors[name] for runner in self._runners]
+        steps = [float(np.max(t.quant.scales())) for t in tensors if t.quant and t.is_quantized]
+        return max(steps, default=0) + _FLOAT_NOISE * float(
+            np.abs(values[np.isfinite(values)]).max(initial=0)
+        )
+
+    def _reals(self, runner: Runner, sample: Sample) -> dict[str, Array]:
+        graph = runner.graph
+        runner.reset()
+        result = runner(
+            {n: _as_input(self._first.tensors[n], graph.tensors[n], x) for n, x in sample.items()}
+        )
+        return {
+            name: real_values(np.abs(x) if x.dtype.kind == "c" else x, graph.tensors[name])
+            for name, x in result.tensors.items()
+        }
+
+
+def _as_input(given: Tensor, wanted: Tensor, values: Array) -> Array:
+    """A pass may change how an input is stored. It then gets the same real values."""
+    same = given.dtype == wanted.dtype and (not given.is_quantized or given.quant == wanted.quant)
+    return values if same else real_values(values, given).astype(np.float32)
+
+
+def _gaps(old: Array, new: Array) -> Array:
+    with np.errstate(invalid="ignore"):
+        gaps = np.nan_to_num(np.abs(old - new), nan=np.inf, posinf=np.inf)
+    return np.where((old == new) | (np.isnan(old) & np.isnan(new)), 0, gaps)
+
+
+def _shrunk(
+    graph: Graph, sample: Sample, evidence: Evidence, comparison: _Comparison
+) -> tuple[Sample, Evidence]:
+    """Set ever smaller stretches of the inputs to real zero, as long as the step still fails."""
+    current = dict(sample)
+    for _, (name, stretch) in zip(
+        range(_MOST_SHRINKING_RUNS), _stretches(graph, current), strict=False
+    ):
+        tried = current[name].copy()
+        tried.flat[stretch] = _zeros(graph.tensors[name], tried).flat[stretch]
+        if still := comparison.on({**current, name: tried})[1]:
+            current[name], evidence = tried, still
+    return current, evidence
+
+
+def _zeros(tensor: Tensor, like: Array) -> Array:
+    zeros = np.zeros_like(like)
+    return (
+        quantize(zeros, tensor.quant, tensor.type_name)
+        if tensor.quant and tensor.is_quantized
+        else zeros
+    )
+
+
+def _stretches(graph: Graph, current: Sample) -> Iterator[tuple[str, slice]]:
+    length = max((values.size for values in current.values()), default=0)
+    while length:
+        for name in current:
+            for start in range(0, current[name].size, length):
+                stretch = slice(start, start + length)
+                is_nonzero = current[name] != _zeros(graph.tensors[name], current[name])
+                if is_nonzero.flat[stretch].any():
+                    yield name, stretch
+        length //= 2

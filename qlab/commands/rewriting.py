@@ -1,0 +1,96 @@
+"""The commands that make a new model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+
+import qlab
+from qlab.commands import options as shared
+from qlab.commands.arguments import (
+    check_output,
+    load_model,
+    model_path,
+    parse_node,
+    parse_options,
+)
+from qlab.commands.data_files import DataFiles
+from qlab.support.text import printable
+
+
+@click.command()
+@shared.model
+@click.argument("passes", nargs=-1, metavar="[PASS]...")
+@click.option("--option", "-O", "settings", multiple=True, metavar="NAME=VALUE", help="For a pass.")
+@shared.data
+@click.option("--output", "-o", metavar="FILE.tflite", help="Save the new model here.")
+@shared.as_json
+def transform(
+    model: str,
+    passes: Sequence[str],
+    settings: Sequence[str],
+    data: DataFiles,
+    output: str | None,
+    as_json: bool,
+) -> None:
+    """Run passes on a model, and print each decision.
+
+    Without a PASS, this runs remove-trivial-activation. `qlab plugins` lists the others.
+    """
+    graph, options = load_model(model), parse_options(settings)
+    check_output(output, [model_path(model), *data.paths(graph)])
+    options |= {"data": data.stream(graph)} if data else {}
+    trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
+    if output is not None:
+        qlab.save(trace.graph, output)
+    shared.show(trace, as_json, "\n".join([trace.summary, *(f"  {d}" for d in trace.decisions)]))
+
+
+@click.command()
+@shared.model
+@shared.data
+@click.option("--output", "-o", required=True, metavar="FILE", help="Save the new model here.")
+@click.option(
+    "--activations", type=click.Choice(["int8", "int16"]), default="int8", help="Their type."
+)
+@click.option("--weight-bits", type=click.IntRange(2, 8), default=8, help="Default: 8.")
+@click.option("--per-channel/--per-tensor", default=True, help="The weights' scales.")
+@click.option("--calibrator", default="minmax", metavar="NAME", help="Or percentile, mse, entropy.")
+@click.option(
+    "--weight-rounding",
+    type=click.Choice(["auto", "nearest", "gptq"]),
+    default="auto",
+    help="auto is GPTQ below 8 bits.",
+)
+@click.option("--bias-correction/--no-bias-correction", default=True, help="Default: on.")
+@click.option("--skip", multiple=True, metavar="NODE", help="Leave this node in float.")
+@click.option(
+    "--override", multiple=True, metavar="NODE:NAME=VALUE", help="As in conv2d_0:weight_bits=8."
+)
+@click.option("--float-edges", is_flag=True, help="Let the model still take and give floats.")
+@shared.as_json
+def quantize(
+    model: str,
+    data: DataFiles,
+    output: str,
+    skip: Sequence[str],
+    override: Sequence[str],
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Quantize a float model, and print the audit of the result."""
+    graph = load_model(model)
+    check_output(output, [model_path(model), *data.paths(graph)])
+    if not data:
+        raise qlab.Error("Quantizing needs some typical inputs. Give them with --data FILE.npy.")
+    overrides: dict[Any, dict[str, Any]] = {}
+    for setting in override:
+        node, colon, option = setting.rpartition(":")
+        if not colon:
+            raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {setting!r}.")
+        overrides.setdefault(parse_node(graph, node).name, {}).update(parse_options([option]))
+    skipped = [parse_node(graph, node) for node in skip]
+    samples = data.stream(graph)
+    qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
+    found = qlab.audit(qlab.load(output))
+    shared.show(found, as_json, f"Wrote {printable(output)}.\n{found}")

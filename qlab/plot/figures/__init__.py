@@ -1,0 +1,1 @@
+"""The matplotlib figures, one kind to a file."""

@@ -1,0 +1,53 @@
+"""Which layers harm the output most, and why."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.patches import Patch
+from matplotlib.ticker import PercentFormatter
+
+from qlab.analysis.compare.result import CAUSES, Comparison
+from qlab.plot.kit import style
+from qlab.plot.kit.figure import Figure
+from qlab.support.errors import check_type
+from qlab.support.text import shorten
+
+_ROW, _HEAD, _FOOT = 0.24, 1.15, 0.15  # inches
+_MOST_ROWS = 20
+_LOOKS: tuple[dict[str, Any], ...] = (
+    {"facecolor": style.INK},
+    style.RANGE_BAR,
+    {"facecolor": style.CLAMP},
+)
+
+
+def ranking(comparison: Comparison) -> Figure:
+    """Plot each layer's share of the noise at the output, split as its own error is by cause."""
+    check_type("comparison", comparison, Comparison, "qlab.compare(float_graph, graph, data)")
+    noise = [10 ** -(np.clip(each.output_sqnr, -300, 300) / 10) for each in comparison.worst_first]
+    layers = comparison.worst_first[:_MOST_ROWS]
+    parts = np.array(noise[:_MOST_ROWS]) / sum(noise)
+    parts *= [layer.cause != "none" for layer in layers]
+    height, rows = _ROW * len(layers), range(len(layers))
+    figure = Figure(9.0, _HEAD + height + _FOOT, comparison.summary)
+    axes = figure.axes_at(2.2, _FOOT, 6.5, height)
+    left = np.zeros(len(layers))
+    for cause, look in zip(CAUSES, _LOOKS, strict=True):
+        widths = parts * [layer.shares[cause] for layer in layers]
+        axes.barh(rows, widths, 0.7, left, gid=cause, **look)
+        left += widths
+    right = 1.15 * left.max() or 1
+    for row, layer in enumerate(layers):
+        words = "no error" if layer.cause == "none" else f"{layer.output_sqnr:.1f} dB"
+        look = {"color": style.FAINT, "fontsize": style.FONT_SIZE, "verticalalignment": "center"}
+        axes.text(left[row] + 0.01 * right, row, words, **look)
+    axes.set(xlim=(0, right), ylim=(len(layers) - 0.5, -0.5))
+    axes.set_xlabel("share of the noise at the output, each layer being quantized alone")
+    axes.set_yticks(rows, [shorten(layer.name, 26) for layer in layers], parse_math=False)
+    axes.spines["bottom"].set_visible(False)
+    axes.tick_params(left=False, bottom=False, labeltop=True, labelbottom=False)
+    axes.xaxis.set_label_position("top")
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(right, 1.001)])
+    figure.add_heading({cause: Patch(**look) for cause, look in zip(CAUSES, _LOOKS, strict=True)})
+    return figure

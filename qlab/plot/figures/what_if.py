@@ -1,0 +1,60 @@
+"""A range over a tensor's histogram, and the two errors that it trades."""
+
+from dataclasses import dataclass
+
+from matplotlib.patches import Patch
+
+from qlab.plot.kit import marks, style
+from qlab.plot.kit.histograms import draw_histogram, histogram_legend
+from qlab.plot.kit.live import LiveFigure
+from qlab.support.frozen import Array
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One range on one tensor. The errors are root mean squares."""
+
+    histogram: tuple[Array, Array]  # counts and edges
+    limits: marks.Span  # of the picture
+    representable: marks.Span
+    activation: marks.Span
+    rounding_error: float
+    clipping_error: float
+
+
+def what_if_figure() -> LiveFigure:
+    """Make the axes: the histogram over the range's bar, and the errors beside it."""
+    figure = LiveFigure(9.0, 2.7)
+    values = marks.number_line(figure.axes_at(0.3, 0.5, 5.7, 1.8), "real value")
+    values.set_ylim(-0.5, 4.4)
+    totals = figure.axes_at(6.9, 0.5, 1.9, 1.0)
+    totals.set(ylim=(-0.5, 1.5), xlabel="root mean square error")
+    totals.set_yticks([1, 0], ["rounding", "clipping"])
+    totals.locator_params("x", nbins=2)
+    figure.add_legend({"range": Patch(**style.RANGE_BAR), **histogram_legend()})
+    return figure
+
+
+def draw_trial(figure: LiveFigure, trial: Trial) -> None:
+    """Draw a range with its histogram, and the errors."""
+    values, totals = figure.axes
+    values.set_xlim(trial.limits)
+    (low, high), (floor, ceiling) = trial.representable, trial.activation
+    kept = (max(low, floor), min(high, ceiling))
+    draw_histogram(
+        values,
+        trial.histogram,
+        kept,
+        trial.activation,
+        base=0.4,
+        height=3.9,
+        bars=190,
+        lowest_bar=0.025,
+    )
+    marks.range_bar(values, trial.representable, kept)
+    ends = [kept[0], kept[0], float("nan"), kept[1], kept[1]]
+    marks.line(values, "bounds", ends, [-0.4, 4.3, 0, -0.4, 4.3], zorder=3, **style.BOUND_LINE)
+
+    largest = 1.5 * max(trial.rounding_error, trial.clipping_error)
+    totals.set_xlim(0, marks.roomy_limit(largest, (trial.limits[1] - trial.limits[0]) / 1024))
+    marks.error_bars(totals, trial.rounding_error, trial.clipping_error)

@@ -1,0 +1,94 @@
+"""Drawings of a graph, and of one change to it."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+from qlab.graph import Graph, Node, check_graph
+from qlab.plot.graph.arrangement import Panel, arrange
+from qlab.plot.graph.cards import Card, cards_of
+from qlab.plot.graph.drawing import Drawing, to_figure, to_svg
+from qlab.plot.kit.figure import small_png
+
+_MOST_NODES_UNSCROLLED = 24
+_MOST_NODES_AROUND_A_CHANGE = 7
+
+
+def graph_svg(graph: Graph) -> str:
+    """Draw a graph as an SVG document, with types and quantization on the edges."""
+    check_graph(graph)
+    return to_svg(graph_drawing(graph))
+
+
+def graph_drawing(graph: Graph) -> Drawing:
+    """Lay a whole graph out."""
+    return arrange(Panel(cards_of(graph, graph.order)))
+
+
+def notebook_forms(graph: Graph) -> dict[str, Any]:
+    """Give the forms that a notebook chooses from."""
+    drawing = graph_drawing(graph)
+    forms: dict[str, Any] = {"image/svg+xml": to_svg(drawing)}
+    if len(graph.nodes) > _MOST_NODES_UNSCROLLED:
+        return forms | {"text/html": scrolling(forms["image/svg+xml"])}
+    # Jupyter shows no SVG in a notebook that it has not run or been told to trust.
+    return forms | {"image/png": small_png(to_figure(drawing).pixels())}
+
+
+def graph_html(graph: Graph) -> str:
+    """Give the drawing for a web page. That of a long graph scrolls."""
+    svg = graph_svg(graph)
+    return scrolling(svg) if len(graph.nodes) > _MOST_NODES_UNSCROLLED else svg
+
+
+def scrolling(svg: str) -> str:
+    """Put a drawing in a box that scrolls, where the browser's search finds its text."""
+    no_formulas = "tex2jax_ignore mathjax_ignore"  # else Jupyter eats text between dollar signs
+    return f'<div class="{no_formulas}" style="max-height:640px;overflow:auto">{svg}</div>'
+
+
+def change_drawing(before: Graph, after: Graph, focus: Node) -> Drawing:
+    """Draw the surroundings of a node before and after a step, with the differences marked."""
+    if before is after:
+        cards = cards_of(before, _chosen(before, _surroundings(before, [focus.name])))
+        return arrange(Panel(cards, "unchanged", focus=_keys_of(cards, focus)))
+
+    old, new = ({node.name: node for node in graph.nodes} for graph in (before, after))
+    touched = [focus.name, *(name for name in old | new if old.get(name) != new.get(name))]
+    names = _surroundings(before, [name for name in touched if name in old]) | set(touched)
+    first, second = (cards_of(graph, _chosen(graph, names)) for graph in (before, after))
+    return arrange(
+        Panel(first, "before", _differences(first, second), _keys_of(first, focus)),
+        Panel(second, "after", _differences(second, first), _keys_of(second, focus)),
+    )
+
+
+def _surroundings(graph: Graph, names: Iterable[str]) -> set[str]:
+    """Add the nearest nodes, up to a number that fits a screen."""
+    found = list(dict.fromkeys(names))
+    for name in found:  # it grows as we go, breadth first
+        node = graph.node(name)
+        near = [
+            *map(graph.producer, node.inputs),
+            *(r for t in node.outputs for r in graph.readers(t)),
+        ]
+        for other in near:
+            if other and len(found) < _MOST_NODES_AROUND_A_CHANGE and other.name not in found:
+                found.append(other.name)
+    return set(found)
+
+
+def _chosen(graph: Graph, names: set[str]) -> list[Node]:
+    return [node for node in graph.order if node.name in names]
+
+
+def _keys_of(cards: list[Card], node: Node) -> set[Hashable]:
+    return {card.key for card in cards if card.node and card.node.name == node.name}
+
+
+def _differences(cards: list[Card], others: list[Card]) -> set[Hashable]:
+    """Give the keys of the nodes, and the names of the tensors, that `others` lacks."""
+    nodes = {card.key: (card.node, card.details) for card in others}
+    tensors = {tensor.name: tensor for card in others for tensor in card.writes}
+    keys = {c.key for c in cards if c.node and nodes.get(c.key) != (c.node, c.details)}
+    written = [tensor for card in cards for tensor in card.writes]
+    return keys | {tensor.name for tensor in written if tensors.get(tensor.name) != tensor}

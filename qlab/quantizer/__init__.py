@@ -1,0 +1,1 @@
+"""`qlab.quantize`: from a float model to an integer one."""

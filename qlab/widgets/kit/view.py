@@ -1,0 +1,189 @@
+"""The base of all views: controls, a picture that follows them, and the words that explain it."""
+
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import ipywidgets
+import numpy as np
+from traitlets import TraitError
+
+from qlab.plot.graph.draw import scrolling
+from qlab.plot.graph.drawing import to_figure, to_svg
+from qlab.plot.kit import style
+from qlab.plot.kit.figure import Figure, small_png
+from qlab.plot.kit.live import LiveFigure
+from qlab.support.errors import Error, check_choice
+from qlab.support.frozen import Array
+from qlab.support.text import quoted
+from qlab.widgets.kit.controls import button, is_shown
+from qlab.widgets.kit.scene import Scene, code_block
+
+Settings = Mapping[str, Any]
+
+_LETTERS_PER_LINE = 104
+_LIVE_FORM = "application/vnd.jupyter.widget-view+json"
+
+
+class View(ipywidgets.VBox):  # type: ignore[misc]
+    """A live view. `make_scene` gets each control's value by its name, on every change.
+
+    `call` is the function that makes the view again and, after a space, its first arguments.
+    `spell` turns the settings into the others. A preset is a button that applies some settings.
+    """
+
+    # ipywidgets 7 would show the view through this method, and leave the picture out.
+    _ipython_display_ = None
+
+    def __init__(
+        self,
+        call: str,
+        controls: Mapping[str, Any],
+        make_scene: Callable[..., Scene],
+        figure: LiveFigure | None = None,
+        *,
+        presets: Mapping[str, Settings] | None = None,
+        spell: Callable[[Settings], Settings] = dict,
+        rows: Sequence[Any] | None = None,
+    ) -> None:
+        self.controls, self.presets = dict(controls), dict(presets or {})
+        self.figure, self.make_scene = figure, make_scene
+        self._call, self._spell = call, spell
+        self._holding = False
+        self.picture = ipywidgets.Image(layout={"align_self": "flex-start", "max_width": "100%"})
+        self.drawing, self.words, self.source = (ipywidgets.HTML() for _ in range(3))
+        panel = [*(controls.values() if rows is None else rows)]
+        wrapping = {"flex_flow": "row wrap", "max_width": "820px"}
+        self._buttons = ipywidgets.HBox([*map(self._preset_button, self.presets)], layout=wrapping)
+        super().__init__(
+            [
+                ipywidgets.HBox(panel, layout=wrapping),
+                self._buttons,
+                self.picture,
+                ipywidgets.HBox([self.drawing, self.words], layout={"flex_flow": "row wrap"}),
+                self.source,
+            ]
+        )
+        for control in controls.values():
+            control.observe(self._refresh, "value")
+        self._refresh()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The value of each control that is on screen."""
+        return {name: each.value for name, each in self.controls.items() if is_shown(each)}
+
+    @property
+    def code(self) -> str:
+        """The line of Python that gives what is on screen."""
+        name, *subject = self._call.split(maxsplit=1)
+        arguments = [f"{key}={value!r}" for key, value in self._spell(self.settings).items()]
+        return f"qlab.widgets.{name}({', '.join([*subject, *arguments])})"
+
+    def set(self, **settings: Any) -> "View":
+        """Move controls, as a hand would, and redraw once."""
+        for name in settings:
+            check_choice("control", name, self.controls)
+        with self.holding():
+            # In the controls' own order, since one such as a layer resets those after it.
+            for name in (name for name in self.controls if name in settings):
+                control, value = self.controls[name], settings[name]
+                if hasattr(control, "choice_for"):
+                    value = control.choice_for(value)
+                try:
+                    control.value = value
+                except TraitError:
+                    raise Error(f"The control {name!r} cannot be set to {quoted(value)}.") from None
+        return self
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """Put off redrawing until the end of a `with` block."""
+        outer, self._holding = self._holding, True
+        try:
+            yield
+        finally:
+            self._holding = outer
+            self._refresh()
+
+    def close(self) -> None:
+        """Take the view off the screen, with all its parts, so that its memory can be freed."""
+        # ipywidgets holds on to every open widget, and each control leads back to the view.
+        if self.comm is not None:
+            for part in _parts_of(self):
+                part.close()
+        super().close()
+
+    def _preset_button(self, title: str) -> Any:
+        return button(title, lambda: self.set(**self.presets[title]))
+
+    def _refresh(self, _: object = None) -> None:
+        if self._holding:
+            return
+        try:
+            scene = self.make_scene(**self.settings)
+        except Error as problem:
+            scene = Scene(f"This setting is impossible. {problem}", draw=lambda _: None)
+        self.scene = scene
+        shows_figure = self.figure is not None and scene.draw is not None
+        self.picture.layout.display = None if shows_figure else "none"
+        if self.figure and scene.draw:
+            self.picture.value = self.figure.redraw(scene.draw)
+        self.drawing.value = scrolling(to_svg(scene.drawing)) if scene.drawing else ""
+        self.words.value = scene.html() + code_block(self.code)
+        # On its own, so that it stays unfolded for as long as it stays the same.
+        title = "<summary>The rule's source</summary>"
+        self.source.value = scene.source and f"<details>{title}{code_block(scene.source)}</details>"
+
+    def pictures(self) -> list[Array]:
+        """Give the pixels of each picture on screen."""
+        if self.scene.drawing:
+            return [to_figure(self.scene.drawing).pixels()]
+        return [self.figure.pixels()] if self.figure and self.scene.draw else []
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
+        # Where there is no kernel the PNG stands in for the view, so it has the words too.
+        parts = [*self.pictures(), _caption(repr(self))]
+        width = max(part.shape[1] for part in parts)
+        padded = [
+            np.pad(part, ((0, 0), (0, width - part.shape[1]), (0, 0)), constant_values=255)
+            for part in parts
+        ]
+        forms = {"text/plain": repr(self), "image/png": small_png(np.concatenate(padded))}
+        if self.comm is None:  # it is closed
+            return forms
+        live = {"model_id": self.model_id, "version_major": 2, "version_minor": 0}
+        return {**forms, _LIVE_FORM: live}
+
+    def __repr__(self) -> str:
+        return f"{self.scene.text()}\n{self.code}"
+
+
+def _parts_of(widget: Any) -> list[Any]:
+    """Give a widget's layout, style and children, and a view's controls, on screen or not."""
+    parts = [getattr(widget, name, None) for name in ("layout", "style")]
+    for child in {*getattr(widget, "children", ()), *getattr(widget, "controls", {}).values()}:
+        parts += [child, *_parts_of(child)]
+    return [part for part in parts if part is not None]
+
+
+def _caption(text: str) -> Array:
+    lines = [
+        part
+        for line in text.splitlines()
+        for part in textwrap.wrap(line, _LETTERS_PER_LINE, subsequent_indent="    ")
+    ]
+    figure = Figure(8.0, 0.17 * len(lines) + 0.15)
+    for index, line in enumerate(lines, start=1):
+        figure.text(
+            0.015,
+            1 - 0.17 * index / figure.get_figheight(),
+            line,
+            color=style.INK,
+            fontfamily="DejaVu Sans Mono",
+            fontsize=8.5,
+            fontweight="bold" if index == 1 else "normal",
+            parse_math=False,
+        )
+    return figure.pixels()

@@ -1,0 +1,1 @@
+"""Views of one idea each, on small examples of their own."""

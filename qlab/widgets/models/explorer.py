@@ -1,0 +1,156 @@
+"""A whole model's ranges, and a closer look at one node."""
+
+import os
+from functools import cache, partial
+from typing import Any
+
+import ipywidgets
+import numpy as np
+
+from qlab.analysis import ChannelRanges, NodeRange, Profile, channel_ranges, node_ranges
+from qlab.data.model_files import load
+from qlab.graph import Graph, NodeRef, check_graph
+from qlab.plot.figures.ranges import checked_profile, draw_ranges, row_place, summarize
+from qlab.plot.figures.weights import draw_weights, weight_figure
+from qlab.plot.kit import style
+from qlab.plot.kit.figure import small_png
+from qlab.records import Decision
+from qlab.rewrite import transform
+from qlab.support.errors import Error
+from qlab.support.frozen import Array
+from qlab.support.storage import PathLike
+from qlab.support.text import shorten
+from qlab.widgets.kit import controls
+from qlab.widgets.kit.scene import Scene, codes_and_values, verdict_of
+from qlab.widgets.kit.view import View
+
+_ROWS_IN_VIEW, _MOST_ROWS = 14, 200
+_MOST_INPUTS_LISTED = 6
+
+
+def explorer(
+    model: Graph | PathLike,
+    profile: Profile | None = None,
+    *,
+    node: NodeRef = 0,
+    whole: bool | None = None,
+) -> View:
+    """Show the range plot of a graph or a file, and the chosen node's parameters and weights.
+
+    Unless `whole` is set, the plot of a long graph keeps to the rows around the node. A `profile`
+    adds each node's values before the clamp.
+    """
+    graph = load(model) if isinstance(model, str | os.PathLike) else model
+    check_graph(graph)
+    if not graph.nodes:
+        raise Error("The graph has no node to explore.")
+    subject = "graph" if isinstance(model, Graph) else repr(str(model))
+    start = graph.node(node)
+    whole = start in graph.nodes[:_ROWS_IN_VIEW] if whole is None else whole
+    if checked_profile(graph, profile):
+        subject += ", profile"
+    return _Explorer(graph, profile, start.name, whole, subject)
+
+
+class _Explorer(View):
+    def __init__(
+        self, graph: Graph, profile: Profile | None, start: str, whole: bool, subject: str
+    ) -> None:
+        self._graph, self._rows, self._profile = graph, node_ranges(graph), profile
+        self._places = {row.node.name: place for place, row in enumerate(self._rows)}
+        # The title names the node that clips most, so each page ends with it unless it has it.
+        worst = profile.worst if profile else None
+        self._worst = [r for r in self._rows if worst and worst.tensor.name in r.node.outputs]
+        trace = transform(graph, "remove-trivial-activation")
+        self._decisions = {decision.node.name: decision for decision in trace.decisions}
+        self._page = cache(self._draw_page)
+
+        # The marker lies over the picture, which therefore never has to be drawn again.
+        cell = {"grid_area": "1 / 1", "margin": "0", "max_width": "none"}
+        self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
+        height = _ROWS_IN_VIEW + len(self._worst) + 2  # 2 for the picture's foot
+        bottom, _ = row_place(height, profiled=bool(profile))
+        box = {
+            "max_height": f"{bottom:.0f}px",
+            "overflow": "auto",
+            "grid_template_columns": "max-content",
+        }
+        menu = controls.node_menu("node", start, self._places, graph.node)
+        switch = controls.switch("whole model", whole)
+        controls.show(switch, len(self._rows) > _ROWS_IN_VIEW)
+        super().__init__(
+            f"explorer {subject}",
+            {"node": menu, "whole": switch},
+            self._scene,
+            weight_figure(),
+            rows=[controls.with_arrows(menu), switch],
+        )
+        scroller = ipywidgets.GridBox([self.overview, self.marker], layout=box)
+        self.children: tuple[Any, ...] = (scroller, *self.children)
+
+    def _page_and_row(self, node: str, whole: bool = True) -> tuple[tuple[Array, bytes], int]:
+        count = _MOST_ROWS if whole else _ROWS_IN_VIEW
+        page, row = divmod(self._places[node], count)
+        return self._page(page * count, count), row
+
+    def _draw_page(self, first: int, count: int) -> tuple[Array, bytes]:
+        rows = self._rows[first : first + count]
+        title = f"{shorten(self._graph.name)}: {summarize(self._rows)}"
+        if len(rows) < len(self._rows):
+            title += f" (from {rows[0].node} on)"
+        rows += [row for row in self._worst if row not in rows]
+        pixels = draw_ranges(rows, title, self._profile).pixels()
+        return pixels, small_png(pixels)
+
+    def _scene(self, node: str, whole: bool = True) -> Scene:
+        (_, self.overview.value), row = self._page_and_row(node, whole)
+        top, height = row_place(row, profiled=bool(self._profile))
+        self.marker.value = (
+            f'<div style="margin-top:{top:.0f}px;height:{height:.0f}px;'
+            f'background:{style.CHANGE};mix-blend-mode:multiply"></div>'
+        )
+        return _node_scene(
+            self._graph, self._rows[self._places[node]], self._decisions.get(node), self._profile
+        )
+
+    def pictures(self) -> list[Array]:
+        """Give the range plot, with the chosen row marked, and the weights."""
+        (page, _), row = self._page_and_row(**self.settings)
+        top, height = map(round, row_place(row, profiled=bool(self._profile)))
+        pixels = page.copy()
+        tint = np.frombuffer(bytes.fromhex(f"{style.CHANGE[1:]}FF"), np.uint8) / 255
+        pixels[top : top + height] = pixels[top : top + height] * tint
+        return [pixels, *super().pictures()]
+
+
+def _node_scene(
+    graph: Graph, row: NodeRange, decision: Decision | None, profile: Profile | None
+) -> Scene:
+    node = row.node
+    facts = [("reads", graph.tensors[name].describe()) for name in node.present_inputs]
+    del facts[_MOST_INPUTS_LISTED:]
+    facts += [("writes", graph.tensors[name].describe()) for name in node.outputs]
+    if row.clamp and (span := row.reachable):
+        facts.append(("can give", codes_and_values((row.clamp.low, row.clamp.high), span)))
+    if profile and row.output and row.output.name in profile:
+        seen = profile[row.output.name]
+        facts.append(
+            ("on the data", f"{seen.verdict}; {seen.below:,} values below, {seen.above:,} above")
+        )
+    if attrs := node.to_dict()["attrs"]:
+        facts.append(("attributes", ", ".join(f"{name}={value}" for name, value in attrs.items())))
+    if channels := channel_ranges(graph, node):
+        facts.append(("weights", _describe_weights(channels)))
+    verdict = f"{node}: {row.verdict}." + (f" {verdict_of(decision)}" if decision else "")
+    draw = partial(draw_weights, channels=channels) if channels else None
+    return Scene(verdict, facts, decision, draw)
+
+
+def _describe_weights(channels: ChannelRanges) -> str:
+    reals = f"{channels.used.min():.4g} to {channels.used.max():.4g}"
+    codes, params = channels.weights.data, channels.weights.quant
+    if codes is None or params is None:
+        return reals
+    scales = f"{np.min(params.scale):.4g} to {np.max(params.scale):.4g}"
+    spread = f"; scales {scales}" if params.per_channel else ""
+    return f"codes {codes.min()} to {codes.max()}, real values {reals}{spread}"
