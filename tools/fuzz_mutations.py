@@ -164,7 +164,7 @@ def _damage_onnx(content: bytes, rng: random.Random) -> bytes | None:
     from google.protobuf.message import DecodeError
 
     from qlab_onnx.checks import messages_in
-    from qlab_onnx.translators import TRANSLATORS
+    from qlab_onnx.read.translators import TRANSLATORS
 
     try:
         model = onnx.load_model_from_string(content)

@@ -19,7 +19,7 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["qlab_tflite", "qlab_onnx", "qlab_ops"]):
-    for module in ("qlab_tflite", "qlab_onnx.reader", "qlab_onnx.writer", "qlab_ops"):
+    for module in ("qlab_tflite", "qlab_onnx.read.model", "qlab_onnx.write.model", "qlab_ops"):
         import_module(module)
 
 from fuzz_mutations import damaged

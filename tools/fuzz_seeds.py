@@ -25,7 +25,7 @@ def onnx_seeds() -> Iterator[tuple[str, bytes]]:
     from onnx import TensorProto, numpy_helper
     from onnx.backend.test.loader import load_model_tests
 
-    from qlab_onnx.translators import TRANSLATORS
+    from qlab_onnx.read.translators import TRANSLATORS
 
     with warnings.catch_warnings(action="ignore"):
         cases = load_model_tests(kind="node")

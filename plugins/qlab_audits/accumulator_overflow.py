@@ -4,8 +4,8 @@ import numpy as np
 
 from qlab import Array, Finding, Graph, audit_rule
 from qlab.quant import code_range
-from qlab_audits.layers import IntegerLayer, integer_layers
-from qlab_audits.reporting import Scored, share, worst_first
+from qlab_audits.shared.findings import Scored, share, worst_first
+from qlab_audits.shared.layers import IntegerLayer, integer_layers
 
 
 @audit_rule(

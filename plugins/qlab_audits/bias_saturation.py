@@ -4,9 +4,9 @@ import numpy as np
 
 from qlab import Finding, Graph, audit_rule
 from qlab.quant import code_range
-from qlab_audits.layers import stored_codes
-from qlab_audits.nodes import defined_nodes, inputs_with_role
-from qlab_audits.reporting import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.findings import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.layers import stored_codes
+from qlab_audits.shared.nodes import defined_nodes, inputs_with_role
 
 # A converter that clips in float32 stops at the last float32 below the limit: 2**31 - 128.
 _NEAR_THE_LIMIT = 1 - 2.0**-24

@@ -3,9 +3,9 @@
 import numpy as np
 
 from qlab import Finding, Graph, audit_rule
-from qlab_audits.layers import integer_layers
-from qlab_audits.nodes import output_of, single_scale, valid_params
-from qlab_audits.reporting import Scored, worst_first
+from qlab_audits.shared.findings import Scored, worst_first
+from qlab_audits.shared.layers import integer_layers
+from qlab_audits.shared.nodes import output_of, single_scale, valid_params
 
 # Rounding three scales to float32 moves their ratio by about 2**-22. This leaves ample room for
 # tools that print or store scales with fewer digits.

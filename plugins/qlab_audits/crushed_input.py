@@ -4,9 +4,9 @@ import math
 
 from qlab import Finding, Graph, Node, OpDef, Tensor, audit_rule
 from qlab.quant import code_range
-from qlab_audits.bounds import real_bounds
-from qlab_audits.nodes import converts, defined_nodes, output_of, single_scale
-from qlab_audits.reporting import Scored, worst_first
+from qlab_audits.shared.bounds import real_bounds
+from qlab_audits.shared.findings import Scored, worst_first
+from qlab_audits.shared.nodes import converts, defined_nodes, output_of, single_scale
 
 # Half of 8 bits. An input is crushed when it loses that much, and also keeps less than that.
 _FOUR_BITS = 16

@@ -3,8 +3,8 @@
 import numpy as np
 
 from qlab import Finding, Graph, audit_rule
-from qlab_audits.layers import all_weights
-from qlab_audits.reporting import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.findings import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.layers import all_weights
 
 
 @audit_rule(

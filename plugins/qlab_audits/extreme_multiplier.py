@@ -7,9 +7,9 @@ import numpy as np
 
 from qlab import Finding, Graph, Node, OpDef, audit_rule
 from qlab.quant import Multiplier, code_range
-from qlab_audits.layers import weights_of
-from qlab_audits.nodes import defined_nodes, output_of, plan_of
-from qlab_audits.reporting import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.findings import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.layers import weights_of
+from qlab_audits.shared.nodes import defined_nodes, output_of, plan_of
 
 _SMALLEST = 2.0**-32  # below it the shift is over 31 bits, and fixed point stores plain 0
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from qlab import Finding, Graph, Node, audit_rule
-from qlab_audits.nodes import converts, definition_of, output_of
-from qlab_audits.reporting import Scored, counted, worst_first
+from qlab_audits.shared.findings import Scored, counted, worst_first
+from qlab_audits.shared.nodes import converts, definition_of, output_of
 
 _MOST_OPS_NAMED = 4
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from qlab import Finding, Graph, Node, OpDef, Tensor, audit_rule
-from qlab_audits.layers import scales_follow, weight_axes
-from qlab_audits.nodes import defined_nodes, inputs_with_role, plan_of
+from qlab_audits.shared.layers import scales_follow, weight_axes
+from qlab_audits.shared.nodes import defined_nodes, inputs_with_role, plan_of
 
 _CODE_TYPES = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 

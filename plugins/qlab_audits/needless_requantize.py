@@ -4,7 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 
 from qlab import Finding, Graph, Tensor, audit_rule
-from qlab_audits.nodes import before_conversion, converts, output_of, same_codes, valid_params
+from qlab_audits.shared.nodes import (
+    before_conversion,
+    converts,
+    output_of,
+    same_codes,
+    valid_params,
+)
 
 
 @audit_rule(

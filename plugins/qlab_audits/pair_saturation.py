@@ -8,8 +8,8 @@ import numpy as np
 
 from qlab import Finding, Graph, audit_rule
 from qlab.quant import code_range
-from qlab_audits.layers import integer_layers
-from qlab_audits.reporting import Scored, share, worst_first
+from qlab_audits.shared.findings import Scored, share, worst_first
+from qlab_audits.shared.layers import integer_layers
 
 _HIGHEST_INPUT = code_range("uint8")[1]
 _LOWEST_SUM, _HIGHEST_SUM = code_range("int16")

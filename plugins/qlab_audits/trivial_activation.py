@@ -3,7 +3,13 @@
 from collections.abc import Iterator
 
 from qlab import Finding, Graph, audit_rule
-from qlab_audits.nodes import clamp_of, defined_nodes, inputs_with_role, output_of, same_codes
+from qlab_audits.shared.nodes import (
+    clamp_of,
+    defined_nodes,
+    inputs_with_role,
+    output_of,
+    same_codes,
+)
 
 
 @audit_rule(

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from qlab import Finding, Graph, audit_rule
-from qlab_audits.layers import all_weights
-from qlab_audits.reporting import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.findings import Scored, is_widespread, share, worst_first
+from qlab_audits.shared.layers import all_weights
 
 _LEAST_RATIO = 4  # even channels differ by less than these two bits through chance alone
 

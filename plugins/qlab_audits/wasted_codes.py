@@ -1,8 +1,8 @@
 """A range that reaches beyond its activation, so that some codes never appear."""
 
 from qlab import Finding, Graph, Node, audit_rule, current_registry
-from qlab_audits.nodes import clamp_of, defined_nodes
-from qlab_audits.reporting import Scored, share, worst_first
+from qlab_audits.shared.findings import Scored, share, worst_first
+from qlab_audits.shared.nodes import clamp_of, defined_nodes
 
 _AMPLE_CODES = 256  # what is left of a wider type is then still as good as a full int8
 _FOR_A_SHARED_RANGE = (

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from qlab import Error, Format, Graph, Kernel, OpDef, hookimpl
-from qlab_onnx import late
+from qlab_onnx.read import deferred_nodes as late
 
 _LAST_IR_VERSION = 30  # far beyond today's
 _FIELD_1, _FIELD_2 = 0x08, 0x10  # the lowest tags that protobuf gives them
@@ -30,14 +30,14 @@ def _require_onnx() -> None:
 
 def _read(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     _require_onnx()
-    from qlab_onnx.reader import read_model
+    from qlab_onnx.read.model import read_model
 
     return read_model(content, ops, folder)
 
 
 def _write(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     _require_onnx()
-    from qlab_onnx.writer import write_model
+    from qlab_onnx.write.model import write_model
 
     return write_model(graph, ops)
 

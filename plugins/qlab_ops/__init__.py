@@ -3,45 +3,35 @@
 from dataclasses import replace
 
 from qlab import Arithmetic, Kernel, OpDef, hookimpl
-from qlab_ops import (
-    arranging,
-    binary,
-    concat,
+from qlab_ops.activations import hard_swish, minmax_relu, relu, softmax
+from qlab_ops.activations import leaky_relu as leaky
+from qlab_ops.activations import logistic_tanh as squashing
+from qlab_ops.conversions import fake_quant as training
+from qlab_ops.conversions import quantize as conversions
+from qlab_ops.elementwise import binary, division, logic, roots, unary
+from qlab_ops.layers import (
     conv,
-    conversions,
-    counting,
     dense,
-    division,
     fourier,
-    hard_swish,
     integer_products,
-    leaky,
-    logic,
     lstm,
     matmul,
-    minmax_relu,
-    normalizing,
     pool,
-    profiles,
+    reductions,
+    transpose_conv,
+)
+from qlab_ops.layers import normalization as normalizing
+from qlab_ops.movement import arranging, concat, reshape, resize, slicing, variables
+from qlab_ops.movement import range as counting
+from qlab_ops.runtimes import arithmetics as profiles
+from qlab_ops.runtimes import (
     qlinear_binary,
     qlinear_pools,
     qlinear_resize,
     qlinear_softmax,
-    reductions,
-    relu,
-    reshape,
-    resize,
-    roots,
-    slicing,
-    softmax,
-    squashing,
-    training,
-    transpose_conv,
-    unary,
-    variables,
     via_float,
 )
-from qlab_ops.layouts import in_any_layout
+from qlab_ops.shared.layouts import in_any_layout
 
 # Kernels are tried in this order.
 _FAMILIES = (

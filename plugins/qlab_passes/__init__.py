@@ -1,39 +1,41 @@
 """qlab's passes, one per file, and the pipelines."""
 
 from qlab import Pass, Pipeline, hookimpl
-from qlab_passes.cancel_round_trips import cancel_round_trips
-from qlab_passes.change_range import change_range
-from qlab_passes.change_weight_bits import change_weight_bits
-from qlab_passes.choose_parameters import choose_parameters
-from qlab_passes.choose_weight_parameters import choose_weight_parameters
-from qlab_passes.expand_dequantize import expand_dequantize
-from qlab_passes.fill_ranges import fill_ranges
-from qlab_passes.fold_batch_norm import fold_batch_norm
-from qlab_passes.fold_constants import fold_constants
-from qlab_passes.fold_quantized_nodes import fold_quantized_nodes
-from qlab_passes.fuse_activations import fuse_activations
-from qlab_passes.make_edges_integer import make_edges_integer
-from qlab_passes.matmul_to_dense import matmul_to_dense
-from qlab_passes.move_conversions_past_reshapes import move_conversions_past_reshapes
-from qlab_passes.move_dequantization_after_layer import move_dequantization_after_layer
-from qlab_passes.move_dequantization_after_relu import move_dequantization_after_relu
-from qlab_passes.move_dequantization_down import (
+from qlab_passes.edit.change_range import change_range
+from qlab_passes.edit.change_weight_bits import change_weight_bits
+from qlab_passes.low_precision.expand_dequantize import expand_dequantize
+from qlab_passes.low_precision.move_dequantization_after_layer import (
+    move_dequantization_after_layer,
+)
+from qlab_passes.low_precision.move_dequantization_after_relu import move_dequantization_after_relu
+from qlab_passes.low_precision.move_dequantization_down import (
     move_dequantization_after_add,
     move_dequantization_after_clamp,
     move_dequantization_after_concat,
     move_dequantization_after_pool,
     move_dequantization_after_reshape,
 )
-from qlab_passes.observe_ranges import observe_ranges
-from qlab_passes.propagate_data_types import propagate_data_types
-from qlab_passes.quantize_constants import quantize_constants
-from qlab_passes.quantize_nodes import quantize_nodes
-from qlab_passes.quantize_weights import quantize_weights
-from qlab_passes.remove_trivial_activation import remove_trivial_activation
-from qlab_passes.remove_trivial_clamp import remove_trivial_clamp
-from qlab_passes.remove_unused_nodes import remove_unused_nodes
-from qlab_passes.set_ranges import set_ranges
-from qlab_passes.take_fake_quant_ranges import take_fake_quant_ranges
+from qlab_passes.qdq.cancel_round_trips import cancel_round_trips
+from qlab_passes.qdq.fold_quantized_nodes import fold_quantized_nodes
+from qlab_passes.qdq.move_conversions_past_reshapes import move_conversions_past_reshapes
+from qlab_passes.qdq.quantize_constants import quantize_constants
+from qlab_passes.simplify.fold_batch_norm import fold_batch_norm
+from qlab_passes.simplify.fold_constants import fold_constants
+from qlab_passes.simplify.fuse_activations import fuse_activations
+from qlab_passes.simplify.matmul_to_dense import matmul_to_dense
+from qlab_passes.simplify.propagate_data_types import propagate_data_types
+from qlab_passes.simplify.remove_trivial_activation import remove_trivial_activation
+from qlab_passes.simplify.remove_trivial_clamp import remove_trivial_clamp
+from qlab_passes.simplify.remove_unused_nodes import remove_unused_nodes
+from qlab_passes.to_integer.choose_parameters import choose_parameters
+from qlab_passes.to_integer.choose_weight_parameters import choose_weight_parameters
+from qlab_passes.to_integer.fill_ranges import fill_ranges
+from qlab_passes.to_integer.make_edges_integer import make_edges_integer
+from qlab_passes.to_integer.observe_ranges import observe_ranges
+from qlab_passes.to_integer.quantize_nodes import quantize_nodes
+from qlab_passes.to_integer.quantize_weights import quantize_weights
+from qlab_passes.to_integer.set_ranges import set_ranges
+from qlab_passes.to_integer.take_fake_quant_ranges import take_fake_quant_ranges
 
 _Stages = dict[str, tuple[Pass | str, ...]]
 

@@ -26,7 +26,7 @@ from qlab import (
 )
 from qlab.quant import dequantize, quantize
 from qlab_ptq.fitting import Fit, fit_layer
-from qlab_ptq.one_node import Sums, run_node
+from qlab_ptq.layer_sums import Sums, run_node
 from qlab_ptq.sampling import some_batches
 
 _TRIAL_NAMES = ("weights?", "bias?")  # for constants that are not in the graph yet

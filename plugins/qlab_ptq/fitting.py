@@ -8,8 +8,8 @@ import numpy as np
 
 from qlab import Array, Error, QuantParams
 from qlab.quant import code_range, dequantize, quantize
-from qlab_ptq.feedback import best_rounding, damped
-from qlab_ptq.one_node import Sums, Values
+from qlab_ptq.gptq import best_rounding, damped
+from qlab_ptq.layer_sums import Sums, Values
 
 _MOST_INPUTS = 4608  # per channel. The work of error feedback grows with the cube of this.
 

@@ -1,8 +1,8 @@
 """The .tflite format of LiteRT, TensorFlow Lite and TFLite Micro."""
 
 from qlab import Format, hookimpl
-from qlab_tflite.reader import is_tflite, read_model
-from qlab_tflite.writer import write_model
+from qlab_tflite.read.model import is_tflite, read_model
+from qlab_tflite.write.model import write_model
 
 
 @hookimpl

@@ -257,7 +257,9 @@ def test_a_1080p_image_with_64_channels_is_within_the_limits(side):
 
 @pytest.mark.parametrize("op", ["conv2d", "depthwise_conv2d"])
 def test_a_convolution_in_bands_of_rows(op, monkeypatch):
-    monkeypatch.setattr("qlab_ops.windows._MOST_VALUES_IN_A_BAND", 6)  # two rows of one window
+    monkeypatch.setattr(
+        "qlab_ops.shared.windows._MOST_VALUES_IN_A_BAND", 6
+    )  # two rows of one window
     b = qlab.Builder()
     x = b.input("x", "float32", (1, 5, 1, 1))
     graph = b.build(b.op(op, x, b.constant(np.ones((1, 3, 1, 1), "f4")), padding="same"))

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab_onnx import shape_process
+from qlab_onnx.read import shape_process
 from support.onnx_files import load_model, one_node, onnx, saved
 
 helper, from_array = onnx.helper, onnx.numpy_helper.from_array

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab_onnx import read_contrib
-from qlab_onnx.translators import TRANSLATORS
+from qlab_onnx.read import contrib as read_contrib
+from qlab_onnx.read.translators import TRANSLATORS
 from support import oracle
 from support.agreement import run_on_both
 from support.onnx_files import load_model, onnx, passes_the_checker

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qlab.quant import RESCALES, Clamp, Multiplier
-from qlab_ops.shortcuts import one_shift_requantizer
+from qlab_ops.fast_paths.one_shift import one_shift_requantizer
 
 
 @pytest.mark.parametrize("rule", ["double", "up"])

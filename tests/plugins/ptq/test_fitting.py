@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab_ptq.feedback import feedback_for, round_with_feedback
+from qlab_ptq.gptq import feedback_for, round_with_feedback
 
 
 def test_feedback_by_hand():

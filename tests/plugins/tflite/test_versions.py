@@ -5,7 +5,7 @@ import pytest
 
 import qlab
 from qlab_tflite.spellings import BUILTINS
-from qlab_tflite.versions import first_release
+from qlab_tflite.write.versions import first_release
 from support import corpus, oracle
 from support.agreement import assert_identical
 from support.cases import CASES

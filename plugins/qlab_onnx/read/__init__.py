@@ -1,0 +1,1 @@
+"""From an .onnx file to a graph. It starts in model.py."""

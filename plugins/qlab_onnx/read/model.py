@@ -1,0 +1,129 @@
+"""Reading an .onnx file into a graph."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from qlab import Error, Graph, Node, OpDef, Tensor, current_limits
+from qlab_onnx.checks import STANDARD_DOMAINS, check_model, messages_in
+from qlab_onnx.protos import constant_tensor, declared_tensor, densified, without
+from qlab_onnx.read.deferred_nodes import LATE_OP
+from qlab_onnx.read.external_data import load_external_data
+from qlab_onnx.read.nodes import Reading, read_node
+from qlab_onnx.read.shape_process import with_inferred_shapes
+from qlab_onnx.source import Original, SourceFile, StoredAs
+from qlab_onnx.wiring import captured_names, names_in, sort_nodes
+
+_DEFAULT_OPSET = 13  # for a file that has no standard op
+_LARGEST_SETTING = 1024  # values; no shape depends on what a larger constant holds
+
+
+def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
+    """Give the model's graph. An input that has a default value becomes a constant."""
+    try:
+        model = onnx.load_model_from_string(content)
+    except (DecodeError, UnicodeDecodeError):
+        raise Error("The file is cut off or damaged. Copy or download it again.") from None
+    check_model(model)
+    versions = (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS)
+    opset = next(versions, _DEFAULT_OPSET)
+    load_external_data(model, folder, len(content))
+    constants = _take_constants(model.graph)
+    inputs = tuple(info.name for info in model.graph.input if info.name not in constants)
+    outputs = tuple(info.name for info in model.graph.output)
+    sort_nodes(model.graph, [*inputs, *constants])
+
+    shaped = _with_shapes(model).graph
+    declared = (*shaped.value_info, *shaped.output, *shaped.input)
+    tensors = {info.name: declared_tensor(info) for info in declared} | constants
+    nodes_read = ((*node.input, *captured_names(node)) for node in model.graph.node)
+    read = {*outputs, *(name for names in nodes_read for name in names)}
+    reading = Reading(opset, ops, tensors, taken=names_in(model.graph), read=read)
+    groups = _read_nodes(model.graph, reading)
+
+    nodes = tuple(node for _, group in groups for node in group)
+    used = {*inputs, *outputs, *(name for node in nodes for name in (*node.inputs, *node.outputs))}
+    in_use = {name: tensor for name, tensor in tensors.items() if name in used}
+    origin = {"onnx": _source_file(model, reading, groups)}
+    return Graph(nodes, in_use, inputs, outputs, arithmetic="onnxruntime", origin=origin)
+
+
+def _all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    return [message for message in messages_in(graph) if isinstance(message, onnx.NodeProto)]
+
+
+def _take_constants(graph: onnx.GraphProto) -> dict[str, Tensor]:
+    """Give the initializers, and leave of the large ones only their types and shapes."""
+    unpacked, stored_as = 0, {}
+    for sparse in graph.sparse_initializer:
+        graph.initializer.append(dense := densified(sparse))
+        stored_as[dense.name] = without(sparse)
+        unpacked += len(dense.raw_data)
+        current_limits().check("file_bytes", unpacked, "The size in bytes of all sparse constants")
+    graph.ClearField("sparse_initializer")
+    constants = {each.name: constant_tensor(each.name, each) for each in graph.initializer}
+    for name, sparse in stored_as.items():
+        constants[name] = StoredAs(sparse, constants[name]).noted()
+    for each in graph.initializer:
+        if math.prod(each.dims) > _LARGEST_SETTING:
+            each.CopyFrom(
+                onnx.TensorProto(name=each.name, data_type=each.data_type, dims=each.dims)
+            )
+    return constants
+
+
+def _with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Let ONNX declare what it can. Only it knows the ops that stay opaque."""
+    try:
+        return onnx.load_model_from_string(with_inferred_shapes(model.SerializeToString()))
+    except (EOFError, BrokenPipeError):
+        raise Error(
+            "ONNX's own shape inference crashes or hangs on it. It is most likely damaged."
+        ) from None
+    except OSError as problem:
+        raise Error(f"The process for ONNX's shape inference cannot start: {problem}.") from None
+
+
+def _read_nodes(
+    graph: onnx.GraphProto, reading: Reading
+) -> list[tuple[onnx.NodeProto, tuple[Node, ...]]]:
+    """Give each node of the file with the nodes that stand for it. A Constant is left out."""
+    groups, count = [], 0
+    for index, stored in enumerate(graph.node):
+        proto = without(stored)  # a copy, which does not keep the whole file in memory
+        try:
+            made = read_node(proto, reading)
+        except Error as problem:
+            called = f", named {proto.name[:80]!r}" if proto.name else ""
+            raise Error(f"Node {index} ({proto.op_type[:40]!r}{called}): {problem}") from None
+        stems = [proto.op_type.lower() if node.op == LATE_OP else node.op[:40] for node in made]
+        named = tuple(
+            replace(node, name=f"{stem}_{count + place}", alias=proto.name)
+            for place, (stem, node) in enumerate(zip(stems, made, strict=True))
+        )
+        count += len(named)
+        groups += [(proto, named)] if named else []
+    return groups
+
+
+def _source_file(
+    model: onnx.ModelProto, reading: Reading, groups: list[tuple[onnx.NodeProto, tuple[Node, ...]]]
+) -> SourceFile:
+    graph, tensors = model.graph, reading.tensors
+    outer = {*tensors, *(name for node in graph.node for name in node.output)}
+    constants = (t for name, t in tensors.items() if t.data is not None and name in reading.taken)
+    bare = without(model, "graph")
+    bare.graph.CopyFrom(without(graph, "node", "initializer"))
+    return SourceFile(
+        bare,
+        reading.opset,
+        originals=tuple(Original.of(proto, nodes, tensors) for proto, nodes in groups),
+        idle=tuple(tensor for tensor in constants if tensor.name not in reading.read),
+        tensor_names=frozenset(reading.taken),
+        node_names=frozenset(node.name for node in _all_nodes(graph)),
+        inner_names=frozenset(reading.taken) - outer,
+    )

@@ -1,0 +1,1 @@
+"""From a graph to an .onnx file. It starts in model.py."""

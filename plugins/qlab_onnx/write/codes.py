@@ -1,0 +1,169 @@
+"""Choosing the form in which a node is written: plain, as a QLinear op, or between conversions."""
+
+import numpy as np
+from onnx import TensorProto
+
+from qlab import Error, Graph, Node, OpDef, QuantParams, Spelling, Tensor
+from qlab.quant import ACTIVATION_BOUNDS
+from qlab_onnx.custom_ops import spelling_of, written_form
+from qlab_onnx.names import EIGHT_BIT
+from qlab_onnx.write.emitter import Emitter
+from qlab_onnx.write.nodes import EMITTERS
+from qlab_onnx.write.qlinear import is_qlinear, write_qlinear
+
+# If the parameters stay the same, these need no conversions.
+_ON_RAW_CODES = ("max_pool2d", "concat", "resize_nearest")
+# These do not round, but ONNX Runtime lacks them for codes of other widths than 8 bits.
+_ONLY_ON_8_BITS = (
+    *("clip", "maximum", "minimum", "select", "reduce_max", "reduce_min", "arg_max", "arg_min"),
+    *("pad", "padv2", "mirror_pad", "depth_to_space", "space_to_depth"),
+)
+
+
+def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
+    """Add the ONNX nodes that stand for one of qlab's."""
+    if not node.outputs or not (
+        node.op in EMITTERS
+        or spelling_of(definition)
+        or definition.converts
+        or definition.activation
+    ):
+        raise Error("qlab cannot write this op as ONNX.")
+    output, activation = e.graph.tensors[node.outputs[0]], definition.activation_of(node)
+    if node.op not in EMITTERS and (spelling := spelling_of(definition)):
+        _write_custom(e, node, definition, spelling)
+    elif definition.converts:
+        _write_conversion(e, e.graph.tensors[node.inputs[0]], output)
+    elif not needs_real_values(e.graph, node, definition):
+        _write_plain(e, node, activation, list(node.inputs), list(node.outputs), output.type_name)
+    elif is_qlinear(e.graph, node):
+        write_qlinear(e, node)
+    elif output.is_quantized:
+        reals = _real_inputs(e, node, definition)
+        _quantize(e, _write_plain(e, node, activation, reals, [e.fresh()], "float32"), output)
+    else:
+        EMITTERS[node.op](e, node, _real_inputs(e, node, definition), list(node.outputs))
+
+
+def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
+    """Tell whether a node reads codes, and ONNX's op would be wrong or missing on raw ones."""
+    output = graph.tensors[node.outputs[0]]
+    codes = [x for name in node.present_inputs if (x := graph.tensors[name]).is_quantized]
+    if codes and node.op in _ONLY_ON_8_BITS:
+        return codes[0].type_name not in EIGHT_BIT
+    if not (codes and output.is_quantized) or (
+        node.op == "resize_bilinear" and "qlinear" in node.origin
+    ):
+        return False
+    if node.op in _ON_RAW_CODES and output.type_name in EIGHT_BIT:
+        # A constant gets its parameters into the file only through a DequantizeLinear.
+        alike = all((x.dtype, x.quant) == (output.dtype, output.quant) for x in codes)
+        return not alike or any(x.data is not None for x in codes)
+    return definition.rounds
+
+
+def _write_custom(e: Emitter, node: Node, definition: OpDef, spelling: Spelling) -> None:
+    """Write a plugin's op. ONNX has parameters only on conversions, so codes go through some."""
+    kind, attrs = written_form(spelling, node)
+    outputs = [e.graph.tensors[name] for name in node.outputs]
+    names = [e.fresh() if output.is_quantized else output.name for output in outputs]
+    e.add(kind, _real_inputs(e, node, definition), names, **attrs)
+    for name, output in zip(names, outputs, strict=True):
+        if output.is_quantized:
+            _quantize(e, name, output)
+
+
+def _write_conversion(e: Emitter, source: Tensor, target: Tensor) -> None:
+    if target.is_quantized:
+        reals = _dequantize(e, source) if source.is_quantized else source.name
+        _quantize(e, _fenced(e, reals) if _rescales(source, target) else reals, target)
+    elif source.is_quantized:
+        _dequantize(e, source, target.name)
+    elif target.type_name == "float32":
+        e.add("Cast", [source.name], [target.name], to=TensorProto.FLOAT)
+    else:
+        raise Error(f"{target.name!r} has no scale and zero point.")
+
+
+def _fenced(e: Emitter, reals: str) -> str:
+    """Pass values through an op that does nothing, so that no pattern of the runtime's spans it."""
+    return e.add("Max", [reals])
+
+
+def _rescales(source: Tensor, target: Tensor) -> bool:
+    """Tell whether two tensors differ in their parameters only.
+
+    With no op between them, ONNX Runtime would put both on one scale of its own making.
+    """
+    return source.dtype == target.dtype and source.quant != target.quant
+
+
+def _real_inputs(e: Emitter, node: Node, definition: OpDef) -> list[str]:
+    inputs = [e.graph.tensors.get(name) for name in node.inputs]
+    data, weights, biases = (
+        [e.graph.tensors[node.inputs[position]] for position in definition.positions(node, role)]
+        for role in ("data", "weights", "bias")
+    )
+    for position in definition.positions(node, "bias"):
+        inputs[position] = _int32_bias(e, data[0], weights[0], biases[0])
+    reals = [
+        _dequantize(e, x) if x and x.is_quantized else name
+        for x, name in zip(inputs, node.inputs, strict=True)
+    ]
+    x, output = data[0], e.graph.tensors[node.outputs[0]]
+    if definition.activation and _rescales(x, output):  # the runtime drops a needless activation
+        reals[0] = _fenced(e, reals[0])
+    if x.type_name not in EIGHT_BIT and (node.op == "matmul" or node.attrs.get("transposed")):
+        reals[1] = _fenced(e, reals[1])  # as MatMulNBits, it would cut x down to 8 bits
+    return reals
+
+
+def _int32_bias(e: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    """Give a bias as DequantizeLinear takes it, with the scale s_x * s_w that kernels assume.
+
+    A code beyond an int32 is halved, and its scale doubled, until it fits. The bits that it loses
+    are ones that float32 could not hold anyway.
+    """
+    if bias.data is None or bias.data.dtype.kind != "i" or not (x.quant and weights.quant):
+        return bias
+    codes, scales = bias.data.ravel(), x.quant.scales() * weights.quant.scales()
+    if not np.array_equal(codes, codes.astype(np.int32)):
+        halvings = np.maximum(np.frexp(codes)[1] - 31, 0)
+        codes, scales = codes >> halvings, np.ldexp(scales, halvings)
+    is_as_needed = bias.type_name == "int32" and bias.data.ndim == 1
+    name = bias.name if is_as_needed else e.constant(codes, "int32")
+    return Tensor(name, np.dtype(np.int32), quant=QuantParams(scales, axis=0))
+
+
+def _dequantize(e: Emitter, codes: Tensor, name: str | None = None) -> str:
+    inputs = [codes.name, *e.params(codes)]
+    return e.add("DequantizeLinear", inputs, [name or e.fresh()], **_axis(codes))
+
+
+def _quantize(e: Emitter, reals: str, codes: Tensor) -> None:
+    e.add("QuantizeLinear", [reals, *e.params(codes)], [codes.name], **_axis(codes))
+
+
+def _axis(codes: Tensor) -> dict[str, int]:
+    return {} if codes.quant is None or codes.quant.axis is None else {"axis": codes.quant.axis}
+
+
+def _write_plain(
+    e: Emitter, node: Node, activation: str, inputs: list[str], outputs: list[str], type_name: str
+) -> str:
+    """Write the op and then its activation, which may be all that the op is."""
+    if activation == "none":
+        EMITTERS[node.op](e, node, inputs, outputs)
+        return outputs[0]
+    if activation not in ACTIVATION_BOUNDS:
+        raise Error(f"Its activation {activation} is no clamp.")
+    x = inputs[0]
+    if node.op != activation:
+        EMITTERS[node.op](e, node, inputs, [x := e.fresh()])
+    if activation == "relu" and "float" in type_name:
+        return e.add("Relu", [x], outputs)
+    low, high = ACTIVATION_BOUNDS[activation]
+    if type_name.startswith("uint"):
+        low = max(low, 0)
+    bounds = [e.constant(bound, type_name) for bound in (low, high) if np.isfinite(bound)]
+    return e.add("Clip", [x, *bounds], outputs)

@@ -1,0 +1,1 @@
+"""The activations that have integer kernels of their own."""

@@ -1,0 +1,1 @@
+"""Between real values and codes, and between types."""

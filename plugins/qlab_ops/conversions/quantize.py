@@ -1,0 +1,109 @@
+"""Between types: `quantize` and `dequantize` keep the real value, `cast` keeps the raw number."""
+
+import numpy as np
+
+from qlab import Array, Attr, Declined, Kernel, OpDef, Operand, Plan, QuantParams, Site, Watch
+from qlab.quant import dequantize, unclamped_codes
+from qlab_ops.shared.guards import CODES, FLOATS, output_clamp, require_type, rows_of
+from qlab_ops.shared.requantize import requantizing_plan
+from qlab_ops.shared.signatures import always, type_from_attr, type_name
+
+_ALL_CODES = (*CODES, "uint16", "int32")
+
+
+def _require_codes(operand: Operand, what: str, *others: str) -> None:
+    if operand.bits is None:  # a narrow type, such as int4, is held in one of these
+        require_type(operand, what, (*_ALL_CODES, *others))
+
+
+def _params(operand: Operand) -> QuantParams:
+    if operand.quant is None:
+        raise Declined(f"{operand.name!r} has no scale and zero point; give it some with quant=")
+    return operand.quant
+
+
+def _batch_inputs(site: Site, x: Operand, params: QuantParams) -> tuple[int, ...]:
+    # Scales along axis 0 would not line up with several samples on that axis.
+    return () if params.axis in (0, -x.rank) else rows_of(site, x)
+
+
+def prepare_quantize(site: Site, x: Operand) -> Plan:
+    """q = clamp(z + round(x / s)), dividing in float32. Matches LiteRT exactly.
+
+    Where LiteRT gives arbitrary codes, infinity and huge values saturate, and NaN is an error.
+    """
+    require_type(x, "input", FLOATS)
+    _require_codes(site.output, "output")
+    params, mode = _params(site.output), site.rounding.mode
+    by_reciprocal = site.rounding.method == "reciprocal"
+    if by_reciprocal and params.per_channel:  # only the reference kernel takes these
+        by_reciprocal, mode = False, "half-away"
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        watch("input", x)
+        watch("the output's scale", params.scales(x.ndim))
+        watch("the output's zero point", params.zero_points(x.ndim))
+        codes = unclamped_codes(x, params, mode, by_reciprocal=by_reciprocal)
+        return watch(f"zero point + input / scale, rounded {mode}", codes)
+
+    batch_inputs = _batch_inputs(site, x, params)
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
+
+
+def prepare_requantize(site: Site, x: Operand) -> Plan:
+    """q_y = clamp(z_y + round((q_x - z_x) * s_x / s_y)). Matches LiteRT exactly."""
+    _require_codes(x, "input")
+    _require_codes(site.output, "output")
+    return requantizing_plan(site, x, output_clamp(site))
+
+
+def prepare_dequantize(site: Site, x: Operand) -> Plan:
+    """y = s * (q - z), rounded once to float32. Matches LiteRT bit for bit.
+
+    A constant input needs no care here: the runner computes any node on constants only once.
+    """
+    _require_codes(x, "input", "float16")
+    require_type(site.output, "output", ["float32"])
+    if x.type_name == "float16":
+        return Plan(lambda x: x.astype(np.float32), rows_of(site, x))
+    params = _params(x)
+    return Plan(lambda x: dequantize(x, params), _batch_inputs(site, x, params))
+
+
+def prepare_cast(site: Site, x: Operand) -> Plan:
+    """Convert raw numbers, whatever their parameters. Floats round toward zero; integers wrap."""
+    output = site.output
+    if output.bits or not {x.dtype.kind, output.dtype.kind} <= set("biufc"):
+        raise Declined(f"there is no cast from {x.type_name} to {output.type_name}")
+    drops_imaginary = x.dtype.kind == "c" != output.dtype.kind
+    return Plan(lambda x: (x.real if drops_imaginary else x).astype(output.dtype), rows_of(site, x))
+
+
+OPS = (
+    OpDef(
+        "quantize",
+        "Turns real values, or other codes, into codes with the output's parameters.",
+        attrs={"to": Attr("int8", convert=type_name)},
+        types=type_from_attr,
+        converts=True,
+    ),
+    OpDef(
+        "dequantize",
+        "Turns codes, or float16, into float32 real values.",
+        types=always("float32"),
+        converts=True,
+    ),
+    OpDef(
+        "cast",
+        "Converts raw numbers to another type.",
+        attrs={"to": Attr(convert=type_name)},
+        types=type_from_attr,
+        rounds=False,
+    ),
+)
+KERNELS = (
+    Kernel("quantize", prepare_quantize),
+    Kernel("quantize", prepare_requantize),
+    Kernel("dequantize", prepare_dequantize),
+    Kernel("cast", prepare_cast),
+)

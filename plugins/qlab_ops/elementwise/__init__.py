@@ -1,0 +1,1 @@
+"""Arithmetic, comparisons and functions, on each value by itself."""

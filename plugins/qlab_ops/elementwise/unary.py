@@ -1,0 +1,194 @@
+"""Functions of one value. With only 256 codes, an 8-bit kernel is a table of all answers."""
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from qlab import Array, Attr, Declined, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab.quant import round_to_whole
+from qlab_ops.shared.guards import (
+    CODES,
+    EIGHT_BIT,
+    FLOATS,
+    output_clamp,
+    require_one_type,
+    require_type,
+    rows_of,
+    scale_and_zero_point,
+)
+from qlab_ops.shared.int16_tables import look_up, make_table
+from qlab_ops.shared.requantize import centered, requantized, rounded, shifted
+from qlab_ops.shared.signatures import FLAG, real_number
+
+Function = Callable[..., Any]
+"""(floats, **attrs) -> floats of the same type."""
+
+
+def nearest(function: Function) -> Function:
+    """Compute in float64 and round once. NumPy's float32 routines differ between processors."""
+    return lambda x: np.asarray(function(np.asarray(x, np.float64)), x.dtype)
+
+
+exp, _log, tanh = nearest(np.exp), nearest(np.log), nearest(np.tanh)
+_erf, _erfc = (nearest(np.vectorize(each, otypes=[float])) for each in (math.erf, math.erfc))
+_softplus = nearest(partial(np.logaddexp, 0))
+
+
+def logistic(x: Array) -> Any:
+    """Give 1 / (1 + exp(-x))."""
+    return 1 / (1 + exp(-x))
+
+
+def _gelu(x: Array, *, approximate: bool) -> Any:
+    if approximate:
+        return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
+    return 0.5 * x * _erfc(x * -math.sqrt(0.5))
+
+
+def _elu(x: Array, *, alpha: float) -> Any:
+    return np.where(x < 0, alpha * nearest(np.expm1)(x), x)
+
+
+def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Any:
+    return np.clip(alpha * x + beta, 0, 1)
+
+
+def prepare_float(function: Function, site: Site, x: Operand) -> Plan:
+    """y = function(x). Matches LiteRT to rounding error."""
+    require_type(x, "input", FLOATS)
+    require_one_type(x, site.output)
+    return Plan(partial(function, **site.attrs), rows_of(site, x))
+
+
+def prepare_raw(function: Function, site: Site, x: Operand) -> Plan:
+    """y = function(x) on raw integers, whatever their parameters. Matches LiteRT exactly."""
+    if x.dtype.kind not in "iu":
+        raise Declined(f"the input is {x.type_name}, not integers")
+    require_one_type(x, site.output)
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        return watch(f"{site.node.op} of that, in {x.dtype}", function(watch("input", x)))
+
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=rows_of(site, x))
+
+
+def prepare_table(function: Function, site: Site, x: Operand) -> Plan:
+    """q_y = clamp(z_y + round(function(s_x * (q_x - z_x)) * (1 / s_y))), in float32.
+
+    Matches LiteRT exactly. Where the function has no value, the result is the lowest code.
+    """
+    require_type(x, "input", EIGHT_BIT)
+    require_one_type(x, site.output)
+    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    lowest = int(np.iinfo(x.dtype).min)
+    with np.errstate(all="ignore"):
+        reals = np.float32(x_scale) * (np.arange(256, dtype=np.float32) + (lowest - x_zero))
+        values = function(reals, **site.attrs)
+        steps = np.where(np.isnan(values), -np.inf, values * (1 / np.float32(y_scale)))
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        entry = watch("input", x).astype(np.int64) - lowest
+        if watch.index is not None:
+            watch("its real value", reals[entry])
+            watch(f"{site.node.op} of that", values[entry])
+        return shifted(watch, rounded(watch, "over the output's scale", steps[entry], site), y_zero)
+
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=rows_of(site, x))
+
+
+def prepare_interpolation(function: Function, site: Site, x: Operand) -> Plan:
+    """The function on int16, interpolated in a table of 513 samples. Matches LiteRT exactly."""
+    require_type(x, "input", ["int16"])
+    require_one_type(x, site.output)
+    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    if y_zero:
+        raise Declined(f"the zero point of an int16 output must be 0, not {y_zero}")
+
+    with np.errstate(over="ignore"):
+        lowest, highest = np.float32(y_scale) * np.array([-32768, 32767], np.float32)
+    undefined = highest if site.node.op == "rsqrt" else lowest
+
+    def bounded(reals: Array) -> Array:
+        values = function(reals, **site.attrs)
+        return np.asarray(np.nan_to_num(values, nan=undefined, neginf=lowest, posinf=highest))
+
+    with np.errstate(all="ignore"):
+        table = make_table(bounded, x_scale, x_zero, y_scale)
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        return watch("interpolated in the table", look_up(table, watch("input", x)))
+
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=rows_of(site, x))
+
+
+def prepare_integer_abs(site: Site, x: Operand) -> Plan:
+    """q_y = clamp(z_y + round(|q_x - z_x| * s_x / s_y)). Matches LiteRT exactly."""
+    require_type(x, "input", CODES)
+    require_one_type(x, site.output)
+    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    rule = site.rounding.rescale
+    multiplier = rule.multiplier(x_scale, over=y_scale)
+
+    def unclamped(watch: Watch, x: Array) -> Array:
+        size = watch("accumulator", np.abs(centered(watch, "input", x, x_zero)))
+        return requantized(watch, size, rule, multiplier, y_zero)
+
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site),
+        site.output,
+        multipliers={"output": multiplier},
+        batch_inputs=rows_of(site, x),
+    )
+
+
+_FUNCTIONS: Mapping[str, tuple[Function, str]] = {
+    "abs": (np.abs, "|x|."),
+    "neg": (np.negative, "-x."),
+    "square": (np.square, "x * x."),
+    "floor": (np.floor, "Rounds down."),
+    "ceil": (np.ceil, "Rounds up."),
+    "round": (partial(round_to_whole, mode="half-even"), "Rounds to the nearest, ties to even."),
+    "sqrt": (np.sqrt, "The square root."),
+    "rsqrt": (lambda x: 1 / np.sqrt(x), "1 / sqrt(x)."),
+    "exp": (exp, "e to the power of x."),
+    "log": (_log, "The natural logarithm."),
+    "sin": (nearest(np.sin), "The sine."),
+    "cos": (nearest(np.cos), "The cosine."),
+    "logistic": (logistic, "1 / (1 + exp(-x)), the sigmoid."),
+    "tanh": (tanh, "The hyperbolic tangent."),
+    "erf": (_erf, "The error function."),
+    "softplus": (_softplus, "log(1 + exp(x))."),
+    "mish": (lambda x: x * tanh(_softplus(x)), "x * tanh(softplus(x))."),
+    "elu": (_elu, "x, or alpha * (exp(x) - 1) below 0."),
+    "hard_sigmoid": (_hard_sigmoid, "alpha * x + beta, clamped to [0, 1]."),
+    "gelu": (_gelu, "x times the share of a standard normal distribution that lies below x."),
+    "hard_swish": (lambda x: x * np.clip(x + 3, 0, 6) / 6, "x * relu6(x + 3) / 6."),
+}
+_ATTRS: Mapping[str, Mapping[str, Attr]] = {
+    "elu": {"alpha": real_number(1)},
+    "gelu": {"approximate": FLAG},
+    "hard_sigmoid": {"alpha": real_number(0.2), "beta": real_number(0.5)},
+}
+_OWN_8_BIT_RULE = ("abs", "hard_swish", "rsqrt", "sqrt")
+
+_FIXED_RANGES = {"logistic": (0, 255 / 256), "tanh": (-1, 127 / 128)}
+
+OPS = tuple(
+    OpDef(op, text, attrs=_ATTRS.get(op, {}), fixed_range=_FIXED_RANGES.get(op))
+    for op, (_, text) in _FUNCTIONS.items()
+)
+KERNELS = (
+    Kernel("abs", prepare_integer_abs),
+    Kernel("abs", partial(prepare_raw, np.abs)),
+    Kernel("neg", partial(prepare_raw, np.negative)),
+    *(
+        Kernel(op, partial(prepare, function))
+        for op, (function, _) in _FUNCTIONS.items()
+        for prepare in (prepare_float, prepare_table, prepare_interpolation)
+        if prepare is not prepare_table or op not in _OWN_8_BIT_RULE
+    ),
+)

@@ -1,0 +1,1 @@
+"""Quicker kernels for the same codes."""

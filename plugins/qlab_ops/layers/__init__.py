@@ -1,0 +1,1 @@
+"""Ops that combine many values into each output: convolutions, dense layers, pools and the like."""

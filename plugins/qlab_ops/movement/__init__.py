@@ -1,0 +1,1 @@
+"""Ops that move, pick, repeat or store values."""

@@ -1,0 +1,1 @@
+"""What the kernels and the op definitions share."""

@@ -1,0 +1,1 @@
+"""Passes that change one layer of a quantized model."""

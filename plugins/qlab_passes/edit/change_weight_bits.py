@@ -1,0 +1,58 @@
+"""Give one layer of a quantized model coarser or finer weights."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, rule
+from qlab.quant import dequantize
+from qlab_passes.shared.biases import real_bias, rescaled_bias
+from qlab_passes.shared.checks import all_passed, either, runnable
+from qlab_passes.shared.code_types import least_weight_scales, weight_codes, weight_parameters
+from qlab_passes.shared.edits import reading
+from qlab_passes.shared.lookups import tensors_with_role
+
+
+@rule("change-weight-bits", guarantee="lossy")
+def change_weight_bits(
+    graph: GraphView,
+    node: Node,
+    *,
+    weight_bits: int | None = None,
+    real_weights: Array | None = None,
+) -> Decision | None:
+    """Round an integer layer's weights anew, to `weight_bits` bits.
+
+    It starts from `real_weights`, such as a float twin's, or else from what the old codes mean.
+    """
+    weights, data = (tensors_with_role(graph, node, role) for role in ("weights", "data"))
+    if weight_bits is None or len(weights) != 1:
+        return None
+    old, x = weights[0], data[0]
+    code_type = f"int{weight_bits}"
+    if old.code_type == code_type:
+        return None
+    action = f"give its weights {weight_bits} bits"
+    checks = [
+        Check("the number of bits", weight_bits, "in", range(2, 9)),
+        either("the layer", x.is_quantized and old.is_quantized, "integer", "float"),
+        either("its weights", old.data is not None, "constant", "computed"),
+    ]
+    if old.data is None or not (old.quant and x.quant and all_passed(checks)):
+        return Decision(node, action, tuple(checks))
+
+    reals = dequantize(old.data, old.quant) if real_weights is None else np.asarray(real_weights)
+    reals = reals.reshape(old.data.shape)
+    axis = None if old.quant.axis is None else old.quant.axis % reals.ndim
+    least = least_weight_scales(real_bias(graph, node), float(x.quant.scale), x.type_name)
+    params = weight_parameters(reals, axis, weight_bits, least)
+    new = weight_codes(graph.fresh_name("c"), reals, params, code_type)
+    if old.type_name == "uint8" and new.data is not None:  # such kernels take no other weights
+        codes = (new.data.astype(np.int16) + 128).astype(np.uint8)
+        params = QuantParams(params.scale, 128, params.axis)
+        new = replace(new, dtype=codes.dtype, bits=None, quant=params, data=codes)
+
+    layer, biases = rescaled_bias(graph, node, weights=params)
+    layer = reading(layer, {old.name: new.name})
+    kernel, tensors = runnable(graph, layer, [replace(new, code_type=code_type), *(biases or [])])
+    return Decision(node, action, (*checks, kernel), Patch((layer,), tensors))

@@ -1,0 +1,1 @@
+"""The passes that push a dequantization down the graph."""

@@ -1,0 +1,33 @@
+"""Write a `dequantize` node out as cast, sub and mul, so that other passes can move the parts."""
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.shared.checks import all_passed
+
+# float32 holds these codes, and their distance from a zero point, exactly.
+_EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2")
+
+
+@rule("expand-dequantize", guarantee="bit-exact", ops=["dequantize"])
+def expand_dequantize(graph: GraphView, node: Node) -> Decision:
+    """Turn `dequantize` into cast, sub and mul. A zero point of 0 needs no sub."""
+    codes = graph.tensors[node.inputs[0]]
+    params = codes.quant
+    action = "expand it into a chain"
+    checks = [Check("the input's type", codes.type_name, "in", _EXACT_IN_FLOAT32)]
+    if params is None or codes.quant_fault:
+        found = f"invalid ({codes.quant_fault})" if params else "missing"
+        checks.append(Check("the input's quantization", found, "==", "valid"))
+    elif params.per_channel and codes.shape is None:
+        checks.append(Check("the input's rank", "unknown", "==", "known"))
+    if params is None or not all_passed(checks):
+        return Decision(node, action, tuple(checks))
+
+    rank = len(codes.shape or ())
+    b = PatchBuilder(graph)
+    x = b.op("cast", codes.name, to="float32")
+    if np.any(params.zero_point):
+        x = b.op("sub", x, b.constant(params.zero_points(rank), dtype="float32"))
+    x = b.op("mul", x, b.constant(params.scales(rank)))
+    return Decision(node, action, tuple(checks), b.replace(node, x))

@@ -1,0 +1,92 @@
+"""Move a dequantization from in front of a ReLU to behind it.
+
+The mechanism comes from OpenVINO's low-precision transformations.
+"""
+
+from typing import Literal
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, Patch, PatchBuilder, Tensor, rule
+from qlab.quant import code_range
+from qlab_passes.low_precision.chain import Chain, find_chain, is_shared
+from qlab_passes.shared.checks import all_passed
+
+Subtract = Literal["keep", "decline", "move"]
+
+_NEAR_A_CODE = 0.1  # OpenVINO's allowance for a zero point that was stored as a float
+
+
+@rule("move-dequantization-after-relu", guarantee="equal-over-reals", ops=["relu"])
+def move_dequantization_after_relu(
+    graph: GraphView, node: Node, *, subtract: Subtract = "keep"
+) -> Decision | None:
+    """Let a ReLU run before the scale is applied, since relu(s * x) = s * relu(x) for s >= 0.
+
+    Without a zero point, the ReLU then runs on the integers. With one, `subtract` decides:
+
+    - "keep" leaves the sub in front and moves only the mul, as OpenVINO first did.
+    - "decline" changes nothing, as OpenVINO does today.
+    - "move" computes max(q, z) on the integers and moves the whole chain.
+    """
+    chain = find_chain(graph, node.inputs[0])
+    if chain is None:
+        return None
+    checks = [Check("the product's type", graph.tensors[node.inputs[0]].type_name, "!=", "unknown")]
+    if checks[0].passed:
+        checks = _check_scale(graph.tensors[chain.mul.inputs[1]])
+        if chain.sub:
+            checks += _check_zero_point(graph.tensors[chain.sub.inputs[1]], chain.source, subtract)
+
+    only_scale = chain.sub and subtract == "keep"
+    action = f"move the {'scale' if only_scale else 'dequantization'} behind the relu"
+    patch = _move(graph, node, chain, subtract) if all_passed(checks) else None
+    return Decision(node, action, tuple(checks), patch)
+
+
+def _check_scale(scale: Tensor) -> list[Check]:
+    if scale.data is None:
+        return [Check("the scale", "computed at run time", "==", "constant")]
+    checks = [Check("the smallest scale", float(scale.data.min(initial=np.inf)), ">=", 0)]
+    if np.isposinf(scale.data).any():  # infinity times the ReLU's zeros would give NaN
+        checks.append(Check("the largest scale", np.inf, "<", np.inf))
+    return checks
+
+
+def _check_zero_point(zero_point: Tensor, source: Tensor, subtract: Subtract) -> list[Check]:
+    if subtract == "decline":
+        return [Check('with subtract="decline", the zero point', "subtracted", "==", "absent")]
+    checks = [Check("the source's type", source.type_name, "in", ("int8", "uint8"))]
+    if zero_point.data is None:
+        checks.append(Check("the zero point", "computed at run time", "==", "constant"))
+    elif checks[0].passed:
+        nearest_code = np.clip(np.rint(zero_point.data), *code_range(source.type_name))
+        distance = float(np.abs(zero_point.data - nearest_code).max(initial=0))
+        # max(q, z) has to give a code, so there "near" is not enough.
+        allowed = 0 if subtract == "move" else _NEAR_A_CODE
+        checks.append(Check("the zero point's distance from a code", distance, "<=", allowed))
+    return checks
+
+
+def _move(graph: GraphView, relu: Node, chain: Chain, subtract: Subtract) -> Patch:
+    """Build the links anew around the ReLU. Old ones that others still read stay for them."""
+    b = PatchBuilder(graph)
+
+    def apply_link(link: Node | None, x: str) -> str:
+        return x if link is None else str(b.op(link.op, x, *link.inputs[1:], **link.attrs))
+
+    def up_to_scale(x: str) -> str:
+        return apply_link(chain.sub, apply_link(chain.cast, x))
+
+    source = chain.source
+    if chain.sub is None:
+        # The cast reads raw codes, so the ReLU must too: its output gets no parameters.
+        x = up_to_scale(b.op("relu", source.name, quant=None))
+    elif subtract == "move":
+        zero_point = np.asarray(graph.tensors[chain.sub.inputs[1]].data)
+        lowest = b.constant(zero_point, dtype=source.dtype)
+        x = up_to_scale(b.op("maximum", source.name, lowest, quant=None))
+    else:
+        centered = up_to_scale(source.name) if is_shared(graph, chain) else chain.sub.outputs[0]
+        x = b.op("relu", centered, quant=None)
+    return b.replace(relu, apply_link(chain.mul, x))

@@ -1,0 +1,1 @@
+"""The passes that find the integer ops between quantize and dequantize nodes."""

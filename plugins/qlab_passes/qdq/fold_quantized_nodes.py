@@ -1,0 +1,123 @@
+"""Turn dequantize, op, quantize into one integer op, as a runtime does with a QDQ model."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import (
+    Check,
+    Decision,
+    GraphView,
+    Node,
+    Patch,
+    QuantParams,
+    Tensor,
+    current_registry,
+    rule,
+)
+from qlab.quant import dequantize
+from qlab_passes.shared.checks import all_passed, integer_kernel, same_codes
+from qlab_passes.shared.lookups import as_activation, fused_activation, is_float, writer_of
+
+
+@rule("fold-quantized-nodes", guarantee="equal-over-reals")
+def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
+    """Fold a node that reads only dequantized tensors, and whose result is quantized again.
+
+    A ReLU or a clip on the way becomes its fused activation. A bias is rescaled to the scale of the
+    accumulator, which moves it by at most half of that small step.
+    """
+    definition = graph.ops.get(node.op)
+    if definition is None or definition.converts or len(node.outputs) != 1:
+        return None
+    if not (definition.rounds or definition.keeps_quantization):
+        return None
+    data, weights = (definition.positions(node, role) for role in ("data", "weights"))
+    sources = {i: writer_of(graph, node.inputs[i], "dequantize") for i in data + weights}
+    if not (any(sources.values()) and is_float(graph.tensors[node.outputs[0]])):
+        return None
+
+    action = "fold it into an integer op"
+    floats = sum(source is None for source in sources.values())
+    followers, activation = _followers(graph, node, fuses="activation" in definition.attrs)
+    ending = followers[-1].op if followers else "something else as well, or nothing"
+    checks = [
+        Check("the number of its inputs with no codes", floats, "==", 0),
+        Check("what reads its result", ending, "==", "quantize"),
+    ]
+    if not all_passed(checks):
+        return Decision(node, action, tuple(checks))
+
+    inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
+    inputs |= {i: graph.tensors[source.inputs[0]] for i, source in sources.items() if source}
+    output = graph.tensors[followers[-1].outputs[0]]
+    for tensor in (*inputs.values(), output):
+        if fault := tensor.quant_fault:
+            check = Check("a fault in its parameters", fault, "==", "absent")
+            return Decision(node, action, (check,))
+    if definition.keeps_quantization and not (definition.rescales or _rescales_anyway(graph, node)):
+        checks += [same_codes(inputs[i], output) for i in data]
+    added = []
+    for i in definition.positions(node, "bias"):
+        bias, check = _rescaled_bias(graph, inputs[i], inputs[data[0]], inputs[weights[0]], output)
+        checks.append(check)
+        if bias:
+            added.append(bias)
+            inputs[i] = bias
+
+    names = tuple(inputs[i].name if name else name for i, name in enumerate(node.inputs))
+    integer = replace(node, inputs=names, outputs=(output.name,))
+    if activation:
+        integer = integer.with_attrs(activation=activation)
+        action += f", with a fused {activation}"
+    if all_passed(checks):
+        checks.append(integer_kernel(graph, integer, added))
+    patch = Patch((integer,), tuple(added), tuple(follower.name for follower in followers))
+    return Decision(node, action, tuple(checks), patch)
+
+
+def _rescales_anyway(graph: GraphView, node: Node) -> bool:
+    """A runtime that computes the op in float is free to give it other parameters."""
+    rounding = current_registry().arithmetics[graph.arithmetic].rounding(node.op, "int8")
+    return rounding is not None and rounding.method == "via float"
+
+
+def _next_node(graph: GraphView, node: Node) -> Node | None:
+    """Give the node that reads this one's result, if nothing else needs that."""
+    readers = graph.readers(node.outputs[0])
+    return readers[0] if len(readers) == 1 and not graph.is_output(node.outputs[0]) else None
+
+
+def _followers(graph: GraphView, node: Node, *, fuses: bool) -> tuple[list[Node], str | None]:
+    """Give the node after this one, or the two after it if the first can be fused."""
+    if (first := _next_node(graph, node)) is None:
+        return [], None
+    has_room = fuses and fused_activation(node) == "none"
+    activation = as_activation(graph, first) if has_room else None
+    if activation and (second := _next_node(graph, first)):
+        return [first, second], activation
+    return [first], None
+
+
+@np.errstate(all="ignore")  # an invalid scale fails the check
+def _rescaled_bias(
+    graph: GraphView, bias: Tensor, x: Tensor, weights: Tensor, output: Tensor
+) -> tuple[Tensor | None, Check]:
+    source = writer_of(graph, bias.name, "dequantize")
+    stored = graph.tensors[source.inputs[0]] if source else bias
+    if (
+        stored.data is None
+        or not (x.quant and weights.quant and output.quant)
+        or x.quant.per_channel
+    ):
+        return None, Check("its bias", "computed, or without a known scale", "==", "constant")
+    reals = stored.data
+    if source and stored.quant:
+        reals = dequantize(reals, stored.quant, np.float64)
+    params = QuantParams(x.quant.scales() * weights.quant.scales(), axis=0)
+    steps = np.nan_to_num(reals.ravel() / np.asarray(params.scale))
+    # Codes beyond an int32 are cut off, and so show as a large move.
+    codes = np.clip(np.rint(steps), -(2**30), 2**30)
+    moved = np.abs(codes * params.scale - reals.ravel()).max(initial=0) / np.min(output.quant.scale)
+    check = Check("its bias's move, in output codes", float(moved), "<=", 0.5)
+    return Tensor(graph.fresh_name("c"), quant=params, data=codes.astype(np.int32)), check

@@ -1,0 +1,51 @@
+"""The real ranges of tensors: those that a user gives, and those that an op dictates."""
+
+import numpy as np
+
+from qlab import Check, Error, GraphView, Tensor
+from qlab.quant import ACTIVATION_BOUNDS
+from qlab_passes.shared.checks import either
+from qlab_passes.shared.lookups import tensors_with_role
+
+Span = tuple[float, float]
+
+
+def checked_span(span: Span) -> Span:
+    """Give a user's range as two floats."""
+    try:
+        low, high = map(float, span)
+    except (TypeError, ValueError):
+        raise Error(f"A range is a pair (low, high), not {span!r}.") from None
+    if not 0 < high - low < float(np.finfo(np.float32).max):
+        raise Error(f"The range [{low}, {high}] must be finite, and run from low to high.")
+    return low, high
+
+
+def range_text(span: Span) -> str:
+    """Give a range as decisions print it."""
+    return f"[{span[0]:.6g}, {span[1]:.6g}]"
+
+
+def clamped(span: Span, activation: str) -> Span:
+    """Give what an activation leaves of a range."""
+    low, high = np.clip(span, *ACTIVATION_BOUNDS[activation]).tolist()
+    return low, high
+
+
+def fixed_range(graph: GraphView, tensor: Tensor) -> Span | None:
+    """Give the range that a tensor must have, as the output of a softmax or the like.
+
+    It holds on through a reshape or a pool, which would otherwise need its input rescaled.
+    """
+    while (writer := graph.producer(tensor.name)) and (definition := graph.ops.get(writer.op)):
+        data = tensors_with_role(graph, writer, "data")
+        if len(data) != 1 or not definition.keeps_quantization or definition.rescales:
+            return definition.fixed_range
+        (tensor,) = data
+    return None
+
+
+def range_is_free(graph: GraphView, *tensors: Tensor) -> Check:
+    """Check that no op dictates the range of these tensors."""
+    is_free = not any(fixed_range(graph, tensor) for tensor in tensors)
+    return either("the op's range", is_free, "free", "fixed")

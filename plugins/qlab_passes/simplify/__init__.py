@@ -1,0 +1,1 @@
+"""Passes that make a graph simpler, and keep what it computes."""

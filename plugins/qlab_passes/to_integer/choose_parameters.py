@@ -1,0 +1,39 @@
+"""Turn each range into a scale and a zero point."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, Patch, rule
+from qlab_passes.shared.checks import all_passed
+from qlab_passes.shared.code_types import Activations, fixed_parameters, parameters_for
+from qlab_passes.shared.lookups import is_float
+from qlab_passes.shared.ranges import fixed_range
+
+_WIDEST = float(np.finfo(np.float32).max)
+
+
+@rule("choose-parameters", guarantee="bit-exact")
+def choose_parameters(
+    graph: GraphView, node: Node, *, activations: Activations = "int8"
+) -> Decision | None:
+    """Give a node's float outputs, and the model's inputs, the parameters for their ranges."""
+    fed = [name for name in node.present_inputs if graph.producer(name) is None]
+    tensors = [graph.tensors[name] for name in dict.fromkeys((*fed, *node.outputs))]
+    waiting = [tensor for tensor in tensors if is_float(tensor) and tensor.quant is None]
+    spans = {tensor: tensor.real_range for tensor in waiting if tensor.real_range}
+    if not spans:
+        return None
+    checks = tuple(
+        Check(f"the width of the range of {tensor.name}", high - low, "<", _WIDEST)
+        for tensor, (low, high) in spans.items()
+    )
+    if not all_passed(checks):
+        return Decision(node, "choose parameters", checks)
+
+    chosen = []
+    for tensor, span in spans.items():
+        choose = fixed_parameters if fixed_range(graph, tensor) else parameters_for
+        chosen.append(replace(tensor, quant=choose(*span, activations), code_type=activations))
+    action = "choose " + " and ".join(str(tensor.quant) for tensor in chosen)
+    return Decision(node, action, checks, Patch(tensors=tuple(chosen)))

@@ -1,0 +1,64 @@
+"""Complete the ranges where an op leaves no choice.
+
+The mechanism comes from TensorFlow's TOCO converter.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
+from qlab_passes.shared.lookups import is_float, tensors_with_role
+from qlab_passes.shared.ranges import Span, clamped, fixed_range, range_text
+
+
+@rule("fill-ranges", guarantee="bit-exact")
+def fill_ranges(graph: GraphView, node: Node) -> Decision | None:
+    """Fill in the ranges that follow from an op, and unify those that have to be equal.
+
+    - A softmax or the like has one fixed output range, which a reshape or a pool passes on.
+    - An op that cannot rescale, such as a pool or a concatenation, needs one range for its inputs
+      and outputs: their union. A fixed range stays out of it, and is rescaled on the way in.
+    - A mean or a ReLU whose output has no range takes its input's.
+    """
+    definition = graph.ops.get(node.op)
+    inputs = [tensor for tensor in tensors_with_role(graph, node, "data") if is_float(tensor)]
+    outputs = [graph.tensors[name] for name in node.outputs if is_float(graph.tensors[name])]
+    if definition is None or not (inputs and outputs):
+        return None
+    if span := fixed_range(graph, outputs[0]):
+        return _give(node, outputs, span, Check("the op's range", "fixed", "==", "fixed"))
+    if not definition.keeps_quantization:
+        return None
+
+    if definition.rescales:
+        if outputs[0].real_range or not (known := _range_of(inputs[0])):
+            return None
+        span = clamped(known, definition.activation or "none")
+        return _give(node, outputs, span, Check("its input's range", "known", "==", "known"))
+
+    # Without the output's range, the union needs all of the inputs'.
+    if not (all(map(_range_of, outputs)) or all(map(_range_of, inputs))):
+        return None
+    tensors = [*inputs, *outputs]
+    lows, highs = zip(*filter(None, map(_range_of, tensors)), strict=True)
+    free = [tensor for tensor in tensors if tensor.data is None and not fixed_range(graph, tensor)]
+    reason = Check("the op's ability to rescale", "none", "==", "none")
+    return _give(node, free, (min(lows), max(highs)), reason)
+
+
+def _give(node: Node, tensors: list[Tensor], span: Span, reason: Check) -> Decision | None:
+    """Give tensors a range, unless they all have it."""
+    others = [tensor for tensor in dict.fromkeys(tensors) if tensor.real_range != span]
+    if not others:
+        return None
+    action = f"give {len(others)} of its tensors the range {range_text(span)}"
+    patch = Patch(tensors=tuple(replace(tensor, real_range=span) for tensor in others))
+    return Decision(node, action, (reason,), patch)
+
+
+def _range_of(tensor: Tensor) -> Span | None:
+    if tensor.data is None:
+        return tensor.real_range
+    finite = tensor.data[np.isfinite(tensor.data)]
+    return float(finite.min(initial=0)), float(finite.max(initial=0))

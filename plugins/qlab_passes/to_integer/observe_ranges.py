@@ -1,0 +1,87 @@
+"""Find each tensor's range by running the float model on data. This is called calibration."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+from qlab import (
+    Calibrator,
+    Check,
+    Decision,
+    Error,
+    Graph,
+    GraphView,
+    Node,
+    Patch,
+    current_registry,
+    profile,
+    rule,
+)
+from qlab.quant import Distribution, code_range
+from qlab_passes.shared.code_types import Activations
+from qlab_passes.shared.lookups import is_float
+from qlab_passes.shared.ranges import Span
+
+
+def _calibrate(
+    graph: Graph,
+    *,
+    data: Any = None,
+    calibrator: str | Calibrator = "minmax",
+    activations: Activations = "int8",
+    executor: Executor | None = None,
+    overrides: Mapping[str, Mapping[str, Any]],
+) -> dict[str, Any]:
+    """Let a calibrator choose each float tensor's range. `data` is samples or batches."""
+    for each in (calibrator, *(own.get("calibrator", calibrator) for own in overrides.values())):
+        _calibrator(each)  # a misspelt name shows before the long run
+    if data is None:
+        return {"seen": {}}
+    profiles = profile(graph, data, executor)
+    floats = {name: each for name, each in profiles.items() if is_float(each.tensor)}
+    first_invalid = {
+        name: each.first_invalid for name, each in floats.items() if each.first_invalid is not None
+    }
+    if first_invalid:
+        name, sample = min(first_invalid.items(), key=lambda item: item[1])
+        raise Error(f"Sample {sample} gives NaN or infinity in {name!r}. Remove or repair it.")
+    seen = {}
+    for name, each in floats.items():
+        writer = graph.producer(name)
+        own = overrides.get(writer.name, {}) if writer else {}
+        low, high = code_range(own.get("activations", activations))
+        chosen = _calibrator(own.get("calibrator", calibrator))
+        seen[name] = _choose(chosen, each.distribution, high - low + 1)
+    return {"seen": seen}
+
+
+def _calibrator(choice: str | Calibrator) -> Calibrator:
+    return choice if isinstance(choice, Calibrator) else current_registry().calibrators[str(choice)]
+
+
+def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
+    if not values.counts.any():
+        return 0.0, 0.0
+    culprit = current_registry().culprit(calibrator)
+    try:
+        low, high = map(float, calibrator.choose(values, codes))
+    except Exception as crash:
+        raise Error(f"{culprit} gave no (low, high): {crash!r}") from crash
+    if not (math.isfinite(high - low) and low <= high):
+        raise Error(f"{culprit} gave the impossible range [{low}, {high}].")
+    return min(low, 0.0), max(high, 0.0)  # every range holds 0
+
+
+@rule("observe-ranges", guarantee="bit-exact", setup=_calibrate)
+def observe_ranges(graph: GraphView, node: Node, *, seen: Mapping[str, Span]) -> Decision | None:
+    """Give each float tensor with no range the one that `calibrator` chooses from `data`."""
+    names = dict.fromkeys((*node.present_inputs, *node.outputs))
+    bare = [name for name in names if name in seen and graph.tensors[name].real_range is None]
+    if not bare:
+        return None
+    spans = {name: "from {:.6g} to {:.6g}".format(*seen[name]) for name in bare}
+    checks = tuple(Check(f"what {name} holds", spans[name], "!=", "unknown") for name in bare)
+    tensors = tuple(replace(graph.tensors[name], real_range=seen[name]) for name in bare)
+    return Decision(node, "note the ranges that were seen", checks, Patch(tensors=tensors))

@@ -1,0 +1,163 @@
+"""Make a node compute on codes.
+
+The mechanism comes from TensorFlow's TOCO converter.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from qlab import (
+    Array,
+    Check,
+    Decision,
+    Error,
+    GraphView,
+    Node,
+    Patch,
+    QuantParams,
+    Tensor,
+    rule,
+)
+from qlab.quant import quantize
+from qlab_passes.shared.biases import bias_tensor
+from qlab_passes.shared.checks import runnable
+from qlab_passes.shared.code_types import parameters_as, parameters_for
+from qlab_passes.shared.lookups import is_float, tensors_with_role, writer_of
+
+# These work on raw numbers, and still give the same answer for codes as for real values.
+_BLIND_TO_SCALE = ("arg_max", "arg_min", "shape")
+
+
+@rule("quantize-nodes", guarantee="lossy")
+def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
+    """Put a node between `quantize` and `dequantize`, and give it integer constants.
+
+    An input that a `dequantize` writes is read from that node's codes. So the graph still runs
+    after each step, and the conversions between two integer nodes fall out of use.
+    """
+    definition = graph.ops.get(node.op)
+    data = [tensor for tensor in tensors_with_role(graph, node, "data") if is_float(tensor)]
+    if definition is None or definition.converts or definition.stateful or not data:
+        return None
+    action = "make it compute on codes"
+    if not (definition.rounds or definition.keeps_quantization or node.op in _BLIND_TO_SCALE):
+        check = Check("its op", "one that ignores scales", "==", "one that heeds them")
+        return Decision(node, action, (check,))
+    outputs = [graph.tensors[name] for name in node.outputs]
+    bare = [x for x in data if x.data is None and x.quant is None and x.real_range is None]
+    bare += [y for y in outputs if is_float(y) and y.quant is None]
+    checks = [Check("the number of its tensors with no range", len(bare), "==", 0)]
+    if bare:
+        return Decision(node, action, tuple(checks))
+
+    # The outputs settle the node's type. An input of another type is converted.
+    code_type = next((t.code_type for t in (*outputs, *data) if t.code_type), "int8")
+    conversion = _Conversion(graph, code_type)
+    try:
+        integer = conversion.of(node)
+    except Error as problem:
+        return Decision(node, action, (Check("an obstacle", str(problem), "==", "absent"),))
+    patch = conversion.patch()
+    kernel, tensors = runnable(graph, integer, patch.tensors)
+    return Decision(node, action, (*checks, kernel), replace(patch, tensors=tensors))
+
+
+class _Conversion:
+    """Gathers the nodes and tensors that take the place of one float node."""
+
+    def __init__(self, graph: GraphView, code_type: str) -> None:
+        self._graph = graph
+        self._type = code_type
+        self._nodes: list[Node] = []
+        self._tensors: dict[str, Tensor] = {}
+
+    def of(self, node: Node) -> Node:
+        """Give the integer node."""
+        inputs = self._inputs(node)
+        outputs = [self._graph.tensors[name] for name in node.outputs]
+        codes = [self._new(y, y.quant) if is_float(y) else y for y in outputs]
+        integer = replace(node, inputs=inputs, outputs=tuple(y.name for y in codes), origin={})
+        self._nodes.append(integer)
+        for source, target in zip(codes, outputs, strict=True):
+            if source is not target:
+                self._convert("dequantize", source, target)
+        return integer
+
+    def patch(self) -> Patch:
+        """Give the patch."""
+        return Patch(tuple(self._nodes), tuple(self._tensors.values()))
+
+    def _inputs(self, node: Node) -> tuple[str, ...]:
+        """Give the names of a node's inputs, with codes for its float data, weights and bias."""
+        graph = self._graph
+        definition = graph.ops[node.op]
+        inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
+
+        def floats(role: str) -> list[int]:
+            return [i for i in definition.positions(node, role) if is_float(inputs[i])]
+
+        is_tied = definition.keeps_quantization and not definition.rescales
+        shared = graph.tensors[node.outputs[0]].quant if is_tied else None
+        data = {i: inputs[i] for i in floats("data")}
+        # A tensor that the node reads twice, as in x * x, is converted once.
+        codes = {x: self._codes_of(x, shared) for x in dict.fromkeys(data.values())}
+        inputs |= {i: codes[x] for i, x in data.items()}
+        for i in floats("weights"):
+            inputs[i] = self._weights(inputs[i])
+        for i in floats("bias"):
+            x = inputs[definition.positions(node, "data")[0]]
+            weights = inputs[definition.positions(node, "weights")[0]]
+            inputs[i] = self._bias(inputs[i], x, weights)
+        return tuple(inputs[i].name if name else name for i, name in enumerate(node.inputs))
+
+    def _source(self, tensor: Tensor) -> Tensor:
+        """Give the codes that a float tensor was made from, or else the tensor itself."""
+        producer = writer_of(self._graph, tensor.name, "dequantize")
+        source = self._graph.tensors[producer.inputs[0]] if producer else tensor
+        return source if source.is_quantized else tensor
+
+    def _weights(self, tensor: Tensor) -> Tensor:
+        source = self._source(tensor)
+        if source.data is None:  # kernels assume symmetric 8-bit weights, whatever a file says
+            raise Error("its weights are not constant")
+        return source if source.is_quantized else self._codes_of(tensor, None)
+
+    def _codes_of(self, tensor: Tensor, params: QuantParams | None) -> Tensor:
+        """Give a float tensor as codes, with these parameters or else with its own."""
+        if (values := tensor.data) is not None:
+            low, high = values.min(initial=0), values.max(initial=0)
+            params = params or parameters_for(low, high, self._type)
+            return self._new(tensor, params, quantize(values, params, self._type))
+        source = self._source(tensor)
+        if params is None and source.type_name == self._type:
+            params = source.quant
+        params = params or parameters_as(tensor, self._type)
+        if params is None:
+            raise Error(f"{tensor.name!r} has no range")
+        # Another reader may have had it quantized already.
+        quantizers = [each for each in self._graph.readers(source.name) if each.op == "quantize"]
+        twins = [self._graph.tensors[each.outputs[0]] for each in quantizers]
+        for candidate in (source, *twins):
+            if candidate.type_name == self._type and candidate.quant == params:
+                return candidate
+        return self._convert("quantize", source, self._new(tensor, params), to=self._type)
+
+    def _bias(self, bias: Tensor, x: Tensor, weights: Tensor) -> Tensor:
+        if bias.data is None or x.quant is None or weights.quant is None:
+            raise Error("its bias is not constant")
+        dtype = "int64" if self._type == "int16" else "int32"
+        codes = bias_tensor(self._graph.fresh_name("c"), bias.data, x.quant, weights.quant, dtype)
+        if codes is None:
+            raise Error(f"its bias does not fit an {dtype}")
+        return self._tensors.setdefault(codes.name, codes)
+
+    def _new(self, like: Tensor, params: QuantParams | None, data: Array | None = None) -> Tensor:
+        name = self._graph.fresh_name("q" if data is None else "c")
+        self._tensors[name] = Tensor(name, np.dtype(self._type), like.shape, params, data)
+        return self._tensors[name]
+
+    def _convert(self, op: str, source: Tensor, target: Tensor, **attrs: str) -> Tensor:
+        name = self._graph.fresh_name(f"{op}_")
+        self._nodes.append(Node(name, op, (source.name,), (target.name,), attrs))
+        return target

@@ -1,0 +1,1 @@
+"""From a graph to a .tflite file. It starts in model.py."""
