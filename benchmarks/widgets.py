@@ -21,10 +21,7 @@ from IPython.display import Image, display
 
 import qlab
 from qlab import widgets
-from qlab.plot.figures import clamp as clamp_plot
-from qlab.plot.figures import code_maps
-from qlab.plot.figures import quantizer as quantizer_plot
-from qlab.plot.figures import rounding as rounding_plots
+from qlab.plot.figures import clamp, code_maps, quantizer, rounding
 from qlab.plot.graph import drawing
 
 TICKS, ROUNDS = 100, 3
@@ -44,11 +41,11 @@ def explainer() -> widgets.View:
 # Each view, a way to make its empty figure, a slider, and the values that it goes through.
 # The values are at least a step apart, so that each one redraws.
 CASES = [
-    (widgets.range_vs_clamp, clamp_plot.clamp_figure, "zero_point", np.arange(-128, 128, 2)),
-    (widgets.range_vs_clamp, clamp_plot.clamp_figure, "scale", np.geomspace(1e-5, 1, TICKS)),
+    (widgets.range_vs_clamp, clamp.clamp_figure, "zero_point", np.arange(-128, 128, 2)),
+    (widgets.range_vs_clamp, clamp.clamp_figure, "scale", np.geomspace(1e-5, 1, TICKS)),
     (
         widgets.quantizer,
-        lambda: quantizer_plot.quantizer_figure(8),
+        lambda: quantizer.quantizer_figure(8),
         "high",
         np.linspace(0, 8, 81),
     ),
@@ -60,8 +57,8 @@ CASES = [
         "scale_0",
         np.linspace(-0.1, 0.1, 41),
     ),
-    (widgets.fixed_point, rounding_plots.rescale_figure, "accumulator", np.arange(-50, 50)),
-    (explainer, rounding_plots.element_figure, "axis_3", np.arange(1, 49) % 12),
+    (widgets.fixed_point, rounding.rescale_figure, "accumulator", np.arange(-50, 50)),
+    (explainer, rounding.element_figure, "axis_3", np.arange(1, 49) % 12),
     (stepper, None, "step", np.arange(1, 21) % 5),
 ]
 

@@ -9,22 +9,17 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qlab import examples, quant
-from qlab.analysis import (
-    Audit,
-    Comparison,
-    Diff,
-    Explanation,
-    LayerError,
-    Profile,
-    TensorProfile,
-    Verification,
-    audit,
-    compare,
-    diff,
-    explain,
-    profile,
-    verify,
-)
+from qlab.analysis.audit.run import Audit, audit
+from qlab.analysis.compare.result import Comparison, LayerError
+from qlab.analysis.compare.run import compare
+from qlab.analysis.diff.result import Diff
+from qlab.analysis.diff.run import diff
+from qlab.analysis.explain.result import Explanation
+from qlab.analysis.explain.run import explain
+from qlab.analysis.profile.result import Profile, TensorProfile
+from qlab.analysis.profile.run import profile
+from qlab.analysis.verify.result import Verification
+from qlab.analysis.verify.run import verify
 from qlab.data import load_data, stream_data
 from qlab.data.model_files import load, save
 from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor
@@ -57,8 +52,8 @@ from qlab.records import (
     audit_rule,
     rule,
 )
+from qlab.registry import Registry, block, current_registry, register, unregister
 from qlab.registry.decorators import kernel, op, plan_over_reals
-from qlab.registry.registry import Registry, block, current_registry, register, unregister
 from qlab.rewrite import Trace, transform
 from qlab.rewrite.builder import Builder, PatchBuilder
 from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of

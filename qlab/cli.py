@@ -9,24 +9,21 @@ from typing import NoReturn
 import click
 
 import qlab
-from qlab.commands import inspecting as examining
-from qlab.commands import lab as learning
-from qlab.commands import plugins as extending
-from qlab.commands import rewriting as changing
+from qlab.commands import inspecting, lab, plugins, rewriting
 from qlab.support.text import printable
 
 _USER_ERROR, _INTERRUPTED = 2, 130
 _COMMANDS = (
-    examining.run,
-    examining.explain,
-    examining.diff,
-    examining.audit,
-    examining.report,
-    changing.transform,
-    changing.quantize,
-    extending.plugins,
-    extending.new_plugin,
-    learning.lab,
+    inspecting.run,
+    inspecting.explain,
+    inspecting.diff,
+    inspecting.audit,
+    inspecting.report,
+    rewriting.transform,
+    rewriting.quantize,
+    plugins.plugins,
+    plugins.new_plugin,
+    lab.lab,
 )
 
 

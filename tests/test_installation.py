@@ -110,7 +110,7 @@ def test_the_views_work_with_ipywidgets_7(tmp_path, monkeypatch):
     call(sys.executable, "-m", "pip", "install", "--no-deps", "--target", tmp_path, *wanted)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, [tmp_path, CHECKOUT / "plugins"])))
     assert version in call(sys.executable, "-c", "import ipywidgets as w; print(w.__version__)")
-    tests = ("tests/core/widgets", "notebooks/00-tour.ipynb")
+    tests = ("tests/qlab/widgets", "notebooks/00-tour.ipynb")
     call(sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *tests, cwd=CHECKOUT)
 
 

@@ -14,10 +14,10 @@ from nbclient import NotebookClient
 
 import qlab
 from qlab import exercises
-from qlab.course import lessons as course
+from qlab.course import lessons
 from support.commands import qlab_command
 
-NOTEBOOKS = course.notebooks()
+NOTEBOOKS = lessons.notebooks()
 LESSONS = NOTEBOOKS[1:]
 
 

@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from qlab import Error, Format, Graph, Kernel, OpDef, hookimpl
-from qlab_onnx.read import deferred_nodes as late
+from qlab_onnx.read import deferred_nodes
 
 _LAST_IR_VERSION = 30  # far beyond today's
 _FIELD_1, _FIELD_2 = 0x08, 0x10  # the lowest tags that protobuf gives them
@@ -51,10 +51,10 @@ def qlab_formats() -> list[Format]:
 @hookimpl
 def qlab_ops() -> list[OpDef]:
     """Give the ops of nodes whose settings arrive at run time."""
-    return [replace(op, standard=True) for op in late.OPS]
+    return [replace(op, standard=True) for op in deferred_nodes.OPS]
 
 
 @hookimpl
 def qlab_kernels() -> list[Kernel]:
     """Give their kernels."""
-    return late.KERNELS
+    return deferred_nodes.KERNELS

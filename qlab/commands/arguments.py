@@ -10,7 +10,7 @@ from typing import Any
 from qlab import examples
 from qlab.data.model_files import load
 from qlab.graph import Graph, Node
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.support.errors import Error
 from qlab.support.storage import as_path, read_file
 

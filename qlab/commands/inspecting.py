@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 import qlab
-from qlab.commands import options as shared
+from qlab.commands import parameters
 from qlab.commands.arguments import (
     check_results_output,
     load_model,
@@ -22,8 +22,8 @@ _FINDINGS = 1  # the exit status of a failed audit
 
 
 @click.command()
-@shared.model
-@shared.inputs
+@parameters.model
+@parameters.inputs
 @click.option(
     "--output", "-o", metavar="FILE", help="Write the tensors here, as .npz, .npy, .csv or .json."
 )
@@ -33,10 +33,10 @@ _FINDINGS = 1  # the exit status of a failed audit
     default="outputs",
     help="Which tensors to write.",
 )
-@shared.arithmetic
+@parameters.arithmetic
 @click.option("--backend", default="auto", metavar="NAME", help="Which kernels to prefer.")
 @click.option("--threads", default=1, help="How many threads share the samples.")
-@shared.as_json
+@parameters.as_json
 def run(model: str, data: DataFiles, output: str | None, as_json: bool, **options: Any) -> None:
     """Run a model, and print its outputs."""
     graph = load_model(model)
@@ -45,17 +45,17 @@ def run(model: str, data: DataFiles, output: str | None, as_json: bool, **option
     result = qlab.prepare(graph, **options)(data.stream(graph))
     if write and output:
         write(output, result.tensors)
-    shared.show(result, as_json)
+    parameters.show(result, as_json)
 
 
 @click.command()
-@shared.model
-@shared.inputs
+@parameters.model
+@parameters.inputs
 @click.option("--node", default="0", metavar="NAME|INDEX", help="Default: the first.")
 @click.option("--index", metavar="I,J,...", help="The element of its output. Default: the first.")
 @click.option("--output", "-o", metavar="FILE.json|FILE.h", help="Write a test vector here.")
-@shared.arithmetic
-@shared.as_json
+@parameters.arithmetic
+@parameters.as_json
 def explain(
     model: str,
     data: DataFiles,
@@ -72,20 +72,20 @@ def explain(
     story = qlab.explain(graph, data.load(graph), chosen, place, arithmetic=arithmetic)
     if output is not None:
         story.export(output)
-    shared.show(story, as_json)
+    parameters.show(story, as_json)
 
 
 @click.command()
-@shared.model
-@shared.inputs
+@parameters.model
+@parameters.inputs
 @click.option(
     "--against",
     default="xnnpack",
     metavar="PROFILE|DUMP",
     help="A profile, an .npz file or a folder. Default: xnnpack.",
 )
-@shared.arithmetic
-@shared.as_json
+@parameters.arithmetic
+@parameters.as_json
 def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_json: bool) -> None:
     """Find where another runtime's tensors, or a device's, depart from qlab's.
 
@@ -96,25 +96,25 @@ def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_j
         x = data.stream(graph)
     else:  # a dump is all in memory, and holds a batch as the device ran it
         x = data.load(graph) if data else None
-    shared.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
+    parameters.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
 
 
 @click.command()
-@shared.model
+@parameters.model
 @click.option(
     "--fail-on", type=click.Choice(SEVERITIES), help="Exit with status 1 on a finding this grave."
 )
-@shared.as_json
+@parameters.as_json
 def audit(model: str, fail_on: str | None, as_json: bool) -> int:
     """Find the faults that show in a model itself."""
     found = qlab.audit(load_model(model))
-    shared.show(found, as_json)
+    parameters.show(found, as_json)
     return _FINDINGS if fail_on and found.at_least(fail_on) else 0
 
 
 @click.command()
-@shared.model
-@shared.data
+@parameters.model
+@parameters.data
 @click.option("--twin", "--float", metavar="MODEL", help="The float model, to rank the layers.")
 @click.option("--output", "-o", required=True, metavar="FILE.html", help="Write the page here.")
 def report(model: str, data: DataFiles, twin: str | None, output: str) -> None:

@@ -12,7 +12,7 @@ from typing import NoReturn
 import click
 
 import qlab
-from qlab.course import lessons as course
+from qlab.course import lessons
 from qlab.support.text import counted, join_words
 
 
@@ -31,7 +31,7 @@ def lab(
     """
     names_folder = bool(arguments) and not arguments[0].startswith("-")
     folder, *passed_on = arguments if names_folder else ("qlab-notebooks", *arguments)
-    handout = course.hand_out(folder, solutions=not without_solutions, outputs=not without_outputs)
+    handout = lessons.hand_out(folder, solutions=not without_solutions, outputs=not without_outputs)
     click.echo(f"Copied {counted(len(handout.copied), 'notebook')} to {handout.folder}.")
     if handout.kept:
         click.echo(f"Kept your own {join_words(handout.kept)}. Move one away to get a fresh copy.")
@@ -39,7 +39,7 @@ def lab(
         return
     if find_spec("jupyterlab") is None:
         raise qlab.Error("JupyterLab is not installed. Run: pip install jupyterlab")
-    tour = f"--LabApp.default_url=/lab/tree/{course.notebooks()[0].name}"
+    tour = f"--LabApp.default_url=/lab/tree/{lessons.notebooks()[0].name}"
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         passed_on.append("--allow-root")
     # JupyterLab's terminals must find this `qlab` and `pip`, even if no environment is activated.

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 import qlab
-from qlab.commands import options as shared
+from qlab.commands import parameters
 from qlab.commands.arguments import (
     check_output,
     load_model,
@@ -19,12 +19,12 @@ from qlab.support.text import printable
 
 
 @click.command()
-@shared.model
+@parameters.model
 @click.argument("passes", nargs=-1, metavar="[PASS]...")
 @click.option("--option", "-O", "settings", multiple=True, metavar="NAME=VALUE", help="For a pass.")
-@shared.data
+@parameters.data
 @click.option("--output", "-o", metavar="FILE.tflite", help="Save the new model here.")
-@shared.as_json
+@parameters.as_json
 def transform(
     model: str,
     passes: Sequence[str],
@@ -43,12 +43,14 @@ def transform(
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
     if output is not None:
         qlab.save(trace.graph, output)
-    shared.show(trace, as_json, "\n".join([trace.summary, *(f"  {d}" for d in trace.decisions)]))
+    parameters.show(
+        trace, as_json, "\n".join([trace.summary, *(f"  {d}" for d in trace.decisions)])
+    )
 
 
 @click.command()
-@shared.model
-@shared.data
+@parameters.model
+@parameters.data
 @click.option("--output", "-o", required=True, metavar="FILE", help="Save the new model here.")
 @click.option(
     "--activations", type=click.Choice(["int8", "int16"]), default="int8", help="Their type."
@@ -68,7 +70,7 @@ def transform(
     "--override", multiple=True, metavar="NODE:NAME=VALUE", help="As in conv2d_0:weight_bits=8."
 )
 @click.option("--float-edges", is_flag=True, help="Let the model still take and give floats.")
-@shared.as_json
+@parameters.as_json
 def quantize(
     model: str,
     data: DataFiles,
@@ -93,4 +95,4 @@ def quantize(
     samples = data.stream(graph)
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
     found = qlab.audit(qlab.load(output))
-    shared.show(found, as_json, f"Wrote {printable(output)}.\n{found}")
+    parameters.show(found, as_json, f"Wrote {printable(output)}.\n{found}")

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from string import Template
 
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.support.errors import Error
 
 _TEMPLATE = Path(__file__).with_name("template")

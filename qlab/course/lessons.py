@@ -24,7 +24,7 @@ class Handout:
 def notebooks() -> list[Path]:
     """Give the notebooks that came with qlab."""
     # An editable install holds copies from the day it was made. The checkout has today's.
-    checkout = Path(__file__).parent.parent
+    checkout = Path(__file__).parents[2]
     if (checkout / "plugins" / "qlab_ops").is_dir():
         return sorted((checkout / "notebooks").glob("*.ipynb"))
     installed = [file for file in files(DISTRIBUTION) or () if file.suffix == ".ipynb"]

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from qlab.graph import Graph, check_graph
 from qlab.records import OpDef, at_node, blaming
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime.shapes import infer
 from qlab.support.errors import Error
 from qlab.support.gc_pause import collector_paused

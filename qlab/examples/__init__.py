@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from qlab.data import model_files as files
+from qlab.data import model_files
 from qlab.graph import Graph
 from qlab.support.errors import check_choice
 from qlab.support.frozen import Array, frozen_array
@@ -40,7 +40,7 @@ def path(name: str) -> Path:
 
 def load(name: str) -> Graph:
     """Load a bundled model."""
-    return files.load(path(name))
+    return model_files.load(path(name))
 
 
 def samples() -> Samples:

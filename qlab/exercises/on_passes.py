@@ -10,7 +10,7 @@ from qlab.exercises.checker import Exercise
 from qlab.exercises.on_codes import int8
 from qlab.quant import QuantParams, round_to_whole
 from qlab.records import OpDef, Pass
-from qlab.registry.registry import register
+from qlab.registry import register
 from qlab.rewrite import transform
 from qlab.rewrite.builder import Builder
 from qlab.runtime import run

@@ -7,7 +7,7 @@ from typing import Any
 
 from qlab.graph import Graph, Node, NodeRef, Tensor, check_graph
 from qlab.records import Calibrator
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.rewrite import Trace, transform
 from qlab.support.errors import Error, check_choice
 

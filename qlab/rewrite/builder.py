@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from qlab.graph import ABSENT, Graph, Node, Patch, Tensor
 from qlab.quant import QuantParams, code_range, is_integer, parse_type
 from qlab.records import GraphView, OpDef, at_node
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime.shapes import infer_outputs
 from qlab.support.errors import Error, one_or_many, unknown
 from qlab.support.frozen import Array, array_of_numbers

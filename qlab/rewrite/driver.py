@@ -7,7 +7,7 @@ from typing import Any
 
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.records import Decision, Pass, Pipeline, at_node, blaming
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.rewrite.editor import Editor
 from qlab.rewrite.options import Options
 from qlab.rewrite.trace import Trace

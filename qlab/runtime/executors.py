@@ -16,7 +16,7 @@ from typing import Any, TypeAlias, TypeVar
 from uuid import uuid4
 
 from qlab.graph import Graph
-from qlab.registry.registry import Registry, current_registry
+from qlab.registry import Registry, current_registry
 from qlab.runtime.batches import Batch, batches_of, count_samples
 from qlab.support.errors import Error
 from qlab.support.limits import Limits, current_limits, set_limits

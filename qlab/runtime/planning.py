@@ -19,7 +19,7 @@ from qlab.records import (
     Site,
     at_node,
 )
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime.size_trials import example_operands
 from qlab.support.errors import Error, check_choice, unknown
 from qlab.support.limits import current_limits

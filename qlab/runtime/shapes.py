@@ -15,7 +15,7 @@ import numpy as np
 
 from qlab.graph import Graph, Node, OpenSize, Shape, Size, Tensor, check_graph
 from qlab.records import Declined, OpDef, Operand, Rounding, Site, at_node, broadcast_shape
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime.size_trials import Numbers, Trials, operand_at, trials_for
 from qlab.support.errors import Error
 from qlab.support.frozen import Array

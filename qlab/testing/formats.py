@@ -5,7 +5,7 @@ from pathlib import Path
 
 from qlab.data.model_files import load, save
 from qlab.graph import Graph
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import run
 from qlab.support.errors import check_choice
 from qlab.support.frozen import same_value

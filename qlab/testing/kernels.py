@@ -11,7 +11,7 @@ from qlab.analysis.node_call import Call, real_values
 from qlab.graph import Graph
 from qlab.quant import representable_range
 from qlab.records import UNWATCHED
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import Planner, Result, prepare
 from qlab.runtime.inputs import takes_batches
 from qlab.support.errors import check_function, check_numbers, one_or_many

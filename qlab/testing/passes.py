@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from qlab.analysis import verify
+from qlab.analysis.verify.run import verify
 from qlab.graph import Graph
 from qlab.records import Decision, Pass, Pipeline
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.rewrite import transform
 from qlab.support.errors import check_choice
 from qlab.testing.draws import Draw, Graphs, try_each

@@ -9,11 +9,10 @@ from dataclasses import replace
 import numpy as np
 
 from qlab import ABSENT, QuantParams, Tensor
-from qlab_onnx.read import elementwise_and_movement as read_others
-from qlab_onnx.read import layers as read_layers
+from qlab_onnx.read import elementwise_and_movement, layers
 from qlab_onnx.read.translation import Translation, Translator, UnsupportedError
 
-_STANDARD = read_layers.TRANSLATORS | read_others.TRANSLATORS
+_STANDARD = layers.TRANSLATORS | elementwise_and_movement.TRANSLATORS
 
 
 def _as_standard(

@@ -13,7 +13,7 @@ from qlab import Error, Node, OpDef, Tensor, infer_node
 from qlab_onnx.checks import STANDARD_DOMAINS, check_node, has_an_early_form, schema_of
 from qlab_onnx.custom_ops import read_custom
 from qlab_onnx.protos import attributes, constant_tensor, densified, named_type
-from qlab_onnx.read import contrib as read_contrib
+from qlab_onnx.read import contrib
 from qlab_onnx.read.deferred_nodes import late_node
 from qlab_onnx.read.raw_integers import settle_parameters
 from qlab_onnx.read.translation import NotYetKnownError, Translation, UnsupportedError
@@ -23,7 +23,7 @@ from qlab_onnx.wiring import captured_names
 
 NEWEST_OPSET_READ = 29  # a later one may give an op a meaning that no translator knows of
 _OTHER_DOMAINS = {
-    **dict.fromkeys(read_contrib.TRANSLATORS, ("com.microsoft",)),
+    **dict.fromkeys(contrib.TRANSLATORS, ("com.microsoft",)),
     "Quant": ("onnx.brevitas", "qonnx.custom_op.general", "finn.custom_op.general"),
 }
 _CONSTANT_TYPES = {

@@ -3,17 +3,14 @@
 import numpy as np
 
 from qlab import Error
-from qlab_onnx.read import contrib as read_contrib
-from qlab_onnx.read import elementwise_and_movement as read_others
-from qlab_onnx.read import layers as read_layers
-from qlab_onnx.read import resize as read_resize
+from qlab_onnx.read import contrib, elementwise_and_movement, layers, resize
 from qlab_onnx.read.translation import Translation, UnsupportedError
 
 TRANSLATORS = {
-    **read_layers.TRANSLATORS,
-    **read_others.TRANSLATORS,
-    **read_resize.TRANSLATORS,
-    **read_contrib.TRANSLATORS,
+    **layers.TRANSLATORS,
+    **elementwise_and_movement.TRANSLATORS,
+    **resize.TRANSLATORS,
+    **contrib.TRANSLATORS,
 }
 # The attributes that change nothing in what is translated, each with the reason.
 _NO_EFFECT: dict[str, dict[str, str]] = {

@@ -8,7 +8,7 @@ from typing import Any
 
 from qlab.graph import Graph, check_graph
 from qlab.records import SEVERITIES, AuditRule, Finding, blaming
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.rewrite import transform
 from qlab.runtime.shapes import infer
 from qlab.support.errors import Error, check_choice, one_or_many

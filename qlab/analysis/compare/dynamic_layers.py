@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qlab.graph import Graph, Node
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import Planner
 from qlab.runtime.program import Program
 from qlab.support.frozen import Array

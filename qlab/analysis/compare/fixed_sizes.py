@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from qlab.graph import Graph, Node, Shape, Tensor
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import computable_tensors, run
 from qlab.runtime.batches import for_one_sample
 from qlab.runtime.shapes import infer

@@ -12,7 +12,7 @@ from qlab.analysis.compare.layers import Layer, Layers, holds_reals
 from qlab.analysis.compare.layouts import AlignedPart, Orders, as_fed
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import QuantParams, dequantize, representable_range
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import run
 from qlab.support.errors import Error
 from qlab.support.frozen import Array

@@ -12,7 +12,7 @@ from qlab.analysis.compare.dynamic_layers import dynamic_layers
 from qlab.analysis.compare.fixed_sizes import pinned
 from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.records.ops import OpDef, broadcast_shape
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import computable_tensors
 
 

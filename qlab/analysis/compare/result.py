@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qlab.graph import Graph, Node, NodeRef, plain
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.support.errors import Error
 from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 

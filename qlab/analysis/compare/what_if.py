@@ -21,7 +21,7 @@ from qlab.analysis.profile.result import Profile
 from qlab.analysis.profile.run import profile
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.quant import Distribution, code_range
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.rewrite import transform
 from qlab.runtime import run
 from qlab.runtime.batches import batches_of, for_one_sample

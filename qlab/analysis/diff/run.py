@@ -14,7 +14,7 @@ from qlab.analysis.node_call import Call
 from qlab.graph import Graph, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES
 from qlab.records import Arithmetic
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import Planner, computable_tensors, prepare, samples_of
 from qlab.support.errors import Error, unknown
 from qlab.support.frozen import Array

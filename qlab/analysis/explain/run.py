@@ -10,7 +10,7 @@ from qlab.analysis.explain.result import Explanation, Step
 from qlab.analysis.node_call import Call, real_values
 from qlab.graph import Graph, NodeRef, Shape
 from qlab.records import Arithmetic, Watch, at_node
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import Planner, prepare, samples_of
 from qlab.support.errors import Error, check_numbers
 from qlab.support.frozen import Array, frozen_array

@@ -6,7 +6,7 @@ import numpy as np
 
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import code_range, dequantize
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.support.frozen import Array
 
 

@@ -4,7 +4,7 @@ import math
 
 from qlab.graph import Graph, Tensor
 from qlab.quant import is_integer
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 
 
 def _size(tensor: Tensor) -> int:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qlab.graph import Graph, Node, NodeRef, Tensor
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp, representable_range
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import Planner
 from qlab.support.errors import Error, one_or_many
 

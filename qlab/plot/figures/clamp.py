@@ -5,7 +5,7 @@ import math
 import numpy as np
 from matplotlib.axes import Axes
 
-from qlab.analysis import NodeRange
+from qlab.analysis.info.node_ranges import NodeRange
 from qlab.plot.kit import marks, style
 from qlab.plot.kit.live import LiveFigure
 from qlab.quant import ACTIVATION_BOUNDS

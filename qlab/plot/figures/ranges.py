@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from qlab.analysis import NodeRange, Profile, TensorProfile, node_ranges
+from qlab.analysis.info.node_ranges import NodeRange, node_ranges
+from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.graph import Graph, NodeRef
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import Figure

@@ -7,7 +7,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.image import AxesImage
 from matplotlib.patches import Rectangle
 
-from qlab.analysis import Explanation
+from qlab.analysis.explain.result import Explanation
 from qlab.plot.kit import marks, style
 from qlab.plot.kit.live import LiveFigure
 from qlab.support.frozen import Array

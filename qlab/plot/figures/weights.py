@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
-from qlab.analysis import ChannelRanges
+from qlab.analysis.info.channel_ranges import ChannelRanges
 from qlab.plot.kit import style
 from qlab.plot.kit.live import LiveFigure
 

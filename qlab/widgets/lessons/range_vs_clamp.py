@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis import node_ranges
+from qlab.analysis.info.node_ranges import node_ranges
 from qlab.plot.figures.clamp import clamp_figure, draw_clamp
 from qlab.quant import QuantParams, choose_params, code_range
 from qlab.rewrite import transform

@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis import explain
-from qlab.analysis.explain.run import explain_call
+from qlab.analysis.explain.run import explain, explain_call
 from qlab.analysis.node_call import Call
 from qlab.graph import Graph, NodeRef
 from qlab.plot.figures.rounding import draw_element, element_figure
-from qlab.registry.registry import current_registry
+from qlab.registry import current_registry
 from qlab.runtime import Planner, computable_tensors, run, samples_of
 from qlab.support.errors import Error
 from qlab.support.frozen import Array

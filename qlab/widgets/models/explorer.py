@@ -7,7 +7,9 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from qlab.analysis import ChannelRanges, NodeRange, Profile, channel_ranges, node_ranges
+from qlab.analysis.info.channel_ranges import ChannelRanges, channel_ranges
+from qlab.analysis.info.node_ranges import NodeRange, node_ranges
+from qlab.analysis.profile.result import Profile
 from qlab.data.model_files import load
 from qlab.graph import Graph, NodeRef, check_graph
 from qlab.plot.figures.ranges import checked_profile, draw_ranges, row_place, summarize

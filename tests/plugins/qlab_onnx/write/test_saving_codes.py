@@ -35,7 +35,7 @@ def float_graph_and_samples(name):
         graph = corpus.load(name)
         return graph, np.concatenate([x for (x,) in corpus.varied_inputs(graph, 4)])
     oracle.require("onnx")  # the tool imports the runtime's quantizer
-    tool = runpy.run_path(Path(__file__).parents[3] / "tools" / "make_qdq_example.py")
+    tool = runpy.run_path(Path(__file__).parents[4] / "tools" / "make_qdq_example.py")
     return load_model(tool["float_model"]()), qlab.examples.samples().x[:200]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import qlab
 
-RECORDED = Path(__file__).parents[2] / "data" / "quantized_relu6.csv"
+RECORDED = Path(__file__).parents[3] / "data" / "quantized_relu6.csv"
 
 
 def relu_graph(op, dtype="uint8", shape=(None,), bound_shape=()):

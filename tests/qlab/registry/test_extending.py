@@ -144,7 +144,7 @@ def test_a_faulty_plugin_is_named_and_the_graph_untouched(record, message):
 
 
 def test_the_example_uses_only_public_names():
-    sources = list((Path(__file__).parents[2] / "plugins/example/src").rglob("*.py"))
+    sources = list((Path(__file__).parents[3] / "plugins/example/src").rglob("*.py"))
     nodes = [node for file in sources for node in ast.walk(ast.parse(file.read_text("utf-8")))]
     modules = {node.module for node in nodes if isinstance(node, ast.ImportFrom)}
     assert {name for name in modules if name.startswith("qlab") and "example" not in name} == {

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab_onnx.read import contrib as read_contrib
+from qlab_onnx.read import contrib
 from qlab_onnx.read.translators import TRANSLATORS
 from support import oracle
 from support.agreement import run_on_both
@@ -44,7 +44,7 @@ def as_array(value):
     )
 
 
-@pytest.mark.parametrize("kind", sorted(TRANSLATORS.keys() - {*read_contrib.TRANSLATORS, "Quant"}))
+@pytest.mark.parametrize("kind", sorted(TRANSLATORS.keys() - {*contrib.TRANSLATORS, "Quant"}))
 def test_node_cases(kind):
     cases = [deepcopy(c) for c in node_cases() if [n.op_type for n in c.model.graph.node] == [kind]]
     kept = [case for case in cases if not LEFT_OUT.search(case.name)]
