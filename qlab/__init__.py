@@ -22,7 +22,7 @@ from qlab.analysis.verify.result import Verification
 from qlab.analysis.verify.run import verify
 from qlab.data import load_data, stream_data
 from qlab.data.model_files import load, save
-from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor
+from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor, cut_out
 from qlab.hookspecs import hookimpl
 from qlab.html_report import report
 from qlab.quant import QuantParams
@@ -40,6 +40,7 @@ from qlab.records import (
     GraphView,
     Input,
     Kernel,
+    Method,
     OpDef,
     Operand,
     Pass,
@@ -56,7 +57,18 @@ from qlab.registry import Registry, block, current_registry, register, unregiste
 from qlab.registry.decorators import kernel, op, plan_over_reals
 from qlab.rewrite import Trace, transform
 from qlab.rewrite.builder import Builder, PatchBuilder
-from qlab.runtime import Result, Runner, computable_tensors, plan, prepare, run, samples_of
+from qlab.runtime import (
+    InputsByRole,
+    Result,
+    Runner,
+    computable_tensors,
+    constant_tensors,
+    inputs_by_role,
+    plan,
+    prepare,
+    run,
+    samples_of,
+)
 from qlab.runtime.shapes import infer, infer_node
 from qlab.support.errors import DataWarning, Error
 from qlab.support.frozen import Array
@@ -93,9 +105,11 @@ __all__ = [
     "Graph",
     "GraphView",
     "Input",
+    "InputsByRole",
     "Kernel",
     "LayerError",
     "Limits",
+    "Method",
     "Node",
     "OpDef",
     "OpenSize",
@@ -124,14 +138,17 @@ __all__ = [
     "block",
     "compare",
     "computable_tensors",
+    "constant_tensors",
     "current_limits",
     "current_registry",
+    "cut_out",
     "diff",
     "examples",
     "explain",
     "hookimpl",
     "infer",
     "infer_node",
+    "inputs_by_role",
     "kernel",
     "load",
     "load_data",

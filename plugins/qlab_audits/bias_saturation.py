@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from qlab import Finding, Graph, audit_rule
+from qlab import Finding, Graph, audit_rule, inputs_by_role
 from qlab.quant import code_range
 from qlab_audits.shared.findings import Scored, is_widespread, share, worst_first
 from qlab_audits.shared.layers import stored_codes
-from qlab_audits.shared.nodes import defined_nodes, inputs_with_role
+from qlab_audits.shared.nodes import defined_nodes
 
 # A converter that clips in float32 stops at the last float32 below the limit: 2**31 - 128.
 _NEAR_THE_LIMIT = 1 - 2.0**-24
@@ -24,8 +24,8 @@ def bias_saturation(graph: Graph) -> Scored:
 
     A narrower bias has a scale of its own, which is chosen so that it reaches the limit.
     """
-    for node, definition in defined_nodes(graph):
-        for given in inputs_with_role(graph, node, definition, "bias"):
+    for node, _ in defined_nodes(graph):
+        for given in inputs_by_role(node, graph.tensors).bias:
             bias = stored_codes(graph, given)
             if bias is None or bias.type_name not in ("int32", "int64"):
                 continue

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from qlab import Finding, Graph, Node, audit_rule
+from qlab import Finding, Graph, Node, audit_rule, constant_tensors
 from qlab_audits.shared.findings import Scored, counted, worst_first
 from qlab_audits.shared.nodes import converts, definition_of, output_of
 
@@ -28,7 +28,7 @@ def float_island(graph: Graph) -> Scored:
         return list(filter(None, map(graph.producer, _floats(graph, node.present_inputs))))
 
     conversions = [node for node in graph.order if converts(node)]
-    constants = _constants(graph)
+    constants = constant_tensors(graph)
     entries = [
         node
         for node in conversions
@@ -55,15 +55,6 @@ def _floats(graph: Graph, names: Iterable[str]) -> list[str]:
     """Pick the tensors that hold floats, or may: an opaque node's outputs often have no type."""
     types = {name: graph.tensors[name].dtype for name in names}
     return [name for name, dtype in types.items() if dtype is None or dtype.kind in "fc"]
-
-
-def _constants(graph: Graph) -> set[str]:
-    """Give the constants, and what is computed from them alone: weights start no island."""
-    constants = {name for name, tensor in graph.tensors.items() if tensor.data is not None}
-    for node in graph.order:
-        if node.present_inputs and constants.issuperset(node.present_inputs):
-            constants.update(node.outputs)
-    return constants
 
 
 def _reached(starts: list[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[str]:

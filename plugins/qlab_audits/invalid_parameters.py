@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qlab import Finding, Graph, Node, OpDef, Tensor, audit_rule
+from qlab import Finding, Graph, Node, OpDef, Tensor, audit_rule, inputs_by_role
 from qlab_audits.shared.layers import scales_follow, weight_axes
-from qlab_audits.shared.nodes import defined_nodes, inputs_with_role, plan_of
+from qlab_audits.shared.nodes import defined_nodes, plan_of
 
 _CODE_TYPES = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
@@ -40,8 +40,8 @@ def _faults_that_kernels_meet(graph: Graph) -> Iterator[tuple[Node, Tensor, str,
         if not definition.rounds:
             continue
         scaled = [
-            *inputs_with_role(graph, node, definition, "data"),
-            *inputs_with_role(graph, node, definition, "weights"),
+            *inputs_by_role(node, graph.tensors).data,
+            *inputs_by_role(node, graph.tensors).weights,
             *(graph.tensors[name] for name in node.outputs),
         ]
         for tensor in scaled:

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator
 
-from qlab import Finding, Graph, audit_rule
+from qlab import Finding, Graph, audit_rule, inputs_by_role
 from qlab_audits.shared.nodes import (
     clamp_of,
     defined_nodes,
-    inputs_with_role,
     output_of,
     same_codes,
 )
@@ -28,7 +27,7 @@ def trivial_activation(graph: Graph) -> Iterator[Finding]:
         if clamp is None or not clamp.is_trivial:
             continue
         output = output_of(graph, node)
-        data = inputs_with_role(graph, node, definition, "data")
+        data = inputs_by_role(node, graph.tensors).data
         if definition.activation and not all(same_codes(x, output) for x in data):
             continue
         yield Finding(

@@ -40,7 +40,7 @@ def wasted_codes(graph: Graph) -> Scored:
 def _shares_its_range(graph: Graph, node: Node) -> bool:
     ops = current_registry().ops
     return any(
-        op.keeps_quantization and not op.rescales and len(op.positions(reader, "data")) > 1
+        op.ties_quantization and len(op.positions(reader, "data")) > 1
         for reader in graph.readers(node.outputs[0])
         if (op := ops.get(reader.op))
     )

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Array, Operand, Plan, Site
+from qlab import Array, Method, Operand, Plan, Site
 from qlab_numba.arrays import centering_of, flat_bytes, in_memory_order
 from qlab_numba.guards import (
     mode_number,
@@ -23,7 +23,7 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     require_codes(site.output, "output")
     plain, mode = numpy_plan(site, x), mode_number(site)
     scale, zero_point = scale_and_zero_point(site.output)
-    divides = site.rounding.method != "reciprocal"
+    divides = site.rounding.method != Method.RECIPROCAL
     with np.errstate(over="ignore"):
         factor = np.float32(scale) if divides else 1 / np.float32(scale)
     quantize = compiled_code().quantize

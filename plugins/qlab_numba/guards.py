@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from qlab import Arithmetic, Declined, Error, Graph, Operand, Plan, Site, Tensor, plan
+from qlab import Arithmetic, Declined, Error, Method, Operand, Plan, Site, Tensor, cut_out, plan
 from qlab.quant import RESCALES, Rescale
 from qlab_numba.records import MODES
 
@@ -25,7 +25,7 @@ def require_codes(operand: Operand, what: str) -> None:
         raise Declined(f"no compiled kernel takes an {what} with scales per channel")
 
 
-def require_method(site: Site, *methods: str) -> None:
+def require_method(site: Site, *methods: Method) -> None:
     """Decline if the runtime uses another algorithm altogether."""
     if site.rounding.method not in methods:
         raise Declined(f"the method {site.rounding.method!r} is not compiled")
@@ -65,10 +65,9 @@ def numpy_plan(site: Site, *inputs: Operand | None, settings: Collection[Operand
         if operand
     }
     tensors |= {setting.name: setting for setting in settings}
-    fed = tuple(name for name in dict.fromkeys(node.present_inputs) if tensors[name].data is None)
     arithmetic = Arithmetic("site", "the rounding of one node", {node.op: site.rounding})
     try:
-        return plan(Graph((node,), tensors, fed, node.outputs), 0, arithmetic=arithmetic)
+        return plan(cut_out(node, tensors), 0, arithmetic=arithmetic)
     except Error:
         # The NumPy kernels are tried next, and give their reasons themselves.
         raise Declined("the compiled kernels take only what the NumPy kernels take") from None

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from qlab import Array, Declined, Operand, Plan, Site
+from qlab import Array, Declined, Method, Operand, Plan, Site
 from qlab_numba.arrays import TO_CHANNELS_LAST, centering_of
 from qlab_numba.guards import (
     EIGHT_BIT,
@@ -73,7 +73,7 @@ def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> 
         raise Declined("the compiled layers need constant weights and a constant bias")
     if weights.quant is None:
         raise Declined(f"the weights {weights.name!r} have no scale; give them one with quant=")
-    require_method(site, "reference")
+    require_method(site, Method.REFERENCE)
     built_in_rule(site)
     plain = numpy_plan(site, x, weights, bias)
     return plain, weights.values - weights.quant.zero_points(weights.rank).astype(np.int16)

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from qlab import Declined, Operand, Plan, Site
+from qlab import Declined, Method, Operand, Plan, Site
 from qlab_numba.arrays import centering_of
 from qlab_numba.guards import (
     built_in_rule,
@@ -30,7 +30,7 @@ def prepare_max(site: Site, x: Operand) -> Plan:
     _check(site, x)
     plain, windows = numpy_plan(site, x), windows_of(site, x, site.attrs["window"])
     # ONNX Runtime goes through floats where the parameters change.
-    if site.rounding.method == "qlinear" and x.quant != site.output.quant:
+    if site.rounding.method == Method.QLINEAR and x.quant != site.output.quant:
         raise Declined("a max pool that rescales is not compiled")
     return _plan(plain, site, x, windows, LARGEST, is_channels_first(site))
 
@@ -44,7 +44,7 @@ def prepare_average(site: Site, x: Operand) -> Plan:
     plain, windows = numpy_plan(site, x), windows_of(site, x, site.attrs["window"])
     if _misses_the_image(windows.rows) or _misses_the_image(windows.columns):
         raise Declined("a window lies wholly on the padding, and has no average")
-    kind = RESCALED_SUM if site.rounding.method == "qlinear" else AVERAGE
+    kind = RESCALED_SUM if site.rounding.method == Method.QLINEAR else AVERAGE
     return _plan(plain, site, x, windows, kind, is_channels_first(site))
 
 
@@ -63,7 +63,7 @@ def prepare_mean(site: Site, x: Operand, axes: Operand) -> Plan:
 def _check(site: Site, x: Operand) -> None:
     require_codes(x, "input")
     require_codes(site.output, "output")
-    require_method(site, "reference", "qlinear")
+    require_method(site, Method.REFERENCE, Method.QLINEAR)
 
 
 def _misses_the_image(sweep: Sweep) -> bool:

@@ -21,6 +21,7 @@ from qlab import (
     Tensor,
     computable_tensors,
     current_registry,
+    inputs_by_role,
     progress,
     rule,
 )
@@ -129,7 +130,7 @@ def fit_layers(graph: GraphView, node: Node, *, fits: Mapping[str, Fit]) -> Deci
 
 def _planned_weights(tensors: Mapping[str, Tensor], node: Node, op: OpDef) -> Tensor | None:
     """Give a layer's weights, if they are float constants that have their parameters."""
-    weights = [tensors[node.inputs[position]] for position in op.positions(node, "weights")]
+    weights = inputs_by_role(node, tensors).weights
     if len(weights) != 1 or len(node.outputs) != 1 or weights[0].data is None:
         return None
     return weights[0] if weights[0].quant and not weights[0].is_quantized else None

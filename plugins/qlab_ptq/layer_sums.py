@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qlab import ABSENT, Array, Graph, Node, Tensor, current_registry, prepare
+from qlab import ABSENT, Array, Graph, Node, Tensor, current_registry, cut_out, prepare
 
 Values = Mapping[str, Sequence[Array]]
 """Each tensor's value in each batch."""
@@ -16,9 +16,10 @@ def run_node(
     node: Node, tensors: Mapping[str, Tensor], values: Values, count: int
 ) -> Iterator[tuple[Array, ...]]:
     """Give a node's outputs for each of `count` batches."""
-    fed = tuple(name for name in dict.fromkeys(node.present_inputs) if name in values)
     own = {name: _as_it_is_now(tensors[name]) for name in (*node.present_inputs, *node.outputs)}
-    runner = prepare(Graph((node,), own, fed, node.outputs))
+    own |= {name: replace(own[name], data=None) for name in node.present_inputs if name in values}
+    runner = prepare(cut_out(node, own))
+    fed = runner.graph.inputs
     return (runner({name: values[name][i] for name in fed}).outputs for i in range(count))
 
 

@@ -1,13 +1,13 @@
 """One node on one sample, cut out of its graph so that it can be run again in other ways."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from qlab.graph import Graph, Node, Tensor
-from qlab.quant import QuantParams, dequantize
+from qlab.graph import Graph, Node, Tensor, cut_out
+from qlab.quant import dequantize
 from qlab.records import Arithmetic, at_node
 from qlab.runtime import Planner, Result, Runner
 from qlab.runtime.planning import Choice
@@ -46,9 +46,11 @@ class Call:
         state = runner.state
         return cls.of(runner.graph, node, runner(sample), state)
 
-    def prepare(self, arithmetic: Arithmetic) -> tuple[Choice, list[Array | None]]:
+    def prepare(
+        self, arithmetic: Arithmetic, backend: str = "plain"
+    ) -> tuple[Choice, list[Array | None]]:
         """Give a fresh plan, and the arrays to call it with."""
-        planner = Planner(Graph((self.node,), self.tensors, (), ()), arithmetic, "numpy")
+        planner = Planner(cut_out(self.node, self.tensors), arithmetic, backend)
         planner.state.update(self.state)
         names = planner.definition(self.node).complete(self.node).inputs
         arrays = [self.tensors[name].data if name else None for name in names]
@@ -56,18 +58,14 @@ class Call:
 
     def outputs(self, arithmetic: Arithmetic) -> list[Array]:
         """Run the node."""
-        choice, arrays = self.prepare(arithmetic)
+        choice, arrays = self.prepare(arithmetic, "numpy")
         with at_node(self.node, choice.culprit), np.errstate(all="ignore"):
             answer = choice.plan.run(*arrays)
         return list(map(np.asarray, answer if isinstance(answer, tuple | list) else [answer]))
 
-    def over_the_reals(self, biases: Iterable[str], bias_scale: Array | None) -> "Call":
-        """Give the same call on float64 real values. The `biases` get `bias_scale` first."""
+    def over_the_reals(self) -> "Call":
+        """Give the same call on the real values that the codes stand for, in float64."""
         tensors = dict(self.tensors)
-        for name in biases if bias_scale is not None else ():
-            tensors[name] = replace(
-                tensors[name], quant=QuantParams(np.asarray(bias_scale), axis=0)
-            )
         for name, tensor in tensors.items():
             if tensor.is_quantized or tensor.type_name == "float32":
                 data = None if tensor.data is None else real_values(tensor.data, tensor)

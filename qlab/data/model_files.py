@@ -53,7 +53,7 @@ def load(path: PathLike) -> Graph:
             if not isinstance(graph, Graph):
                 raise Error(f"{culprit} must give a Graph, not a {type(graph).__name__}.")
             _check_loaded(graph, registry.ops)
-            return replace(infer(graph), name=Path(path).stem)
+            return replace(infer(graph), name=Path(path).stem, file_format=file_format.name)
         except Error as problem:
             raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
 

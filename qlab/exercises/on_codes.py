@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from qlab.exercises.checker import Exercise
+from qlab.quant import round_to_whole as whole
 from qlab.support.frozen import Array
 
 

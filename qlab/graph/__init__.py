@@ -1,6 +1,6 @@
 """The graph as plain, frozen data. Nothing here knows what an op does."""
 
-from qlab.graph.graph import Graph, NodeRef, check_graph
+from qlab.graph.graph import Graph, NodeRef, check_graph, cut_out
 from qlab.graph.node import ABSENT, Node, plain
 from qlab.graph.order import execution_order
 from qlab.graph.patch import Patch
@@ -18,6 +18,7 @@ __all__ = [
     "Size",
     "Tensor",
     "check_graph",
+    "cut_out",
     "execution_order",
     "plain",
 ]

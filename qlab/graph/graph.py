@@ -21,8 +21,9 @@ NodeRef: TypeAlias = int | str | Node
 class Graph:
     """A model. It never changes: a pass gives a new one.
 
-    `arithmetic` names the profile of the runtime that the model was made for. `origin` holds what
-    only the model's file format understands. `order` is `nodes` in an order that can run.
+    `arithmetic` names the runtime that the model was made for, and `file_format` the format that it
+    was loaded from, if any. `origin` is that format's own, for what it needs to save the model
+    again: no other plugin reads it. `order` is `nodes` in an order that can run.
     """
 
     nodes: tuple[Node, ...]
@@ -32,6 +33,7 @@ class Graph:
     name: str = field(default="graph", compare=False)
     arithmetic: str = "litert-reference"
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
+    file_format: str = field(default="", compare=False)
     order: tuple[Node, ...] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -129,6 +131,19 @@ class Graph:
         from qlab.plot.graph.draw import notebook_forms  # only now, since it loads matplotlib
 
         return notebook_forms(self)
+
+
+def cut_out(
+    node: Node, tensors: Mapping[str, Tensor], arithmetic: str = "litert-reference"
+) -> Graph:
+    """Give a graph of one node, to plan or to run it alone.
+
+    `tensors` has the node's inputs and outputs, perhaps among others. Those of its inputs that have
+    no data become the inputs of the graph.
+    """
+    own = {name: tensors[name] for name in (*node.present_inputs, *node.outputs)}
+    fed = tuple(name for name in dict.fromkeys(node.present_inputs) if own[name].data is None)
+    return Graph((node,), own, fed, node.outputs, arithmetic=arithmetic)
 
 
 def check_graph(graph: object) -> None:

@@ -17,11 +17,15 @@ ABSENT = ""
 class Node:
     """An op with its attributes, and the names of the tensors that it reads and writes.
 
-    `origin` holds what only the node's file format understands. A format that could not translate
-    the node exactly says so there, under "caveat", and results pass that on.
+    The other fields are for a node that comes from a file:
 
-    `alias` is the name that the node has in its file, if it has one there. `unsupported` says why
-    the file's op was left opaque, as a clause: "its option weights_format is not implemented".
+    Attributes:
+        origin: What its file format needs to save it again. No other plugin reads it.
+        alias: The name that it has in its file, if it has one there.
+        unsupported: Why it was left opaque, as a clause: "its option x is not implemented".
+        caveat: Why its results may differ from those of the file's runtime, as a clause.
+        stored_on_codes: Whether the file has the integer op itself, and not a float op between
+            conversions which a runtime would have to fuse. The two can round differently.
     """
 
     name: str
@@ -32,8 +36,15 @@ class Node:
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
     alias: str = field(default="", compare=False)
     unsupported: str = field(default="", compare=False)
+    caveat: str = field(default="", compare=False)
+    stored_on_codes: bool = field(default=False, compare=False)
 
     def __post_init__(self) -> None:
+        # Plugins for qlab 0.1 say these two things in `origin`.
+        if "caveat" in self.origin:
+            object.__setattr__(self, "caveat", self.caveat or self.origin["caveat"] or "")
+        if "qlinear" in self.origin:
+            object.__setattr__(self, "stored_on_codes", True)
         attrs = {name: _frozen(value) for name, value in self.attrs.items()}
         object.__setattr__(self, "inputs", tuple(name or ABSENT for name in self.inputs))
         object.__setattr__(self, "outputs", tuple(self.outputs))

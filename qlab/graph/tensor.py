@@ -47,6 +47,8 @@ class Tensor:
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}
+        if self.known_values is None:  # plugins for qlab 0.1 say this in `origin`
+            settled["known_values"] = self.origin.get("for one sample")
         if self.dtype is not None:
             dtype, bits = parse_type(self.dtype)
             settled |= {"dtype": dtype, "bits": bits or self.bits}

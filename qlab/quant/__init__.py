@@ -12,7 +12,7 @@ from qlab.quant.fixed_point import (
     wrap_int32,
 )
 from qlab.quant.minmax import minmax_code
-from qlab.quant.params import QuantParams, choose_params
+from qlab.quant.params import QuantParams, bias_params, bias_scale, choose_params
 from qlab.quant.rescale import RESCALES, Rescale
 from qlab.quant.rounding import ROUNDING_MODES, round_to_whole
 from qlab.quant.types import DType, code_range, is_integer, parse_type
@@ -28,6 +28,8 @@ __all__ = [
     "QuantParams",
     "Rescale",
     "activation_clamp",
+    "bias_params",
+    "bias_scale",
     "choose_params",
     "code_range",
     "dequantize",

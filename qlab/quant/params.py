@@ -133,6 +133,24 @@ def _as_arrays(scale: ArrayLike, zero_point: ArrayLike) -> tuple[Array, Array]:
     return frozen_array(scales.copy()), frozen_array(whole)
 
 
+def bias_scale(x: QuantParams, weights: QuantParams, dtype: DTypeLike = np.float32) -> Array:
+    """Give the scale of a layer's bias, s_x * s_w: one for each scale of the weights.
+
+    The bias is added to a sum of products of codes, and one step of that sum is worth s_x * s_w.
+    Kernels take it to have this scale, whatever a file declares. `dtype` is that of the product.
+    """
+    return np.asarray(np.multiply(x.scales(), weights.scales(), dtype=dtype))
+
+
+def bias_params(x: QuantParams, weights: QuantParams, axis: int = 0) -> QuantParams:
+    """Give the parameters of a layer's bias: `bias_scale`, and the zero point 0.
+
+    >>> bias_params(QuantParams(0.5, -128), QuantParams(0.25))
+    QuantParams(scale=0.125, zero_point=0)
+    """
+    return QuantParams(bias_scale(x, weights), 0, axis)
+
+
 def choose_params(
     low: float, high: float, dtype: DTypeLike, *, symmetric: bool = False, narrow: bool = False
 ) -> QuantParams:

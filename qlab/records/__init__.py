@@ -1,6 +1,6 @@
 """The records that plugins hand to the core."""
 
-from qlab.records.arithmetic import Arithmetic, Rounding
+from qlab.records.arithmetic import Arithmetic, Method, Rounding
 from qlab.records.audits import SEVERITIES, AuditRule, Finding, audit_rule
 from qlab.records.decisions import Check, Decision
 from qlab.records.error_context import at_node, blaming
@@ -24,6 +24,7 @@ __all__ = [
     "GraphView",
     "Input",
     "Kernel",
+    "Method",
     "OpDef",
     "Operand",
     "Pass",

@@ -2,10 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from enum import StrEnum
 
 from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
 from qlab.support.errors import check_choice
 from qlab.support.frozen import FrozenMap
+
+
+class Method(StrEnum):
+    """The algorithms among which runtimes choose, where they differ in more than their rounding.
+
+    Each is equal to its text, so `Rounding(method="via float")` means `Method.VIA_FLOAT`.
+    """
+
+    REFERENCE = "reference"  # the op's usual integer algorithm
+    FLOAT32 = "float32"  # the codes are worked on in float32
+    FLOAT32_TABLES = "float32 tables"  # the usual algorithm, with its tables filled in float32
+    FIXED_POINT = "fixed-point"  # a function is computed in integers, and not looked up
+    ONE_SHIFT = "one-shift"  # a sum of two inputs is rounded only once
+    NO_PLAIN_SHIFTS = "no plain shifts"  # a sum is rescaled even if its node asks for mere shifts
+    RECIPROCAL = "reciprocal"  # values are multiplied by 1 / scale, and not divided by the scale
+    UNSCALED = "unscaled"  # codes are clamped as they are, whatever the output's scale
+    VIA_FLOAT = "via float"  # dequantize, the float op, quantize
+    QLINEAR = "qlinear"  # an integer op of the runtime's own where it has one, or else VIA_FLOAT
+
+    def __repr__(self) -> str:
+        return repr(self.value)
 
 
 @dataclass(frozen=True)
@@ -13,18 +35,20 @@ class Rounding:
     """How a runtime rounds in one op. A kernel reads the fields that apply to it.
 
     `rescale` multiplies an int32 by a real number, and `wide_rescale` an int64. `mode` rounds a
-    float or a quotient. `method` picks among whole algorithms, where runtimes share none.
+    float or a quotient. `method` is a `Method`, or the name of one that a plugin's kernel brings.
     `even_bounds` rounds an activation's bounds to the even code, and not away from zero.
     """
 
     rescale: Rescale = RESCALES["double"]
     mode: str = "half-away"
-    method: str = "reference"
+    method: Method | str = Method.REFERENCE
     wide_rescale: Rescale = RESCALES["short"]
     even_bounds: bool = False
 
     def __post_init__(self) -> None:
         check_choice("rounding mode", self.mode, ROUNDING_MODES)
+        if self.method in tuple(Method):
+            object.__setattr__(self, "method", Method(self.method))
 
 
 @dataclass(frozen=True, repr=False)

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from qlab.graph import Node
 from qlab.quant import Clamp, Multiplier
-from qlab.records.arithmetic import Rounding
+from qlab.records.arithmetic import Method, Rounding
 from qlab.records.ops import Operand
 from qlab.support.errors import Error
 from qlab.support.frozen import Array, FrozenMap
@@ -133,12 +133,17 @@ class Kernel:
 
     A kernel that has to be loaded or compiled has `startup`, which quickly guesses how many seconds
     that would still take. `backend="auto"` passes it over until a job is long enough to repay them.
+
+    A kernel with `methods` is offered only the nodes whose `Rounding.method` is one of them. A
+    `fast_path` is a shortcut to the results of another kernel, and `backend="plain"` leaves it out.
     """
 
     op: str
     prepare: Callable[..., Plan]
     backend: str = "numpy"
     startup: Callable[[], float] | None = None
+    methods: tuple[Method | str, ...] = ()
+    fast_path: bool = False
 
     @property
     def name(self) -> str:

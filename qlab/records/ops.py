@@ -157,6 +157,14 @@ class OpDef:
     spellings: Mapping[str, Spelling] = field(default_factory=FrozenMap)
     only_moves: bool = False
 
+    @property
+    def ties_quantization(self) -> bool:
+        """Whether its data and its outputs must all have the same scale and zero point.
+
+        That is so for a max pool or a reshape, which work on raw codes and cannot rescale.
+        """
+        return self.keeps_quantization and not self.rescales
+
     def input_at(self, position: int) -> Input:
         """Give the description of a node's input."""
         return self.inputs[min(position, len(self.inputs) - 1)]

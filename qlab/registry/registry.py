@@ -10,7 +10,7 @@ from functools import cache, partial
 from typing import Any
 
 from qlab.records import Arithmetic, AuditRule, Calibrator, Format, Kernel, OpDef, Pass, Pipeline
-from qlab.registry.discovery import Plugin, gather, installed_plugins
+from qlab.registry.discovery import BUILT_IN, Plugin, gather, installed_plugins
 from qlab.support.errors import check_choice, unknown
 from qlab.support.frozen import FrozenMap
 
@@ -52,6 +52,18 @@ class Registry:
         """All plugins that are not blocked, the winning ones first."""
         installed = (plugin for plugin in self._installed if plugin.name not in self._blocked)
         return (*self._registered, *installed)
+
+    @property
+    def backends(self) -> list[str]:
+        """The names of the kernels' back ends. A blocked plugin qlab_x may have had one named x."""
+        offered = (kernel.backend for kernels in self.kernels.values() for kernel in kernels)
+        blocked = (name.removeprefix("qlab_") for name in sorted(self._blocked))
+        return list(dict.fromkeys([*offered, *blocked]))
+
+    def is_built_in(self, record: Any) -> bool:
+        """Tell whether a record came with qlab."""
+        owner = self._owners.get(id(record))
+        return any(plugin.name == owner and plugin.source == BUILT_IN for plugin in self.plugins)
 
     def culprit(self, record: Any) -> str:
         """Name a record and its plugin, to start an error's sentence with."""

@@ -1,16 +1,19 @@
 """Running a graph: choosing kernels, batching samples and sharing them among threads."""
 
 from qlab.runtime.batches import samples_of
-from qlab.runtime.computable import computable_tensors
 from qlab.runtime.planning import Planner, plan
+from qlab.runtime.queries import InputsByRole, computable_tensors, constant_tensors, inputs_by_role
 from qlab.runtime.result import Result
 from qlab.runtime.runner import Runner, prepare, run
 
 __all__ = [
+    "InputsByRole",
     "Planner",
     "Result",
     "Runner",
     "computable_tensors",
+    "constant_tensors",
+    "inputs_by_role",
     "plan",
     "prepare",
     "run",

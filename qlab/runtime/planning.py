@@ -12,6 +12,7 @@ from qlab.records import (
     Arithmetic,
     Declined,
     Kernel,
+    Method,
     OpDef,
     Operand,
     Plan,
@@ -24,8 +25,8 @@ from qlab.runtime.size_trials import example_operands
 from qlab.support.errors import Error, check_choice, unknown
 from qlab.support.limits import current_limits
 
-_PLAIN_BACKEND = "numpy"  # every other back end falls back to it
-_STANDARD_BACKENDS = ("auto", _PLAIN_BACKEND, "numba")
+_NUMPY = "numpy"  # every other back end falls back to it
+_PLAIN = "plain"  # the NumPy kernels without their fast paths
 _TOO_SLOW_TO_START = "it is not installed, or the job is too short to wait for it"
 _RUN_UP_TO_IT = "To run only the nodes before it, ask for outputs=[tensor names]."
 
@@ -51,12 +52,14 @@ class Planner:
     ) -> None:
         check_graph(graph)
         registry = current_registry()
-        offered = [kernel.backend for kernels in registry.kernels.values() for kernel in kernels]
-        check_choice("backend", backend, dict.fromkeys([*_STANDARD_BACKENDS, *offered]))
+        check_choice(
+            "backend", backend, dict.fromkeys(["auto", _NUMPY, _PLAIN, *registry.backends])
+        )
         self.graph = graph
         self.state: MutableMapping[str, Any] = {}
         self._ops, self._kernels = registry.ops, registry.kernels
         self._arithmetics, self._culprit = registry.arithmetics, registry.culprit
+        self._is_built_in = registry.is_built_in
         self._arithmetic = graph.arithmetic if arithmetic is None else arithmetic
         self._backend = backend
         self.patience = 0.0  # the seconds that backend="auto" may wait for a kernel to start
@@ -103,7 +106,9 @@ class Planner:
         kernels = self._kernels.get(op, ())
         if self._backend == "auto":
             return [k for k in kernels if k.startup is None or k.startup() <= self.patience]
-        backends = dict.fromkeys((self._backend, _PLAIN_BACKEND))
+        if self._backend == _PLAIN:
+            kernels = tuple(kernel for kernel in kernels if not kernel.fast_path)
+        backends = dict.fromkeys((self._backend, _NUMPY))
         return [kernel for backend in backends for kernel in kernels if kernel.backend == backend]
 
     def _passed_over(self, op: str) -> dict[str, str]:
@@ -129,7 +134,7 @@ class Planner:
                 each[0].type_name if each and each[0] else "" for each in (data, outputs, weights)
             ]
             rounding = self.arithmetic.rounding(node.op, *types)
-        caveat = node.origin.get("caveat")
+        caveat = node.caveat or None
         if rounding is None and definition.rounds and definition.standard and scaled:
             caveat = (
                 f"the rounding of {self.arithmetic.name} is not known for {node.op} on {types[0]}"
@@ -137,7 +142,10 @@ class Planner:
 
         site = Site(node, outputs, rounding or Rounding(), self.state)
         declined: dict[str, str] = {}
+        method = site.rounding.method
         for kernel in self._candidates(node.op):
+            if kernel.methods and method not in kernel.methods:
+                continue
             with at_node(node, culprit := self._culprit(kernel)):
                 try:
                     plan = kernel.prepare(site, *inputs)
@@ -146,6 +154,8 @@ class Planner:
                     continue
                 if not isinstance(plan, Plan):
                     raise Error(f"{culprit} must give a Plan, not {plan!r}.")
+            if not (isinstance(method, Method) or kernel.methods) and self._is_built_in(kernel):
+                caveat = f"no kernel for {node.op} has the method {method!r}, so it was ignored"
             reasons, caveat = self._passed_over(node.op) | declined, caveat or plan.caveat
             return Choice(kernel, plan, outputs, reasons, caveat, site.rounding, culprit)
         with at_node(node):
@@ -185,5 +195,5 @@ class Planner:
 
 def plan(graph: Graph, node: NodeRef, *, arithmetic: str | Arithmetic | None = None) -> Plan:
     """Give the plan for one node, to see its multipliers and its clamp."""
-    choice = Planner(graph, arithmetic, _PLAIN_BACKEND).choose_as_declared(graph.node(node))
+    choice = Planner(graph, arithmetic, _NUMPY).choose_as_declared(graph.node(node))
     return replace(choice.plan, caveat=choice.caveat)

@@ -127,7 +127,8 @@ def prepare(graph: Graph, **options: Any) -> Runner:
         graph: The model.
         **options: Any of these:
             arithmetic: Whose rounding to use. The default is the model's own runtime.
-            backend: "auto", "numpy" or a plugin's. It never changes an integer.
+            backend: "auto", "numpy", a plugin's, or "plain" for the kernels that `qlab.source`
+                shows, with no shortcut. It never changes an integer.
             threads: How many threads share the samples. The default is 1.
             keep: "outputs", "all", or the names of more tensors to keep, or of their nodes.
             outputs: Other tensors to give as the outputs. Only the nodes before them run.

@@ -8,6 +8,7 @@ from typing import cast
 from qlab.graph import Node, Shape, Tensor
 from qlab.records import Operand
 from qlab.runtime.planning import Planner
+from qlab.runtime.queries import constant_tensors
 from qlab.runtime.step import Step
 from qlab.support.gc_pause import collector_paused
 
@@ -41,15 +42,13 @@ def make_schedule(
     sources = {*wanted, *(name for node in nodes for name in node.present_inputs)} - written
     stateful = any(map(planner.is_stateful, nodes))
 
-    constant = {name for name in sources if graph.tensors[name].data is not None}
+    constant = constant_tensors(graph)
     state = tuple(graph.tensors[name] for name in sources if graph.tensors[name].is_state)
-    constant -= {*graph.inputs, *(tensor.name for tensor in state)}
     per_sample = {*batched, *(tensor.name for tensor in state)}
     constant_steps, other_steps = [], []
     for step in steps:
         node = step.node
         if constant.issuperset(node.present_inputs) and not planner.is_stateful(node):
-            constant.update(node.outputs)
             constant_steps.append(step)
             continue
         other_steps.append(step)

@@ -61,7 +61,7 @@ def check_kernel(
 def _one_node(op: str, types: Sequence[str], draw: Draw) -> Graph:
     definition, dtype, shape = current_registry().ops[op], draw.pick(*types), draw.shape()
     inputs = [draw.tensor(dtype, shape) for each in definition.inputs if not each.optional]
-    keeps = definition.keeps_quantization and not definition.rescales
+    keeps = definition.ties_quantization
     return draw.build(draw.op(op, *inputs, quant="auto" if keeps else draw.params(dtype)))
 
 

@@ -6,9 +6,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from qlab import Graph, Tensor
+from qlab import Graph, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS, dequantize, representable_range
-from qlab_audits.shared.nodes import defined_nodes, inputs_with_role, valid_params
+from qlab_audits.shared.nodes import defined_nodes, valid_params
 
 Bounds: TypeAlias = tuple[float, float]
 
@@ -29,7 +29,7 @@ def real_bounds(graph: Graph) -> Mapping[str, Bounds]:
         return bounds[tensor.name]
 
     for node, definition in defined_nodes(graph):
-        inputs = [known(x) for x in inputs_with_role(graph, node, definition, "data")]
+        inputs = [known(x) for x in inputs_by_role(node, graph.tensors).data]
         limits = [
             definition.fixed_range or _UNBOUNDED,
             ACTIVATION_BOUNDS.get(definition.activation_of(node), _UNBOUNDED),

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlab import Array, Graph, Node, OpDef, Tensor
+from qlab import Array, Graph, Node, OpDef, Tensor, inputs_by_role
 from qlab.quant import code_range, is_integer
 from qlab_audits.shared.nodes import (
     before_conversion,
     defined_nodes,
-    inputs_with_role,
     valid_params,
 )
 
@@ -125,7 +124,7 @@ def integer_layers(graph: Graph) -> Iterator[IntegerLayer]:
         zeros = _zero_points(graph, node, definition, data[0], x)
         # A zero point that is unknown, or computed at run time, may be any code.
         least, most = (low, high) if zeros is None else (int(zeros.min()), int(zeros.max()))
-        bias = next(iter(inputs_with_role(graph, node, definition, "bias")), None)
+        bias = next(iter(inputs_by_role(node, graph.tensors).bias), None)
         for weights in weights_of(graph, node, definition):
             yield IntegerLayer(node, x, (low - most, high - least), weights, bias)
 

@@ -24,11 +24,6 @@ def defined_nodes(graph: Graph) -> Iterator[tuple[Node, OpDef]]:
             yield node, definition
 
 
-def inputs_with_role(graph: Graph, node: Node, definition: OpDef, role: str) -> list[Tensor]:
-    """Give a node's data, weights or biases."""
-    return [graph.tensors[node.inputs[position]] for position in definition.positions(node, role)]
-
-
 def output_of(graph: Graph, node: Node) -> Tensor:
     """Give a node's first output."""
     return graph.tensors[node.outputs[0]]

@@ -78,7 +78,7 @@ def read_node(proto: onnx.NodeProto, reading: Reading) -> list[Node]:
     if kind in TRANSLATORS and proto.domain in _OTHER_DOMAINS.get(kind, STANDARD_DOMAINS):
         try:
             nodes = _translated(proto, attrs, reading)
-            return [replace(node, origin={**origin, **node.origin}) for node in nodes]
+            return [replace(node, origin=origin) for node in nodes]
         except UnsupportedError as problem:
             reason = str(problem)
     captured = captured_names(proto)

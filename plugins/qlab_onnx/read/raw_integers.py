@@ -27,7 +27,7 @@ def settle_parameters(t: Translation, ops: Mapping[str, OpDef]) -> set[str]:
         definition = ops[node.op]
         positions = [*definition.positions(node, "data"), *definition.positions(node, "weights")]
         sources = [t.tensors[node.inputs[position]] for position in positions]
-        passes_on = definition.keeps_quantization and not definition.rescales
+        passes_on = definition.ties_quantization
         shared = _shared_parameters(sources) if passes_on else None
         if passes_on:
             for output in map(t.tensors.__getitem__, node.outputs):

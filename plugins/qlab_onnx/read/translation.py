@@ -116,10 +116,8 @@ class Translation:
         self, op: str, inputs: tuple[str, ...], outputs: tuple[str, ...], attrs: Mapping[str, Any]
     ) -> None:
         """Add a node whose tensors are all there."""
-        # ONNX Runtime runs a QLinear op as it stands, and the node is saved as one again.
-        origin: dict[str, Any] = {"qlinear": True} if self.is_qlinear else {}
-        origin |= {"caveat": self.caveat} if self.caveat else {}
-        self.nodes.append(Node("", op, inputs, outputs, attrs, origin))
+        node = Node("", op, inputs, outputs, attrs)
+        self.nodes.append(replace(node, caveat=self.caveat, stored_on_codes=self.is_qlinear))
 
     def params(self, position: int, axis: int | None = None) -> QuantParams:
         """Give the scale at `position`, with the zero point that follows it."""

@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import TensorProto
 
-from qlab import Error, Graph, Node, OpDef, QuantParams, Spelling, Tensor
-from qlab.quant import ACTIVATION_BOUNDS
+from qlab import Error, Graph, Node, OpDef, QuantParams, Spelling, Tensor, inputs_by_role
+from qlab.quant import ACTIVATION_BOUNDS, bias_scale
 from qlab_onnx.custom_ops import spelling_of, written_form
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.write.emitter import Emitter
@@ -52,7 +52,7 @@ def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
     if codes and node.op in _ONLY_ON_8_BITS:
         return codes[0].type_name not in EIGHT_BIT
     if not (codes and output.is_quantized) or (
-        node.op == "resize_bilinear" and "qlinear" in node.origin
+        node.op == "resize_bilinear" and node.stored_on_codes
     ):
         return False
     if node.op in _ON_RAW_CODES and output.type_name in EIGHT_BIT:
@@ -100,10 +100,7 @@ def _rescales(source: Tensor, target: Tensor) -> bool:
 
 def _real_inputs(e: Emitter, node: Node, definition: OpDef) -> list[str]:
     inputs = [e.graph.tensors.get(name) for name in node.inputs]
-    data, weights, biases = (
-        [e.graph.tensors[node.inputs[position]] for position in definition.positions(node, role)]
-        for role in ("data", "weights", "bias")
-    )
+    data, weights, biases = inputs_by_role(node, e.graph.tensors)
     for position in definition.positions(node, "bias"):
         inputs[position] = _int32_bias(e, data[0], weights[0], biases[0])
     reals = [
@@ -126,7 +123,7 @@ def _int32_bias(e: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     """
     if bias.data is None or bias.data.dtype.kind != "i" or not (x.quant and weights.quant):
         return bias
-    codes, scales = bias.data.ravel(), x.quant.scales() * weights.quant.scales()
+    codes, scales = bias.data.ravel(), bias_scale(x.quant, weights.quant)
     if not np.array_equal(codes, codes.astype(np.int32)):
         halvings = np.maximum(np.frexp(codes)[1] - 31, 0)
         codes, scales = codes >> halvings, np.ldexp(scales, halvings)

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor
+from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, code_range
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.protos import TYPE_NUMBERS
@@ -155,9 +155,9 @@ def _with_uint8_inside(draft: _Draft, ops: Mapping[str, OpDef], unchanged: Conta
 def _takes_uint8(graph: Graph, node: Node, ops: Mapping[str, OpDef]) -> bool:
     """Tell whether a node works on int8 codes, and would mean the same on uint8 ones."""
     definition = ops.get(node.op)
-    if definition is None or "qlinear" in node.origin:
+    if definition is None or node.stored_on_codes:
         return False
-    data = [graph.tensors[node.inputs[position]] for position in definition.positions(node, "data")]
+    data = inputs_by_role(node, graph.tensors).data
     if node.op == "dequantize" and data[0].data is not None:
         return False
     tensors = (*data, *(graph.tensors[name] for name in node.outputs))

@@ -25,7 +25,7 @@ _FIRST_OPSET = 13
 
 def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     """Give the bytes of the file. It keeps its opset, unless a new node needs a later one."""
-    if "tflite" in graph.origin and any(t.is_quantized for t in graph.tensors.values()):
+    if graph.file_format == "tflite" and any(t.is_quantized for t in graph.tensors.values()):
         raise Error("ONNX Runtime rounds in other ways than LiteRT, so the integers would change.")
     source: SourceFile = graph.origin.get("onnx") or _no_source(graph)
     graph = _renamed_apart(graph, source.inner_names)

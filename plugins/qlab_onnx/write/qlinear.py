@@ -25,7 +25,7 @@ def is_qlinear(graph: Graph, node: Node) -> bool:
 
     A folded node writes codes that its file declared. Codes that qlab chose are written as QDQ.
     """
-    if "qlinear" in node.origin:
+    if node.stored_on_codes:
         return node.op in (*_STANDARD_OPS, *_MICROSOFT_KINDS, "fully_connected", "concat")
     if node.op not in _STANDARD_OPS:
         return False

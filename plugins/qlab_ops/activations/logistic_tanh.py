@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from qlab import Array, Declined, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Declined, Kernel, Method, Operand, Plan, Site, Watch
 from qlab.quant import Multiplier, shift_half_away, shift_half_up
 from qlab_ops.shared import fixed_math
 from qlab_ops.shared.guards import (
@@ -26,7 +26,7 @@ _SAMPLES_PER_UNIT = 24
 
 def prepare_fixed_point(site: Site, x: Operand) -> Plan:
     """The function in 32-bit fixed point, with no table. Matches TFLite Micro exactly."""
-    if site.rounding.method != "fixed-point":
+    if site.rounding.method != Method.FIXED_POINT:
         raise Declined("the runtime does not compute it in fixed point")
     require_type(x, "input", ["int8"])
     require_one_type(x, site.output)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Array, Declined, Input, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab import Array, Declined, Input, Kernel, Method, OpDef, Operand, Plan, Site, Watch
 from qlab.quant import ACTIVATION_BOUNDS, QuantParams, activation_clamp
 from qlab_ops.shared.guards import (
     CODES,
@@ -20,7 +20,7 @@ from qlab_ops.shared.requantize import requantizing_plan
 
 def prepare_unscaled(site: Site, x: Operand) -> Plan:
     """Clamp the input's codes, and ignore the output's parameters. Matches TFLite Micro's ReLU6."""
-    if site.rounding.method != "unscaled":
+    if site.rounding.method != Method.UNSCALED:
         raise Declined("the runtime rescales here")
     require_type(x, "input", CODES)
     require_one_type(x, site.output)

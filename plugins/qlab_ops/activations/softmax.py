@@ -8,6 +8,7 @@ from qlab import (
     Array,
     Declined,
     Kernel,
+    Method,
     OpDef,
     Operand,
     Plan,
@@ -103,7 +104,7 @@ def _gaps(watch: Watch, x: Array) -> Array:
 
 def prepare_float_table(site: Site, x: Operand) -> Plan:
     """The same in float32, from a table of exponentials. Matches LiteRT's default path exactly."""
-    if site.rounding.method != "float32":
+    if site.rounding.method != Method.FLOAT32:
         raise Declined("the runtime does not compute it in float32")
     clamp, y_zero, step = _require_shares(site, x, EIGHT_BIT)
     table = exp(np.float32(-step) * np.arange(256, dtype=np.float32))
@@ -123,7 +124,7 @@ def prepare_int16(site: Site, x: Operand) -> Plan:
     """q_y = round(32768 * softmax), with tables for exp and 1/x. Matches LiteRT exactly."""
     clamp, _, step = _require_shares(site, x, ("int16",))
     multiplier = Multiplier.from_real(step / (10 / 65535))
-    real = np.float32 if site.rounding.method == "float32 tables" else np.float64
+    real = np.float32 if site.rounding.method == Method.FLOAT32_TABLES else np.float64
     # exp(x) for x from -10 to 0, and 1 / (1 + x) for x from 0 to 1.
     exps_table = make_table(exp, 10 / 65535, 32767, 2 / 65535, real)
     reciprocals = make_table(lambda x: 1 / (1 + x), 1 / 65535, -32768, 2 / 65535, real)

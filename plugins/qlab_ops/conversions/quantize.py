@@ -2,7 +2,19 @@
 
 import numpy as np
 
-from qlab import Array, Attr, Declined, Kernel, OpDef, Operand, Plan, QuantParams, Site, Watch
+from qlab import (
+    Array,
+    Attr,
+    Declined,
+    Kernel,
+    Method,
+    OpDef,
+    Operand,
+    Plan,
+    QuantParams,
+    Site,
+    Watch,
+)
 from qlab.quant import dequantize, unclamped_codes
 from qlab_ops.shared.guards import CODES, FLOATS, output_clamp, require_type, rows_of
 from qlab_ops.shared.requantize import requantizing_plan
@@ -35,7 +47,7 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     require_type(x, "input", FLOATS)
     _require_codes(site.output, "output")
     params, mode = _params(site.output), site.rounding.mode
-    by_reciprocal = site.rounding.method == "reciprocal"
+    by_reciprocal = site.rounding.method == Method.RECIPROCAL
     if by_reciprocal and params.per_channel:  # only the reference kernel takes these
         by_reciprocal, mode = False, "half-away"
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Array, Declined, Input, Kernel, OpDef, Operand, Plan, Site, Watch
+from qlab import Array, Declined, Input, Kernel, Method, OpDef, Operand, Plan, Site, Watch
 from qlab.quant import RESCALES, Multiplier, shift_half_away, shift_half_up
 from qlab_ops.fast_paths.one_shift import tabulated
 from qlab_ops.shared.guards import (
@@ -112,7 +112,7 @@ def prepare_integer_sum(function: Callable[..., Any], site: Site, a: Operand, b:
 
 def _plain_shifts(site: Site, a: Operand, b: Operand) -> tuple[int, int] | None:
     """Give log2(s_y / s) for both inputs, if the node asks for plain shifts and can have them."""
-    is_asked = site.attrs.get("plain_shifts") and site.rounding.method == "reference"
+    is_asked = site.attrs.get("plain_shifts") and site.rounding.method == Method.REFERENCE
     if not is_asked or any(each.type_name != "int16" for each in (a, b, site.output)):
         return None
     powers = np.log2([scale_and_zero_point(each)[0] for each in (a, b, site.output)])
@@ -157,7 +157,7 @@ def prepare_one_shift_sum(sign: int, site: Site, a: Operand, b: Operand) -> Plan
 
     M = round(2**k * s / s_y), where k gives the larger one 21 bits. Matches XNNPACK exactly.
     """
-    if site.rounding.method != "one-shift":
+    if site.rounding.method != Method.ONE_SHIFT:
         raise Declined("the runtime does not add with a single shift")
     require_type(a, "input", EIGHT_BIT)
     require_one_type(a, b, site.output)

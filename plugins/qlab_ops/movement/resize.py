@@ -10,6 +10,7 @@ from qlab import (
     Declined,
     Error,
     Kernel,
+    Method,
     Node,
     OpDef,
     Operand,
@@ -102,7 +103,7 @@ def prepare_float_bilinear(site: Site, x: Operand, size: Operand) -> Plan:
 def prepare_integer_bilinear(site: Site, x: Operand, size: Operand) -> Plan:
     """Weigh the four nearest codes, in float32 or with 10-bit weights. Matches LiteRT exactly."""
     require_type(x, "input", CODES)
-    in_float = site.rounding.method == "float32"
+    in_float = site.rounding.method == Method.FLOAT32
     blend = _blend(site, x, _float_taps if in_float else _fixed_point_taps)
 
     def unclamped(watch: Watch, x: Array, size: Array) -> Array:

@@ -6,7 +6,7 @@ with the reference's usual rule, and its result says that it may differ.
 
 from dataclasses import replace
 
-from qlab import Arithmetic, Rounding
+from qlab import Arithmetic, Method, Rounding
 from qlab.quant import RESCALES
 from qlab_ops.runtimes.via_float import OPS_VIA_FLOAT
 
@@ -37,7 +37,7 @@ LITERT_REFERENCE = Arithmetic(
         **_rule(_DOUBLE, "abs neg rsqrt sqrt exp log elu gelu logistic tanh"),
         **_rule(_DOUBLE, f"{_POOLS} mean reduce_sum reduce_prod"),
         **_rule(_DOUBLE, "concat resize_bilinear resize_nearest quantize dequantize"),
-        **_rule(Rounding(method="float32"), "resize_bilinear", "uint8"),
+        **_rule(Rounding(method=Method.FLOAT32), "resize_bilinear", "uint8"),
         # Its table turns on the last bit of the C library's erfc or tanh.
         **_rule(None, "gelu", "int16"),
         # LiteRT does not unpack these weights, and gives wrong values.
@@ -62,10 +62,10 @@ TFLITE_MICRO = Arithmetic(
         **_rule(_DOUBLE, "hard_swish prelu rsqrt softmax l2_normalize resize_bilinear", "int8"),
         **_rule(_DOUBLE, "logistic tanh", "int16"),
         **_rule(_DOUBLE, "quantize dequantize"),
-        **_rule(Rounding(method="fixed-point"), "logistic tanh", "int8"),
-        **_rule(Rounding(method="float32 tables"), "softmax", "int16"),
-        **_rule(Rounding(method="never plain shifts"), "add sub", "int16"),
-        **_rule(Rounding(method="unscaled"), "relu6", "int8 int16"),
+        **_rule(Rounding(method=Method.FIXED_POINT), "logistic tanh", "int8"),
+        **_rule(Rounding(method=Method.FLOAT32_TABLES), "softmax", "int16"),
+        **_rule(Rounding(method=Method.NO_PLAIN_SHIFTS), "add sub", "int16"),
+        **_rule(Rounding(method=Method.UNSCALED), "relu6", "int8 int16"),
     },
 )
 
@@ -75,10 +75,10 @@ XNNPACK = Arithmetic(
     {
         **_rule(_FLOAT32, "conv2d depthwise_conv2d fully_connected mul", _8_BIT),
         **_rule(None, "conv2d depthwise_conv2d fully_connected", "int8*int4 int8*int2"),
-        **_rule(Rounding(method="one-shift", even_bounds=True), "add sub", _8_BIT),
-        **_rule(Rounding(method="float32"), "softmax", "int8"),
-        **_rule(Rounding(mode="half-up", method="float32"), "softmax", "uint8"),
-        **_rule(Rounding(mode="half-even", method="reciprocal"), "quantize", "float32"),
+        **_rule(Rounding(method=Method.ONE_SHIFT, even_bounds=True), "add sub", _8_BIT),
+        **_rule(Rounding(method=Method.FLOAT32), "softmax", "int8"),
+        **_rule(Rounding(mode="half-up", method=Method.FLOAT32), "softmax", "uint8"),
+        **_rule(Rounding(mode="half-even", method=Method.RECIPROCAL), "quantize", "float32"),
         **_rule(Rounding(RESCALES["coarse"]), "leaky_relu", _8_BIT),
         **_rule(Rounding(RESCALES["coarse"]), "quantize", "int8>int8 uint8>uint8"),
         **_rule(Rounding(RESCALES["up"]), "quantize", "int8>uint8 uint8>int8"),
@@ -90,8 +90,8 @@ XNNPACK = Arithmetic(
     },
 )
 
-_VIA_FLOAT = replace(_FLOAT32, method="via float")
-_QLINEAR = replace(_FLOAT32, method="qlinear")
+_VIA_FLOAT = replace(_FLOAT32, method=Method.VIA_FLOAT)
+_QLINEAR = replace(_FLOAT32, method=Method.QLINEAR)
 _LAYERS = "conv2d depthwise_conv2d fully_connected"
 _SAME_8_BIT = "int8>int8 uint8>uint8"
 

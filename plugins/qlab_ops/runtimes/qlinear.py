@@ -6,7 +6,7 @@ A file names such an op outright, or the runtime fuses it from a dequantize, an 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab import Array, Declined, Operand, Site, Watch
+from qlab import Array, Declined, Method, Operand, Site, Watch
 from qlab_ops.shared.guards import EIGHT_BIT
 from qlab_ops.shared.requantize import rounded
 
@@ -16,7 +16,7 @@ _INT8_TO_UINT8 = 128
 def is_fused(site: Site, *inputs: Operand | None) -> bool:
     """Tell whether the runtime runs the node on its codes. If not, it computes it in float."""
     x, *others = (operand for operand in inputs if operand)
-    if site.rounding.method != "qlinear" or not x.is_quantized:
+    if site.rounding.method != Method.QLINEAR or not x.is_quantized:
         return False
     match site.node.op:
         case "matmul":
@@ -28,13 +28,13 @@ def is_fused(site: Site, *inputs: Operand | None) -> bool:
         case "max_pool2d" | "resize_nearest":  # the runtime just drops the two conversions
             return x.quant == site.output.quant
         case "resize_bilinear":
-            return is_named_in_file(site)
+            return site.node.stored_on_codes
         case "softmax":
             return bool(site.attrs["beta"] == 1)
         case "mean":
             axes = sorted(axis % max(x.rank, 1) for axis in others[0].integers())
             is_global_pool = x.rank > 2 and axes == list(range(2, x.rank))
-            return is_named_in_file(site) or (is_global_pool and site.attrs["keep_dims"])
+            return site.node.stored_on_codes or (is_global_pool and site.attrs["keep_dims"])
         case _:
             return False
 
@@ -45,18 +45,15 @@ def require_fused(site: Site, *inputs: Operand) -> None:
         raise Declined("the runtime does not run it as a QLinear op")
 
 
-def is_named_in_file(site: Site) -> bool:
-    """Tell whether the file itself has the node on codes, so that no runtime had to fuse it."""
-    return "qlinear" in site.node.origin
-
-
 def lift_of(site: Site) -> int:
     """Give what the runtime adds to every code and zero point before it computes.
 
     On x86-64 it fuses int8 ops as uint8 ones. That shows wherever a zero point enters a float32
     sum, because a larger sum keeps fewer bits of its fraction.
     """
-    return _INT8_TO_UINT8 if site.output.type_name == "int8" and not is_named_in_file(site) else 0
+    return (
+        _INT8_TO_UINT8 if site.output.type_name == "int8" and not site.node.stored_on_codes else 0
+    )
 
 
 def rounded_with_zero_point(watch: Watch, steps: Array, zero_point: int, site: Site) -> Array:

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Array, Declined, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Declined, Kernel, Method, Operand, Plan, Site, Watch
 from qlab_ops.movement.resize import Taps, check_tables
-from qlab_ops.runtimes.qlinear import is_named_in_file
 from qlab_ops.shared.guards import EIGHT_BIT, output_clamp, require_movable, require_type
 
 
@@ -29,7 +28,7 @@ def prepare_raw_bilinear(site: Site, x: Operand, size: Operand) -> Plan:
 
     Matches ONNX Runtime's Resize on integers exactly, as long as that keeps the channels first.
     """
-    if not (site.rounding.method == "qlinear" and is_named_in_file(site)):
+    if not (site.rounding.method == Method.QLINEAR and site.node.stored_on_codes):
         raise Declined("the runtime does not resize these codes as they are")
     require_type(x, "input", EIGHT_BIT)
     require_movable(site, x)

@@ -8,17 +8,18 @@ import numpy as np
 from qlab import (
     Array,
     Declined,
-    Graph,
     Kernel,
+    Method,
     Operand,
     Plan,
     QuantParams,
     Site,
     Tensor,
     Watch,
+    cut_out,
     plan,
 )
-from qlab.quant import dequantize, unclamped_codes
+from qlab.quant import bias_params, dequantize, unclamped_codes
 from qlab_ops.runtimes.qlinear import is_fused, multiply_add
 from qlab_ops.shared.guards import output_clamp, rows_of, scale_and_zero_point
 
@@ -55,8 +56,7 @@ def prepare_via_float(site: Site, *inputs: Operand | None) -> Plan:
         for x, params in zip((*inputs, site.output), (*scales, site.output.quant), strict=True)
         if x
     }
-    fed = tuple(name for name in dict.fromkeys(node.present_inputs) if floats[name].data is None)
-    inner = plan(Graph((node,), floats, fed, node.outputs), 0)
+    inner = plan(cut_out(node, floats), 0)
     return replace(_between_codes(site, scales, inner.run), batch_inputs=inner.batch_inputs)
 
 
@@ -89,7 +89,7 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 
 
 def _require_via_float(site: Site, inputs: tuple[Operand | None, ...]) -> None:
-    if site.rounding.method not in ("via float", "qlinear") or is_fused(site, *inputs):
+    if site.rounding.method not in (Method.VIA_FLOAT, Method.QLINEAR) or is_fused(site, *inputs):
         raise Declined("the runtime does not compute it in float")
     if not (site.output.is_quantized and any(x and x.is_quantized for x in inputs)):
         raise Declined("it does not go from codes to codes")
@@ -102,7 +102,7 @@ def _parameters(site: Site, inputs: tuple[Operand | None, ...]) -> list[QuantPar
         x_at, weights_at, bias_at = _LAYERS[site.node.op]
         x, weights, bias = found[x_at], found[weights_at], inputs[bias_at]
         if x and weights and bias and bias.dtype.kind == "i":
-            found[bias_at] = QuantParams(x.scales() * weights.scales(), axis=bias.rank - 1)
+            found[bias_at] = bias_params(x, weights, axis=bias.rank - 1)
     return found
 
 

@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, rule
+from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize, quantize
 from qlab_passes.shared.biases import rescaled_bias
 from qlab_passes.shared.code_types import parameters_for
-from qlab_passes.shared.lookups import tensors_with_role
 from qlab_passes.shared.ranges import Span, checked_span, range_is_free, range_text
 
 
@@ -37,7 +36,7 @@ def change_range(
     misfits = 0
     for tensor in tied:
         for reader in graph.readers(tensor.name):
-            if tensor not in tensors_with_role(graph, reader, "data"):
+            if tensor not in inputs_by_role(reader, graph.tensors).data:
                 continue
             layer, biases = rescaled_bias(graph, reader, x=params)
             if biases is None:
@@ -60,10 +59,10 @@ def _tied_to(graph: GraphView, start: Tensor) -> list[Tensor]:
         name = pending.pop()
         for node in filter(None, (graph.producer(name), *graph.readers(name))):
             op = graph.ops.get(node.op)
-            if op is None or not op.keeps_quantization or op.rescales:
+            if op is None or not op.ties_quantization:
                 continue
             outputs = [graph.tensors[output] for output in node.outputs]
-            for tensor in (*tensors_with_role(graph, node, "data"), *outputs):
+            for tensor in (*inputs_by_role(node, graph.tensors).data, *outputs):
                 if tensor.quant == start.quant and tensor.name not in tied:
                     tied[tensor.name] = tensor
                     pending.append(tensor.name)

@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, rule
+from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, inputs_by_role, rule
 from qlab.quant import dequantize
 from qlab_passes.shared.biases import real_bias, rescaled_bias
 from qlab_passes.shared.checks import all_passed, either, runnable
 from qlab_passes.shared.code_types import least_weight_scales, weight_codes, weight_parameters
 from qlab_passes.shared.edits import reading
-from qlab_passes.shared.lookups import tensors_with_role
 
 
 @rule("change-weight-bits", guarantee="lossy")
@@ -25,7 +24,7 @@ def change_weight_bits(
 
     It starts from `real_weights`, such as a float twin's, or else from what the old codes mean.
     """
-    weights, data = (tensors_with_role(graph, node, role) for role in ("weights", "data"))
+    data, weights, _ = inputs_by_role(node, graph.tensors)
     if weight_bits is None or len(weights) != 1:
         return None
     old, x = weights[0], data[0]

@@ -8,14 +8,14 @@ from qlab import (
     Check,
     Decision,
     GraphView,
+    Method,
     Node,
     Patch,
-    QuantParams,
     Tensor,
     current_registry,
     rule,
 )
-from qlab.quant import dequantize
+from qlab.quant import bias_params, dequantize
 from qlab_passes.shared.checks import all_passed, integer_kernel, same_codes
 from qlab_passes.shared.lookups import as_activation, fused_activation, is_float, writer_of
 
@@ -55,7 +55,7 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
         if fault := tensor.quant_fault:
             check = Check("a fault in its parameters", fault, "==", "absent")
             return Decision(node, action, (check,))
-    if definition.keeps_quantization and not (definition.rescales or _rescales_anyway(graph, node)):
+    if definition.ties_quantization and not _rescales_anyway(graph, node):
         checks += [same_codes(inputs[i], output) for i in data]
     added = []
     for i in definition.positions(node, "bias"):
@@ -79,7 +79,7 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
 def _rescales_anyway(graph: GraphView, node: Node) -> bool:
     """A runtime that computes the op in float is free to give it other parameters."""
     rounding = current_registry().arithmetics[graph.arithmetic].rounding(node.op, "int8")
-    return rounding is not None and rounding.method == "via float"
+    return rounding is not None and rounding.method == Method.VIA_FLOAT
 
 
 def _next_node(graph: GraphView, node: Node) -> Node | None:
@@ -114,7 +114,7 @@ def _rescaled_bias(
     reals = stored.data
     if source and stored.quant:
         reals = dequantize(reals, stored.quant, np.float64)
-    params = QuantParams(x.quant.scales() * weights.quant.scales(), axis=0)
+    params = bias_params(x.quant, weights.quant)
     steps = np.nan_to_num(reals.ravel() / np.asarray(params.scale))
     # Codes beyond an int32 are cut off, and so show as a large move.
     codes = np.clip(np.rint(steps), -(2**30), 2**30)

@@ -2,17 +2,16 @@
 
 import numpy as np
 
-from qlab import Array, GraphView, Node, QuantParams, Tensor
-from qlab.quant import code_range
+from qlab import Array, GraphView, Node, QuantParams, Tensor, inputs_by_role
+from qlab.quant import bias_params, bias_scale, code_range
 from qlab_passes.shared.edits import reading
-from qlab_passes.shared.lookups import tensors_with_role
 
 
 def bias_tensor(
     name: str, bias: Array, x: QuantParams, weights: QuantParams, dtype: str
 ) -> Tensor | None:
     """Give a real bias as codes, or None if it does not fit their type."""
-    params = QuantParams(x.scales() * weights.scales(), axis=0)
+    params = bias_params(x, weights)
     # float32 has too few digits for an int32, so this divides in float64.
     with np.errstate(all="ignore"):
         codes = np.rint(bias.ravel().astype(np.float64) / np.asarray(params.scale))
@@ -23,12 +22,12 @@ def bias_tensor(
 
 def real_bias(graph: GraphView, node: Node) -> Array | None:
     """Give what an integer layer's constant bias stands for, if it has one."""
-    data, weights, biases = (tensors_with_role(graph, node, r) for r in ("data", "weights", "bias"))
+    data, weights, biases = inputs_by_role(node, graph.tensors)
     if not (data and weights and biases and data[0].quant and weights[0].quant):
         return None
     if biases[0].data is None or biases[0].data.dtype.kind != "i":
         return None
-    step = np.multiply(data[0].quant.scales(), weights[0].quant.scales(), dtype=np.float64)
+    step = bias_scale(data[0].quant, weights[0].quant, np.float64)
     return np.asarray(biases[0].data.ravel() * step)
 
 
@@ -45,11 +44,11 @@ def rescaled_bias(
     """
     if (reals := real_bias(graph, node)) is None:
         return node, []
-    x = x or tensors_with_role(graph, node, "data")[0].quant
-    weights = weights or tensors_with_role(graph, node, "weights")[0].quant
+    x = x or inputs_by_role(node, graph.tensors).data[0].quant
+    weights = weights or inputs_by_role(node, graph.tensors).weights[0].quant
     assert x is not None  # or there would be no real bias
     assert weights is not None
-    old = tensors_with_role(graph, node, "bias")[0]
+    old = inputs_by_role(node, graph.tensors).bias[0]
     new = bias_tensor(graph.fresh_name("c"), reals, x, weights, old.type_name)
     if new is None:
         return node, None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
-from qlab import Check, Error, Graph, GraphView, Node, Tensor, current_registry, plan
+from qlab import Check, Error, GraphView, Node, Tensor, current_registry, cut_out, plan
 
 
 def either(label: str, holds: object, wanted: str, otherwise: str) -> Check:
@@ -45,7 +45,6 @@ def integer_kernel(graph: GraphView, node: Node, added: Iterable[Tensor]) -> Che
 
 def _obstacle(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str | None:
     definition = graph.ops[node.op]
-    fed = tuple(dict.fromkeys(name for name in node.present_inputs if tensors[name].data is None))
     if not definition.rounds:
         # A plan has no caveat where nothing rounds, but the runtime may still lack the type.
         table = current_registry().arithmetics[graph.arithmetic].table
@@ -56,8 +55,7 @@ def _obstacle(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str |
         if definition.keeps_quantization and _shapes_come_late(graph, node, tensors):
             return None  # there can be no plan yet, and moving codes needs none
     try:
-        alone = Graph((node,), tensors, fed, node.outputs)
-        return plan(alone, 0, arithmetic=graph.arithmetic).caveat
+        return plan(cut_out(node, tensors, graph.arithmetic), 0).caveat
     except Error as problem:
         return str(problem)
 

@@ -1,13 +1,7 @@
 """Questions about a node and its tensors that several passes ask."""
 
-from qlab import GraphView, Node, Tensor
+from qlab import GraphView, Node, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS
-
-
-def tensors_with_role(graph: GraphView, node: Node, role: str) -> list[Tensor]:
-    """Give a node's inputs that have a role, such as "weights". An opaque node has none."""
-    positions = graph.ops[node.op].positions(node, role) if node.op in graph.ops else ()
-    return [graph.tensors[node.inputs[position]] for position in positions]
 
 
 def is_float(tensor: Tensor) -> bool:
@@ -17,7 +11,7 @@ def is_float(tensor: Tensor) -> bool:
 
 def float_weights(graph: GraphView, node: Node) -> Tensor | None:
     """Give a layer's one tensor of weights, if it is float32."""
-    weights = tensors_with_role(graph, node, "weights")
+    weights = inputs_by_role(node, graph.tensors).weights
     return weights[0] if len(weights) == 1 and is_float(weights[0]) else None
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from qlab import Check, Error, GraphView, Tensor
+from qlab import Check, Error, GraphView, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab_passes.shared.checks import either
-from qlab_passes.shared.lookups import tensors_with_role
 
 Span = tuple[float, float]
 
@@ -38,8 +37,8 @@ def fixed_range(graph: GraphView, tensor: Tensor) -> Span | None:
     It holds on through a reshape or a pool, which would otherwise need its input rescaled.
     """
     while (writer := graph.producer(tensor.name)) and (definition := graph.ops.get(writer.op)):
-        data = tensors_with_role(graph, writer, "data")
-        if len(data) != 1 or not definition.keeps_quantization or definition.rescales:
+        data = inputs_by_role(writer, graph.tensors).data
+        if len(data) != 1 or not definition.ties_quantization:
             return definition.fixed_range
         (tensor,) = data
     return None

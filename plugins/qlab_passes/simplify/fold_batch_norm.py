@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
+from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab_passes.shared.checks import all_passed, either, only_reader
-from qlab_passes.shared.lookups import fused_activation, is_float, tensors_with_role
+from qlab_passes.shared.lookups import fused_activation, is_float
 
 
 @rule("fold-batch-norm", guarantee="equal-over-reals", ops=["batch_norm", "mul", "add"])
@@ -22,14 +22,14 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     if layer is None or (node.op == "batch_norm" and varying[0] != node.inputs[0]):
         return None
     between = graph.tensors[varying[0]]
-    weights = tensors_with_role(graph, layer, "weights")
+    weights = inputs_by_role(layer, graph.tensors).weights
     if len(weights) != 1 or not is_float(between):
         return None
     definition = graph.ops[layer.op]
     if [each.role for each in definition.inputs].count("bias") != 1:
         return None
 
-    parameters = [*weights, *tensors_with_role(graph, layer, "bias")]
+    parameters = [*weights, *inputs_by_role(layer, graph.tensors).bias]
     are_known = all(each.data is not None and is_float(each) for each in parameters)
     factor, offset = _factor_and_offset(graph, node, between.name)
     is_image = "layout" in definition.attrs

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from qlab import Check, Decision, Error, Graph, GraphView, Node, Patch, rule, run
+from qlab import Check, Decision, Error, GraphView, Node, Patch, cut_out, rule, run
 
 
 @rule("fold-constants", guarantee="bit-exact")
@@ -15,11 +15,9 @@ def fold_constants(graph: GraphView, node: Node) -> Decision | None:
         return None
 
     outputs = [graph.tensors[name] for name in node.outputs]
-    tensors = {tensor.name: tensor for tensor in (*inputs, *outputs)}
-    alone = Graph((node,), tensors, (), node.outputs)
     action = "replace it by its result"
     try:
-        result = run(alone, arithmetic=graph.arithmetic)
+        result = run(cut_out(node, graph.tensors, graph.arithmetic))
     except Error as problem:
         check = Check("running it", f"a failure ({problem})", "==", "possible")
         return Decision(node, action, (check,))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
+from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize
 from qlab_passes.shared.checks import all_passed, either
 from qlab_passes.shared.code_types import (
@@ -13,7 +13,7 @@ from qlab_passes.shared.code_types import (
     weight_parameters,
 )
 from qlab_passes.shared.edits import reading
-from qlab_passes.shared.lookups import float_weights, is_float, tensors_with_role
+from qlab_passes.shared.lookups import float_weights, is_float
 
 
 @rule("choose-weight-parameters", guarantee="bit-exact")
@@ -36,7 +36,7 @@ def choose_weight_parameters(
     weights = _without_parameters(graph, node, weight_bits, per_channel)
     if weights is None or weights.data is None:
         return None
-    x_params = parameters_as(tensors_with_role(graph, node, "data")[0], activations)
+    x_params = parameters_as(inputs_by_role(node, graph.tensors).data[0], activations)
     checks = (
         either("its input's range", x_params, "known", "unknown"),
         Check("the largest weight", float(np.abs(weights.data).max(initial=0)), "<", np.inf),
@@ -45,7 +45,7 @@ def choose_weight_parameters(
         return Decision(node, "choose scales for its weights", checks)
 
     axis = graph.ops[node.op].channel_axis(node) % weights.data.ndim if per_channel else None
-    biases = tensors_with_role(graph, node, "bias")
+    biases = inputs_by_role(node, graph.tensors).bias
     bias = biases[0].data if biases else None
     least = least_weight_scales(bias, float(x_params.scale), activations)
     params = weight_parameters(weights.data, axis, int(weight_bits), least)
@@ -62,8 +62,8 @@ def _without_parameters(
     """Give a float layer's weights as real values, if they have yet to get their parameters."""
     if weights := float_weights(graph, node):
         return None if weights.quant else weights
-    stored = tensors_with_role(graph, node, "weights")
-    if len(stored) != 1 or not is_float(tensors_with_role(graph, node, "data")[0]):
+    stored = inputs_by_role(node, graph.tensors).weights
+    if len(stored) != 1 or not is_float(inputs_by_role(node, graph.tensors).data[0]):
         return None
     (codes,) = stored
     if codes.data is None or codes.quant is None or codes.quant_fault:

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
-from qlab_passes.shared.lookups import is_float, tensors_with_role
+from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
+from qlab_passes.shared.lookups import is_float
 from qlab_passes.shared.ranges import Span, clamped, fixed_range, range_text
 
 
@@ -22,7 +22,7 @@ def fill_ranges(graph: GraphView, node: Node) -> Decision | None:
     - A mean or a ReLU whose output has no range takes its input's.
     """
     definition = graph.ops.get(node.op)
-    inputs = [tensor for tensor in tensors_with_role(graph, node, "data") if is_float(tensor)]
+    inputs = [tensor for tensor in inputs_by_role(node, graph.tensors).data if is_float(tensor)]
     outputs = [graph.tensors[name] for name in node.outputs if is_float(graph.tensors[name])]
     if definition is None or not (inputs and outputs):
         return None

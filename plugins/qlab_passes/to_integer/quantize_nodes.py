@@ -17,13 +17,14 @@ from qlab import (
     Patch,
     QuantParams,
     Tensor,
+    inputs_by_role,
     rule,
 )
 from qlab.quant import quantize
 from qlab_passes.shared.biases import bias_tensor
 from qlab_passes.shared.checks import runnable
 from qlab_passes.shared.code_types import parameters_as, parameters_for
-from qlab_passes.shared.lookups import is_float, tensors_with_role, writer_of
+from qlab_passes.shared.lookups import is_float, writer_of
 
 # These work on raw numbers, and still give the same answer for codes as for real values.
 _BLIND_TO_SCALE = ("arg_max", "arg_min", "shape")
@@ -37,7 +38,7 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     after each step, and the conversions between two integer nodes fall out of use.
     """
     definition = graph.ops.get(node.op)
-    data = [tensor for tensor in tensors_with_role(graph, node, "data") if is_float(tensor)]
+    data = [tensor for tensor in inputs_by_role(node, graph.tensors).data if is_float(tensor)]
     if definition is None or definition.converts or definition.stateful or not data:
         return None
     action = "make it compute on codes"
@@ -97,7 +98,7 @@ class _Conversion:
         def floats(role: str) -> list[int]:
             return [i for i in definition.positions(node, role) if is_float(inputs[i])]
 
-        is_tied = definition.keeps_quantization and not definition.rescales
+        is_tied = definition.ties_quantization
         shared = graph.tensors[node.outputs[0]].quant if is_tied else None
         data = {i: inputs[i] for i in floats("data")}
         # A tensor that the node reads twice, as in x * x, is converted once.

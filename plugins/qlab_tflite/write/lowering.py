@@ -16,11 +16,11 @@ from qlab import (
     Node,
     OpDef,
     PatchBuilder,
-    QuantParams,
     current_limits,
     rule,
     transform,
 )
+from qlab.quant import bias_params
 
 _CODES = ("int8", "uint8", "int16")
 _LAYERS = ("conv2d", "depthwise_conv2d", "fully_connected")
@@ -44,7 +44,7 @@ def _spell_out_bias(graph: GraphView, node: Node) -> Decision | None:
     zeros = np.zeros(weights.shape[0] or 0, sum_type if scaled else x.dtype)
     params = None
     if scaled and x.quant and weights.quant:
-        params = QuantParams(x.quant.scales() * weights.quant.scales(), axis=0)
+        params = bias_params(x.quant, weights.quant)
     b = PatchBuilder(graph)
     new_bias = b.constant(bias.data if bias and bias.data is not None else zeros, quant=params)
     output = b.op(

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qlab.graph import Graph, Node
+from qlab.graph import Graph, Node, cut_out
 from qlab.registry import current_registry
 from qlab.runtime import Planner
 from qlab.runtime.program import Program
@@ -58,9 +58,8 @@ class InputRounding:
     """Gives what a quantizer leaves of a stack of real values."""
 
     def __init__(self, graph: Graph, quantizer: Node) -> None:
-        tensors = {name: graph.tensors[name] for name in (*quantizer.inputs, *quantizer.outputs)}
-        alone = Graph((quantizer,), tensors, quantizer.inputs, quantizer.outputs)
-        self._x, self._outputs = tensors[quantizer.inputs[0]], quantizer.outputs
+        alone = cut_out(quantizer, graph.tensors)
+        self._x, self._outputs = graph.tensors[quantizer.inputs[0]], quantizer.outputs
         self._program = Program(Planner(alone), alone.outputs, alone.inputs)
 
     def __call__(self, reals: Array) -> Array:

@@ -11,9 +11,9 @@ from qlab.analysis.compare.layer_runner import Part, Stacks
 from qlab.analysis.compare.layers import Layer, Layers, holds_reals
 from qlab.analysis.compare.layouts import AlignedPart, Orders, as_fed
 from qlab.graph import Graph, Node, Tensor
-from qlab.quant import QuantParams, dequantize, representable_range
+from qlab.quant import bias_params, dequantize, representable_range
 from qlab.registry import current_registry
-from qlab.runtime import run
+from qlab.runtime import inputs_by_role, run
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 
@@ -117,14 +117,10 @@ def _over_the_reals(graph: Graph, constants: set[str]) -> Graph:
 
 def _biases_as_used(node: Node, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """A kernel counts a bias in steps of its accumulator, whatever scale the file declares."""
-    definition = current_registry().ops[node.op]
-    data, weights, biases = (
-        [tensors[node.inputs[position]] for position in definition.positions(node, role)]
-        for role in ("data", "weights", "bias")
-    )
+    data, weights, biases = inputs_by_role(node, tensors)
     if not (data and weights and data[0].is_quantized and data[0].quant and weights[0].quant):
         return {}
-    params = QuantParams(data[0].quant.scales() * weights[0].quant.scales(), axis=0)
+    params = bias_params(data[0].quant, weights[0].quant)
     return {bias.name: replace(bias, quant=params) for bias in biases}
 
 

@@ -13,7 +13,7 @@ from qlab.analysis.compare.fixed_sizes import pinned
 from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.records.ops import OpDef, broadcast_shape
 from qlab.registry import current_registry
-from qlab.runtime import computable_tensors
+from qlab.runtime import computable_tensors, constant_tensors, inputs_by_role
 
 
 @dataclass(frozen=True)
@@ -56,12 +56,9 @@ class Layers:
         # With all sizes filled in, a reshape is seen to keep the number of values.
         self.graph = graph = pinned(graph, shapes)
         self._ops = current_registry().ops
-        self.constants = {name for name, t in graph.tensors.items() if t.data is not None}
+        self.constants = constant_tensors(graph)
         self._places = {node.name: place for place, node in enumerate(graph.order)}
         self._computable = set(computable_tensors(graph))
-        for node in graph.order:
-            if self.constants.issuperset(node.present_inputs):
-                self.constants.update(node.outputs)
         self._dynamic = dynamic_layers(graph, self.constants)
         self._inner = {name for layer in self._dynamic.values() for name in layer.inner}
 
@@ -166,11 +163,11 @@ class Layers:
         So a constant matrix counts too, in an op that does not work value by value.
         """
         op = self._ops[node.op]
-        names = [node.inputs[position] for position in op.positions(node, "weights")[:1]]
-        if not (names or op.keeps_quantization or op.shapes is broadcast_shape):
-            operands = [node.inputs[position] for position in op.positions(node, "data")[1:]]
-            names = [name for name in operands if len(self.graph.tensors[name].shape or ()) == 2]
-        return next((self.graph.tensors[name] for name in names if name in self.constants), None)
+        data, weights, _ = inputs_by_role(node, self.graph.tensors)
+        candidates = weights[:1]
+        if not (weights or op.keeps_quantization or op.shapes is broadcast_shape):
+            candidates = [tensor for tensor in data[1:] if len(tensor.shape or ()) == 2]
+        return next((tensor for tensor in candidates if tensor.name in self.constants), None)
 
     def _one_to_one(self, node: Node) -> OpDef | None:
         """Give the op of a node that turns each value of one tensor into one of another."""

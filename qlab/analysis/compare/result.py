@@ -7,6 +7,7 @@ from typing import Any
 
 from qlab.graph import Graph, Node, NodeRef, plain
 from qlab.registry import current_registry
+from qlab.runtime import inputs_by_role
 from qlab.support.errors import Error
 from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 
@@ -195,9 +196,9 @@ def _cure(graph: Graph, layer: LayerError) -> str:
 def _owner_of_range(graph: Graph, node: Node) -> Node:
     """Go back through pools and the like, to the node that chose the range which they keep."""
     ops = current_registry().ops
-    while (op := ops.get(node.op)) and op.keeps_quantization and not op.rescales:
-        data = op.positions(node, "data")
-        writer = graph.producer(node.inputs[data[0]]) if len(data) == 1 else None
+    while (op := ops.get(node.op)) and op.ties_quantization:
+        data = inputs_by_role(node, graph.tensors).data
+        writer = graph.producer(data[0].name) if len(data) == 1 else None
         if writer is None or not graph.tensors[writer.outputs[0]].is_quantized:
             break
         node = writer

@@ -23,7 +23,7 @@ from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.quant import Distribution, code_range
 from qlab.registry import current_registry
 from qlab.rewrite import transform
-from qlab.runtime import run
+from qlab.runtime import inputs_by_role, run
 from qlab.runtime.batches import batches_of, for_one_sample
 from qlab.runtime.step import merge_samples
 from qlab.support.errors import Error, check_choice
@@ -61,7 +61,7 @@ def _has_a_range_of_its_own(row: NodeRange) -> bool:
         return False
     if row.clamp.codes > _MOST_CODES or row.output.quant.per_channel or op.fixed_range:
         return False
-    return op.rescales or not op.keeps_quantization
+    return not op.ties_quantization
 
 
 class Workbench:
@@ -118,9 +118,7 @@ class Workbench:
         """Give a layer's "low" and "high" before any change, and its "bits" if it has weights."""
         low, high = self.layers[layer].representable or (0, 0)
         settings: dict[str, Any] = {"low": float(f"{low:.6g}"), "high": float(f"{high:.6g}")}
-        node = self.graph.node(layer)
-        for position in self._ops[node.op].positions(node, "weights")[:1]:
-            weights = self.graph.tensors[node.inputs[position]]
+        for weights in inputs_by_role(self.graph.node(layer), self.graph.tensors).weights[:1]:
             if weights.data is not None and weights.quant and weights.is_quantized:
                 steps = np.abs(weights.data - weights.quant.zero_points(weights.data.ndim)).max()
                 fitting = (bits for bits in range(2, 8) if steps <= code_range(f"int{bits}")[1])

@@ -1,6 +1,7 @@
 """Following one output value through its kernel."""
 
 from contextlib import suppress
+from dataclasses import replace
 from operator import index as as_integer
 from typing import Any
 
@@ -9,9 +10,10 @@ import numpy as np
 from qlab.analysis.explain.result import Explanation, Step
 from qlab.analysis.node_call import Call, real_values
 from qlab.graph import Graph, NodeRef, Shape
+from qlab.quant import bias_params
 from qlab.records import Arithmetic, Watch, at_node
 from qlab.registry import current_registry
-from qlab.runtime import Planner, prepare, samples_of
+from qlab.runtime import Planner, inputs_by_role, prepare, samples_of
 from qlab.support.errors import Error, check_numbers
 from qlab.support.frozen import Array, frozen_array
 from qlab.support.text import quoted
@@ -124,17 +126,14 @@ def _exact(call: Call, arithmetic: Arithmetic, output: int) -> Array | None:
     """Run the op's float kernel, if it has one, on what the input codes stand for."""
     node = call.node
     definition = current_registry().ops[node.op]
-    data, weights, biases = (
-        [call.tensors[node.inputs[position]] for position in definition.positions(node, role)]
-        for role in ("data", "weights", "bias")
-    )
+    data, weights, biases = inputs_by_role(node, call.tensors)
     if definition.converts and data[0].data is not None:
         return real_values(data[0].data, data[0])
     # A bias that declares no scale has that of the sum which it is added to.
-    bias_scale = None
     if len(weights) == 1 and data[0].quant and weights[0].quant:
-        bias_scale = data[0].quant.scales() * weights[0].quant.scales()
+        params = bias_params(data[0].quant, weights[0].quant)
+        scaled = {bias.name: replace(bias, quant=params) for bias in biases if not bias.quant}
+        call = replace(call, tensors={**call.tensors, **scaled})
     with suppress(Error):
-        twin = call.over_the_reals([bias.name for bias in biases if not bias.quant], bias_scale)
-        return twin.outputs(arithmetic)[output]
+        return call.over_the_reals().outputs(arithmetic)[output]
     return None

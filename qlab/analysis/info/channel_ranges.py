@@ -7,6 +7,7 @@ import numpy as np
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import code_range, dequantize
 from qlab.registry import current_registry
+from qlab.runtime import inputs_by_role
 from qlab.support.frozen import Array
 
 
@@ -21,11 +22,9 @@ class ChannelRanges:
 
 def channel_ranges(graph: Graph, node: Node) -> ChannelRanges | None:
     """Measure a node's weights, if it has constant ones with usable parameters."""
-    definition = current_registry().ops.get(node.op)
-    if definition is None or not (positions := definition.positions(node, "weights")):
+    if not (all_weights := inputs_by_role(node, graph.tensors).weights):
         return None
-    weights = graph.tensors[node.inputs[positions[0]]]
-    axis = definition.channel_axis(node)
+    weights, axis = all_weights[0], current_registry().ops[node.op].channel_axis(node)
     data = weights.data
     if data is None or data.ndim <= axis or not data.size or weights.quant_fault:
         return None

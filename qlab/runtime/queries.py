@@ -1,0 +1,53 @@
+"""Questions about a graph whose answers turn on what its ops are."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from qlab.graph import Graph, Node, Tensor
+from qlab.registry import current_registry
+from qlab.runtime.planning import Planner
+
+
+class InputsByRole(NamedTuple):
+    """A node's data, weights and biases. A convolution has one of each, an add two of the first."""
+
+    data: list[Tensor]
+    weights: list[Tensor]
+    bias: list[Tensor]
+
+
+def inputs_by_role(node: Node, tensors: Mapping[str, Tensor]) -> InputsByRole:
+    """Sort a node's inputs by the roles that its op gives them. An opaque node has none.
+
+    Settings and indices are left out, as are optional inputs that are absent.
+    """
+    if (op := current_registry().ops.get(node.op)) is None:
+        return InputsByRole([], [], [])
+    positions = (op.positions(node, role) for role in InputsByRole._fields)
+    return InputsByRole(*([tensors[node.inputs[at]] for at in each] for each in positions))
+
+
+def constant_tensors(graph: Graph) -> set[str]:
+    """Give the names of the constants, and of all that is computed from them alone.
+
+    Dequantized weights are the usual case. What a stateful node gives is never among them.
+    """
+    ops = current_registry().ops
+    stored = (tensor for tensor in graph.tensors.values() if tensor.data is not None)
+    constants = {tensor.name for tensor in stored if not tensor.is_state} - set(graph.inputs)
+    for node in graph.order:
+        is_stateful = node.op in ops and ops[node.op].stateful
+        if constants.issuperset(node.present_inputs) and not is_stateful:
+            constants.update(node.outputs)
+    return constants
+
+
+def computable_tensors(graph: Graph) -> list[str]:
+    """Give the inputs, and then each numeric tensor that no opaque node stands in the way of."""
+    planner, names, blocked = Planner(graph), list(graph.inputs), set[str]()
+    for node in graph.order:
+        if planner.knows(node) and blocked.isdisjoint(node.inputs):
+            names += [name for name in node.outputs if graph.tensors[name].type_name != "object"]
+        else:
+            blocked.update(node.outputs)
+    return names
