@@ -97,7 +97,7 @@ def _article(finding: Finding) -> str:
 
 
 def _drawing(graph: Graph) -> str:
-    from qlab.plot.graph.draw import graph_html  # only now, since it loads matplotlib
+    from qlab.plot.graph.diagrams import graph_html  # only now, since it loads matplotlib
 
     if len(graph.nodes) > _MOST_NODES_DRAWN:
         return f"<p>More than {_MOST_NODES_DRAWN:,} nodes are too many to draw.</p>"

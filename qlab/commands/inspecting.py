@@ -5,15 +5,15 @@ from typing import Any
 import click
 
 import qlab
-from qlab.commands import parameters
-from qlab.commands.arguments import (
+from qlab.commands import shared_options
+from qlab.commands.data_files import DataFiles
+from qlab.commands.parsing import (
     check_results_output,
     load_model,
     model_path,
     parse_index,
     parse_node,
 )
-from qlab.commands.data_files import DataFiles
 from qlab.data.writing import writer_for
 from qlab.records import SEVERITIES
 from qlab.support.text import printable
@@ -22,8 +22,8 @@ _FINDINGS = 1  # the exit status of a failed audit
 
 
 @click.command()
-@parameters.model
-@parameters.inputs
+@shared_options.model
+@shared_options.inputs
 @click.option(
     "--output", "-o", metavar="FILE", help="Write the tensors here, as .npz, .npy, .csv or .json."
 )
@@ -33,10 +33,10 @@ _FINDINGS = 1  # the exit status of a failed audit
     default="outputs",
     help="Which tensors to write.",
 )
-@parameters.arithmetic
+@shared_options.arithmetic
 @click.option("--backend", default="auto", metavar="NAME", help="Which kernels to prefer.")
 @click.option("--threads", default=1, help="How many threads share the samples.")
-@parameters.as_json
+@shared_options.as_json
 def run(model: str, data: DataFiles, output: str | None, as_json: bool, **options: Any) -> None:
     """Run a model, and print its outputs."""
     graph = load_model(model)
@@ -45,17 +45,17 @@ def run(model: str, data: DataFiles, output: str | None, as_json: bool, **option
     result = qlab.prepare(graph, **options)(data.stream(graph))
     if write and output:
         write(output, result.tensors)
-    parameters.show(result, as_json)
+    shared_options.show(result, as_json)
 
 
 @click.command()
-@parameters.model
-@parameters.inputs
+@shared_options.model
+@shared_options.inputs
 @click.option("--node", default="0", metavar="NAME|INDEX", help="Default: the first.")
 @click.option("--index", metavar="I,J,...", help="The element of its output. Default: the first.")
 @click.option("--output", "-o", metavar="FILE.json|FILE.h", help="Write a test vector here.")
-@parameters.arithmetic
-@parameters.as_json
+@shared_options.arithmetic
+@shared_options.as_json
 def explain(
     model: str,
     data: DataFiles,
@@ -72,20 +72,20 @@ def explain(
     story = qlab.explain(graph, data.load(graph), chosen, place, arithmetic=arithmetic)
     if output is not None:
         story.export(output)
-    parameters.show(story, as_json)
+    shared_options.show(story, as_json)
 
 
 @click.command()
-@parameters.model
-@parameters.inputs
+@shared_options.model
+@shared_options.inputs
 @click.option(
     "--against",
     default="xnnpack",
     metavar="PROFILE|DUMP",
     help="A profile, an .npz file or a folder. Default: xnnpack.",
 )
-@parameters.arithmetic
-@parameters.as_json
+@shared_options.arithmetic
+@shared_options.as_json
 def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_json: bool) -> None:
     """Find where another runtime's tensors, or a device's, depart from qlab's.
 
@@ -96,25 +96,25 @@ def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_j
         x = data.stream(graph)
     else:  # a dump is all in memory, and holds a batch as the device ran it
         x = data.load(graph) if data else None
-    parameters.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
+    shared_options.show(qlab.diff(graph, x, against, arithmetic=arithmetic), as_json)
 
 
 @click.command()
-@parameters.model
+@shared_options.model
 @click.option(
     "--fail-on", type=click.Choice(SEVERITIES), help="Exit with status 1 on a finding this grave."
 )
-@parameters.as_json
+@shared_options.as_json
 def audit(model: str, fail_on: str | None, as_json: bool) -> int:
     """Find the faults that show in a model itself."""
     found = qlab.audit(load_model(model))
-    parameters.show(found, as_json)
+    shared_options.show(found, as_json)
     return _FINDINGS if fail_on and found.at_least(fail_on) else 0
 
 
 @click.command()
-@parameters.model
-@parameters.data
+@shared_options.model
+@shared_options.data
 @click.option("--twin", "--float", metavar="MODEL", help="The float model, to rank the layers.")
 @click.option("--output", "-o", required=True, metavar="FILE.html", help="Write the page here.")
 def report(model: str, data: DataFiles, twin: str | None, output: str) -> None:

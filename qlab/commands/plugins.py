@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 import qlab
-from qlab.commands import parameters, scaffold
+from qlab.commands import scaffold, shared_options
 from qlab.support.text import join_words, printable, text_table
 
 _MOST_NAMES_LISTED = 4
@@ -14,7 +14,7 @@ _MOST_NAMES_LISTED = 4
 
 @click.command()
 @click.option("--all", "in_full", is_flag=True, help="List every record by name.")
-@parameters.as_json
+@shared_options.as_json
 def plugins(in_full: bool, as_json: bool) -> None:
     """List the plugins: where each is from, what it provides, and what it overrides."""
     registry = qlab.current_registry()

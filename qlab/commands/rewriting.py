@@ -6,25 +6,25 @@ from typing import Any
 import click
 
 import qlab
-from qlab.commands import parameters
-from qlab.commands.arguments import (
+from qlab.commands import shared_options
+from qlab.commands.data_files import DataFiles
+from qlab.commands.parsing import (
     check_output,
     load_model,
     model_path,
     parse_node,
     parse_options,
 )
-from qlab.commands.data_files import DataFiles
 from qlab.support.text import printable
 
 
 @click.command()
-@parameters.model
+@shared_options.model
 @click.argument("passes", nargs=-1, metavar="[PASS]...")
 @click.option("--option", "-O", "settings", multiple=True, metavar="NAME=VALUE", help="For a pass.")
-@parameters.data
+@shared_options.data
 @click.option("--output", "-o", metavar="FILE.tflite", help="Save the new model here.")
-@parameters.as_json
+@shared_options.as_json
 def transform(
     model: str,
     passes: Sequence[str],
@@ -43,14 +43,14 @@ def transform(
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
     if output is not None:
         qlab.save(trace.graph, output)
-    parameters.show(
+    shared_options.show(
         trace, as_json, "\n".join([trace.summary, *(f"  {d}" for d in trace.decisions)])
     )
 
 
 @click.command()
-@parameters.model
-@parameters.data
+@shared_options.model
+@shared_options.data
 @click.option("--output", "-o", required=True, metavar="FILE", help="Save the new model here.")
 @click.option(
     "--activations", type=click.Choice(["int8", "int16"]), default="int8", help="Their type."
@@ -70,7 +70,7 @@ def transform(
     "--override", multiple=True, metavar="NODE:NAME=VALUE", help="As in conv2d_0:weight_bits=8."
 )
 @click.option("--float-edges", is_flag=True, help="Let the model still take and give floats.")
-@parameters.as_json
+@shared_options.as_json
 def quantize(
     model: str,
     data: DataFiles,
@@ -95,4 +95,4 @@ def quantize(
     samples = data.stream(graph)
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
     found = qlab.audit(qlab.load(output))
-    parameters.show(found, as_json, f"Wrote {printable(output)}.\n{found}")
+    shared_options.show(found, as_json, f"Wrote {printable(output)}.\n{found}")

@@ -128,7 +128,7 @@ class Graph:
         return f"<Graph {shorten(self.name)}: {size}, {inputs} -> {outputs}>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        from qlab.plot.graph.draw import notebook_forms  # only now, since it loads matplotlib
+        from qlab.plot.graph.diagrams import notebook_forms  # only now, since it loads matplotlib
 
         return notebook_forms(self)
 

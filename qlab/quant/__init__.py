@@ -3,7 +3,7 @@
 from qlab.quant.clamp import ACTIVATION_BOUNDS, Clamp, activation_clamp
 from qlab.quant.convert import dequantize, quantize, representable_range, unclamped_codes
 from qlab.quant.distribution import Distribution
-from qlab.quant.fake import fake_quant, fake_quant_range
+from qlab.quant.fake_quantization import fake_quant, fake_quant_range
 from qlab.quant.fixed_point import (
     Multiplier,
     high_multiply,

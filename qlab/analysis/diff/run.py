@@ -10,7 +10,7 @@ import numpy as np
 from qlab.analysis.diff.dumps import as_stack, read_dump
 from qlab.analysis.diff.result import Diff, Gaps, NodeDiff, gaps_between
 from qlab.analysis.explain.run import explain_call
-from qlab.analysis.node_call import Call
+from qlab.analysis.isolated_node import Call
 from qlab.graph import Graph, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES
 from qlab.records import Arithmetic

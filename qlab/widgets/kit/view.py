@@ -9,7 +9,7 @@ import ipywidgets
 import numpy as np
 from traitlets import TraitError
 
-from qlab.plot.graph.draw import scrolling
+from qlab.plot.graph.diagrams import scrolling
 from qlab.plot.graph.drawing import to_figure, to_svg
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import Figure, small_png

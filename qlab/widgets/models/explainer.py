@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.explain.run import explain, explain_call
-from qlab.analysis.node_call import Call
+from qlab.analysis.isolated_node import Call
 from qlab.graph import Graph, NodeRef
 from qlab.plot.figures.rounding import draw_element, element_figure
 from qlab.registry import current_registry

@@ -3,7 +3,7 @@
 import inspect
 from functools import cache
 
-from qlab.plot.graph.draw import change_drawing
+from qlab.plot.graph.diagrams import change_drawing
 from qlab.records import Pass
 from qlab.rewrite import Trace
 from qlab.support.errors import check_type

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 
 import qlab
-from qlab.plot.graph.draw import change_drawing, graph_drawing
+from qlab.plot.graph.diagrams import change_drawing, graph_drawing
 from qlab.plot.kit import style
 from support import corpus
 

@@ -8,7 +8,7 @@ from itertools import accumulate
 
 from qlab.plot.graph.cards import Card, edge_label
 from qlab.plot.graph.drawing import LETTER, Box, Drawing, Point, Text
-from qlab.plot.graph.layout import Slot, assign_centres, assign_rows
+from qlab.plot.graph.rows import Slot, assign_centres, assign_rows
 from qlab.plot.kit import style
 from qlab.support.text import shorten
 

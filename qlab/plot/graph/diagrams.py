@@ -4,9 +4,9 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from qlab.graph import Graph, Node, check_graph
-from qlab.plot.graph.arrangement import Panel, arrange
 from qlab.plot.graph.cards import Card, cards_of
 from qlab.plot.graph.drawing import Drawing, to_figure, to_svg
+from qlab.plot.graph.panels import Panel, arrange
 from qlab.plot.kit.figure import small_png
 
 _MOST_NODES_UNSCROLLED = 24
