@@ -11,7 +11,7 @@ from qlab.records import OpDef, at_node, blaming
 from qlab.registry import current_registry
 from qlab.runtime.shapes import infer
 from qlab.support.errors import Error
-from qlab.support.gc_pause import collector_paused
+from qlab.support.gc_pause import gc_paused
 from qlab.support.limits import current_limits
 from qlab.support.storage import PathLike, as_path, read_file, write_file
 from qlab.support.text import join_words
@@ -37,7 +37,7 @@ _LOOK_ALIKES = {
 _TELLING_BYTES = 512
 
 
-@collector_paused()
+@gc_paused()
 def load(path: PathLike) -> Graph:
     """Read a model file."""
     if os.path.isfile(as_path(path) / "saved_model.pb"):  # noqa: PTH113  # Path's own may raise
@@ -79,7 +79,7 @@ def _check_loaded(graph: Graph, ops: Mapping[str, OpDef]) -> None:
                 ops[node.op].complete(node)
 
 
-@collector_paused()
+@gc_paused()
 def save(graph: Graph, path: PathLike) -> None:
     """Write a model file, in the format that the path's suffix names."""
     check_graph(graph)

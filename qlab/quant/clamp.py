@@ -26,7 +26,11 @@ ACTIVATION_BOUNDS: Mapping[str, tuple[float, float]] = FrozenMap(
 
 @dataclass(frozen=True)
 class Clamp:
-    """The codes `low` to `high` that a kernel lets through, out of those that its type has."""
+    """The bounds `low` and `high` to which a kernel clips its output codes.
+
+    `type_low` and `type_high` are the ends of the output's type, such as -128 and 127. `activation`
+    names the activation that the bounds come from.
+    """
 
     low: int
     high: int
@@ -46,7 +50,7 @@ class Clamp:
 
     @property
     def is_trivial(self) -> bool:
-        """Whether the type alone would stop the values at the same codes."""
+        """Whether the clamp changes nothing, because its bounds are the ends of the type."""
         return self.wasted == 0
 
 
@@ -55,8 +59,11 @@ def activation_clamp(
 ) -> Clamp:
     """Quantize the bounds of an activation, as an integer kernel does when it is prepared.
 
+      low  = max(type_low,  zero_point + round(lower bound / scale))
+      high = min(type_high, zero_point + round(upper bound / scale))
+
     With parameters per channel, this gives the codes that every channel lets through. A bound
-    halfway between two codes goes away from real zero, or else to the `even` code.
+    halfway between two codes is rounded away from real zero, or to the even code if `even` is set.
 
     >>> activation_clamp("relu6", QuantParams(0.1, 0), "int8")
     Clamp(low=0, high=60, type_low=-128, type_high=127, activation='relu6')

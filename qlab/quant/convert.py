@@ -36,9 +36,10 @@ def unclamped_codes(
     *,
     by_reciprocal: bool = False,
 ) -> Array:
-    """Give zero_point + round(values / scale) in int64, before any type limits it.
+    """Give zero_point + round(values / scale) in int64, without clipping to a type's range.
 
-    Fast kernels multiply `by_reciprocal` of the scale, which can tip a near tie the other way.
+    With `by_reciprocal` it multiplies by 1 / scale, as optimized kernels do. A value very near to
+    halfway between two codes can then round the other way.
     """
     values = array_of_numbers(values, "values")
     check_params(params, values.shape)
@@ -69,7 +70,10 @@ def dequantize(codes: ArrayLike, params: QuantParams, dtype: DTypeLike = np.floa
 
 
 def representable_range(params: QuantParams, dtype: DTypeLike) -> tuple[float, float]:
-    """Give the real values of the lowest and the highest code, in float64, over all channels."""
+    """Give the real values of the type's lowest and highest code, in float64.
+
+    With parameters per channel, this is the range that takes in those of all channels.
+    """
     check_params(params)
     lowest, highest = code_range(dtype)
     zero_point = np.asarray(params.zero_point, np.float64)

@@ -23,13 +23,13 @@ class Distribution:
 
     @property
     def centres(self) -> Array:
-        """The value that stands for each bin."""
+        """The middle of each bin, kept between `lowest` and `highest`."""
         return np.asarray(
             np.clip((self.edges[1:] + self.edges[:-1]) / 2, self.lowest, self.highest)
         )
 
     def clamped(self, low: float, high: float) -> "Distribution":
-        """Give the values as an activation with these bounds leaves them."""
+        """Give the distribution after clipping each value to [low, high], as an activation does."""
         edges = np.clip(self.edges, low, high)
         is_zero = (edges[:-1] == 0) & (edges[1:] == 0)
         zeros = self.zeros + int(self.counts[is_zero].sum())
@@ -37,10 +37,11 @@ class Distribution:
         return Distribution(self.counts * ~is_zero, edges, zeros, lowest, highest)
 
     def errors(self, low: ArrayLike, high: ArrayLike, codes: int) -> tuple[Array, Array]:
-        """Give the mean squared errors from rounding and from clipping, with this many codes.
+        """Estimate the mean squared errors of quantizing to [low, high] with this many codes.
 
-        A value outside a range moves to its end. One inside is off by up to half a step, which
-        makes step^2 / 12 on average. Arrays of ends give one answer for each pair.
+        It gives (rounding error, clipping error). A value outside the range is clipped to its end.
+        One inside is off by up to half a step, whose square is step^2 / 12 on average. `low` and
+        `high` may be arrays, to try many ranges at once.
 
         >>> values = Distribution(np.array([1, 1]), np.array([0, 4, 8]), 0, 0, 8)  # 2 and 6
         >>> [float(error) for error in values.errors(0, 3, codes=2)]

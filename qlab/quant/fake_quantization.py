@@ -1,4 +1,7 @@
-"""TensorFlow's fake quantization: floats that take only the values which codes could."""
+"""TensorFlow's fake quantization: quantize and at once dequantize, so the result stays float.
+
+Training uses it to let a float model feel the rounding. A *level* is the real value of one code.
+"""
 
 from typing import Any
 
@@ -11,8 +14,11 @@ from qlab.support.frozen import Array, array_of_numbers
 from qlab.support.text import number
 
 
-def _nudged(low: float, high: float, bits: int, narrow: bool) -> tuple[Any, Any, Any, Any]:
-    """Give the ends, the scale and its reciprocal, once 0 lies on a level. All are float32."""
+def _nudged_range(low: float, high: float, bits: int, narrow: bool) -> tuple[Any, Any, Any, Any]:
+    """Shift [low, high] until 0.0 is exactly a level, which TensorFlow calls nudging.
+
+    It gives the new low, the new high, the scale and 1 / scale, all in float32.
+    """
     check_numbers(low=low, high=high, bits=bits)
     with np.errstate(all="ignore"):
         width = np.float32(high) - np.float32(low)
@@ -30,20 +36,25 @@ def _nudged(low: float, high: float, bits: int, narrow: bool) -> tuple[Any, Any,
 def fake_quant_range(
     low: float, high: float, bits: int = 8, *, narrow: bool = False
 ) -> tuple[float, float]:
-    """Give the range that is really used. One that misses 0 slides onto it.
+    """Give the range that `fake_quant` really uses: [low, high], shifted so that 0 is a level.
+
+    A range that does not hold 0 keeps its width, and moves until one end is 0.
 
     >>> fake_quant_range(1, 5)
     (0.0, 4.0)
     """
-    first, last, *_ = _nudged(low, high, bits, narrow)
+    first, last, *_ = _nudged_range(low, high, bits, narrow)
     return float(first), float(last)
 
 
 def fake_quant(
     values: ArrayLike, low: float, high: float, bits: int = 8, *, narrow: bool = False
 ) -> Array:
-    """Give the nearest level for each value, with ties up."""
-    first, last, scale, per_unit = _nudged(low, high, bits, narrow)
+    """Round each value to the nearest of 2**bits levels from `low` to `high`, with ties up.
+
+    The result is float32. `narrow` uses one level fewer.
+    """
+    first, last, scale, per_unit = _nudged_range(low, high, bits, narrow)
     zero = np.floor(0.5 - first * per_unit)
     floats = np.asarray(array_of_numbers(values, "values"), np.float32)
     steps = (np.clip(floats, first, last) - first) / scale

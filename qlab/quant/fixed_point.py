@@ -50,7 +50,10 @@ class Multiplier:
 
     @classmethod
     def from_fixed_point(cls, mantissa: ArrayLike, exponent: ArrayLike) -> "Multiplier":
-        """Take the two integers that a runtime prints. A shift to the right is negative."""
+        """Make a multiplier from the mantissa and the shift that a runtime prints.
+
+        The shift is the `exponent`, so a shift to the right is negative.
+        """
         mantissas = frozen_array(as_int64(mantissa, "mantissa"))
         exponents = frozen_array(as_int64(exponent, "exponent"))
         real = mantissas * 2.0 ** (exponents - MANTISSA_BITS)
@@ -70,7 +73,7 @@ class Multiplier:
 
 
 def as_int64(values: ArrayLike, name: str) -> Array:
-    """Take the argument `name` as int64. A cast alone would cut a fraction off without a word."""
+    """Convert whole numbers to int64. A fraction raises an `Error` about the argument `name`."""
     array = array_of_numbers(values, name)
     if array.dtype.kind == "f" and (array != np.trunc(array)).any():
         raise Error(f"{name} must hold whole numbers, since fixed point works on integers.")

@@ -63,7 +63,7 @@ class QuantParams:
         return values.reshape([-1 if axis == self.axis % rank else 1 for axis in range(rank)])
 
     def fault(self, dtype: DTypeLike, shape: tuple[int | None, ...] | None = None) -> str | None:
-        """Say why these parameters cannot describe a tensor of this type and shape, if so."""
+        """Say why the parameters cannot describe a tensor of this type and shape, or give None."""
         scales, zero_points = np.ravel(self.scales()), np.ravel(self.zero_point)
         if (bad := np.flatnonzero(~(np.isfinite(scales) & (scales > 0)))).size:
             scale = np.ravel(self.scale)[bad[0]]
@@ -117,6 +117,7 @@ def check_params(params: QuantParams, shape: tuple[int, ...] = ()) -> None:
 
 
 def _as_arrays(scale: ArrayLike, zero_point: ArrayLike) -> tuple[Array, Array]:
+    """Check a scale and a zero point, and give them as float64 and int64 arrays of one shape."""
     try:
         scales, zero_points = np.broadcast_arrays(np.asarray(scale, np.float64), zero_point)
         with np.errstate(invalid="ignore"):

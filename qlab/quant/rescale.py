@@ -1,6 +1,8 @@
 """The ways in which runtimes multiply an integer by a real number and round the product.
 
-Most agree over the reals, and differ by one code on or near a tie. With the multiplier 1/4:
+This step takes an accumulator to the output's scale, and is also called requantizing. Most rules
+differ only by one code, on or near a tie: a product halfway between two integers. With the
+multiplier 1/4:
 
     value     -6  -2   1   5
     double    -2  -1   1   2
@@ -51,7 +53,10 @@ class Rescale:
     uses_fixed_point: bool = field(default=True, repr=False)
 
     def multiplier(self, *scales: ArrayLike, over: ArrayLike) -> Multiplier:
-        """Form the multiplier (product of `scales`) / `over`."""
+        """Give the multiplier (product of `scales`) / `over`, computed in this rule's precision.
+
+        For a convolution, `multiplier(s_x, s_w, over=s_y)` gives s_x * s_w / s_y.
+        """
         first = np.float64 if self.precision == "float64" else np.float32
         second = np.float32 if self.precision == "float32" else np.float64
         with np.errstate(all="ignore"):  # from_real reports it
@@ -78,6 +83,7 @@ class Rescale:
 
 
 def _times_mantissa(values: Array, multiplier: Multiplier) -> Array:
+    """Give values * mantissa in int64, after shifting left by the exponent if that is positive."""
     if (multiplier.exponent > 0).any():
         # A multiplier of 1 or more shifts left first, in int32, where it can overflow.
         values = wrap_int32(values << np.maximum(multiplier.exponent, 0))
@@ -85,6 +91,7 @@ def _times_mantissa(values: Array, multiplier: Multiplier) -> Array:
 
 
 def _right_shift(multiplier: Multiplier) -> Array:
+    """Give the number of bits to shift right: -exponent, or 0 if the exponent is positive."""
     return np.asarray(np.maximum(-multiplier.exponent, 0))
 
 

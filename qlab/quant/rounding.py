@@ -1,4 +1,4 @@
-"""Rounding of floats to whole numbers. Runtimes differ only on ties, and ties do occur."""
+"""Rounding floats to whole numbers. Runtimes differ on ties, such as 2.5, and ties do occur."""
 
 from collections.abc import Callable, Mapping
 from typing import Any

@@ -15,7 +15,9 @@ _INTEGER_NAME = re.compile(r"(u?int)(\d+)")
 
 
 def parse_type(spec: DTypeLike) -> tuple[DType, int | None]:
-    """Give the NumPy type that holds `spec`, and the bits in use if those are fewer.
+    """Give the NumPy type that stores a type such as "int4", and how many of its bits are used.
+
+    The number of bits is None for a type that NumPy has itself.
 
     >>> parse_type("int4")
     (dtype('int8'), 4)

@@ -13,7 +13,7 @@ from qlab.rewrite.options import Options
 from qlab.rewrite.trace import Trace
 from qlab.support.errors import Error, check_choice, one_or_many
 from qlab.support.frozen import FrozenMap
-from qlab.support.gc_pause import collector_paused
+from qlab.support.gc_pause import gc_paused
 from qlab.support.text import join_words
 
 # Passes that settle need a few rewrites per node. Far more than that means a loop.
@@ -76,7 +76,7 @@ def _set_up(each: Pass, graph: Graph, settings: Options) -> Mapping[str, Any]:
         return each.setup(graph, **settings.for_setup(each))
 
 
-@collector_paused()
+@gc_paused()
 def _settle(
     editor: Editor,
     nodes: Sequence[Node],

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from qlab.graph import Graph, Node, Patch, Tensor, execution_order
 from qlab.records import OpDef
 from qlab.support.errors import Error
-from qlab.support.gc_pause import collector_paused
+from qlab.support.gc_pause import gc_paused
 
 
 class Editor:
@@ -89,7 +89,7 @@ class Editor:
         neighbours += [self.readers(name)[0] for name in read if len(self._readers[name]) == 1]
         return list(dict.fromkeys(node.name for node in neighbours))
 
-    @collector_paused()
+    @gc_paused()
     def freeze(self) -> Graph:
         """Give the graph as it is now. Each node stays as near to its old place as it can."""
         nodes = sorted(self._nodes.values(), key=lambda node: self._places[node.name])

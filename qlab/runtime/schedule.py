@@ -10,7 +10,7 @@ from qlab.records import Operand
 from qlab.runtime.planning import Planner
 from qlab.runtime.queries import constant_tensors
 from qlab.runtime.step import Step
-from qlab.support.gc_pause import collector_paused
+from qlab.support.gc_pause import gc_paused
 
 _CHUNK_BYTES = 1 << 21  # what the hungriest step may work on, so that it stays in the cache
 _FEW_SAMPLES, _MOST_CHUNK_BYTES = 8, 1 << 24
@@ -30,7 +30,7 @@ class Schedule:
     chunk_size: int  # how many samples go through the steps together
 
 
-@collector_paused()
+@gc_paused()
 def make_schedule(
     planner: Planner, wanted: Collection[str], batched: Collection[str], *, every_node: bool
 ) -> Schedule:

@@ -41,7 +41,10 @@ def warn_about_data(message: str) -> None:
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Error:
-    """Make the error for a misspelt name, with the nearest right one and the choices."""
+    """Make the error for a name that is not `known`, with the nearest match and the choices.
+
+    `kind` says what was looked for, as in "There is no tensor 'x'." The caller raises the error.
+    """
     choices = list(known)
     sentences = [f"There is no {kind} {quoted(name)}."]
     if nearest := difflib.get_close_matches(str(name), choices, n=1):
@@ -84,5 +87,5 @@ def check_numbers(*, whole: bool = False, **arguments: Any) -> None:
 
 
 def one_or_many(value: Any) -> list[Any]:
-    """Give a list of the items. A lone one, such as a name, is not taken apart into letters."""
+    """Give the items of an iterable as a list, and put a string or any other value in a list."""
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]

@@ -23,7 +23,10 @@ def frozen_array(values: ArrayLike, dtype: DTypeLike | None = None) -> Array:
 
 
 def array_of_numbers(value: Any, what: str) -> Array:
-    """Take a list, an array or a PyTorch tensor as an array. `what` starts an error's sentence."""
+    """Convert a number, a list, an array or a PyTorch tensor to a NumPy array.
+
+    Text and ragged lists raise an `Error`, whose message calls the value `what`.
+    """
     if isinstance(value, str | os.PathLike):
         raise Error(
             f"{what} must be numbers, not text. qlab.load_data(path, graph) reads a file, "
@@ -51,6 +54,7 @@ def read_only_view(values: ArrayLike) -> Array:
 
 
 def _can_change(array: Array) -> bool:
+    """Tell whether an array, or any array or buffer of which it is a view, can be written to."""
     owner: object = array
     while isinstance(owner, np.ndarray):
         if owner.flags.writeable:

@@ -1,4 +1,4 @@
-"""Keeping Python's cycle collector out of work that makes many small, lasting objects."""
+"""Pausing Python's garbage collector during work that makes many small, lasting objects."""
 
 import gc
 from collections.abc import Iterator
@@ -6,8 +6,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def collector_paused() -> Iterator[None]:
-    """Pause it in a block or a function. On a large graph its sweeps take a third of the time."""
+def gc_paused() -> Iterator[None]:
+    """Pause the garbage collector for a `with` block, or for a function that this decorates.
+
+    On a large graph its sweeps take a third of the time. If it was off already, it stays off.
+    """
     was_enabled = gc.isenabled()
     gc.disable()
     try:

@@ -12,10 +12,10 @@ from qlab.support.errors import Error, check_choice
 
 @dataclass(frozen=True)
 class Limits:
-    """The most that qlab takes on.
+    """The largest sizes that qlab accepts. Anything larger raises an `Error`.
 
-    `tensor_bytes` holds for what is computed or unpacked, in one sample. A constant that is stored
-    as it is counts only towards `file_bytes`, as do a model's other files.
+    `tensor_bytes` limits each array that is computed or unpacked, for one sample. `file_bytes`
+    limits a model's file together with its external data, and so also its stored constants.
     """
 
     file_bytes: int = 4 << 30
@@ -41,7 +41,7 @@ class Limits:
         self.check("tensor_bytes", math.prod(sizes) * itemsize, f"The size in bytes of {what}")
 
 
-_in_force: list[Limits] = []  # the last counts
+_in_force: list[Limits] = []  # a `with` block adds one, and the last one applies
 
 
 def current_limits() -> Limits:
@@ -69,6 +69,7 @@ def _number(text: str) -> object:
 
 
 def _changed(limits: Limits, changes: dict[str, object] | dict[str, float]) -> Limits:
+    """Give a copy of `limits` with some fields changed, after checking names and values."""
     for name, value in changes.items():
         check_choice("limit", name, [field.name for field in fields(Limits)])
         if not (isinstance(value, Real) and 1 <= float(value) < math.inf):

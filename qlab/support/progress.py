@@ -32,6 +32,7 @@ def progress(title: str, total: int | None, unit: str) -> Iterator[Callable[[int
 
 
 def _is_watched() -> bool:
+    """Tell whether a person is likely to see a bar, at a terminal or in a notebook."""
     if setting := os.environ.get("QLAB_PROGRESS"):
         return setting != "0"
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

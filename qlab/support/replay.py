@@ -13,7 +13,10 @@ from qlab.support.frozen import array_of_numbers
 
 
 def replayable(data: Any) -> Any:
-    """Give an iterator's items as an iterable that can start again. Anything else stays itself."""
+    """Make data that can be read only once, such as a generator, readable many times.
+
+    An iterator's items are copied to a temporary file. Anything else is given back as it is.
+    """
     return _Replay(data) if isinstance(data, Iterator) else data
 
 
@@ -44,6 +47,8 @@ class _Replay:
 
 
 class _Pickler(pickle.Pickler):
+    """Pickles a PyTorch tensor as a NumPy array of just its own values."""
+
     def reducer_override(self, value: Any) -> Any:
         # A PyTorch tensor that is a slice would take all of its data set along.
         if hasattr(type(value), "detach"):

@@ -14,14 +14,14 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 
 def as_path(path: PathLike) -> Path:
-    """Take what a user gave as a path."""
+    """Convert a user's string or path to a `Path`, with ~ expanded."""
     if not isinstance(path, str | os.PathLike):
         raise Error(f"Expected the path of a file, but got a {type(path).__name__}.")
     return Path(os.path.expanduser(path))  # noqa: PTH111  # Path's own raises for an unknown user
 
 
 def read_file(path: PathLike, most: int | None = None) -> bytes:
-    """Give a file's bytes, or just the first ones."""
+    """Give a file's bytes: all of them, or only the first `most`."""
     file, limits = as_path(path), current_limits()
     try:
         if file.is_dir():
@@ -57,6 +57,7 @@ def write_file(path: PathLike, content: bytes) -> None:
 
 
 def _replace(target: Path, content: bytes) -> None:
+    """Write to a temporary file beside `target`, and then rename it to `target`."""
     if target.exists() and not os.access(target, os.W_OK):
         raise Error(f"Cannot write {target}: it is read-only.")
     draft = target.parent / f".{uuid4().hex}.part"

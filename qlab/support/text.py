@@ -41,7 +41,7 @@ def quoted(value: object) -> str:
 
 
 def number(value: float, unlike: float | None = None) -> str:
-    """Give six digits, or as many more as it takes to tell `value` from `unlike`."""
+    """Format a number in six digits, or in more if it would otherwise look like `unlike`."""
     value = value + 0.0  # turns -0.0 into 0.0
     digits = 6
     if unlike is not None and value != unlike:
@@ -51,7 +51,7 @@ def number(value: float, unlike: float | None = None) -> str:
 
 
 def percent(share: float) -> str:
-    """Give a share in about two digits, and never round a small one down to nothing."""
+    """Format a share from 0 to 1 as a percentage. A tiny one gives "<0.01%", and not "0%"."""
     return "<0.01%" if 0 < share < 1e-4 else f"{100 * share:.{2 if share < 0.1 else 3}g}%"
 
 
