@@ -18,7 +18,7 @@ def sort_nodes(graph: onnx.GraphProto, given: Collection[str]) -> None:
     if "" in (*given, *outputs):
         raise Error("One of its inputs, outputs or constants has no name.")
     names = {*given, *(name for node in graph.node for name in node.output if name)}
-    stand_ins = tuple(
+    sketches = tuple(
         Node(
             f"{index} ({proto.op_type[:40]})",
             proto.op_type,
@@ -28,8 +28,8 @@ def sort_nodes(graph: onnx.GraphProto, given: Collection[str]) -> None:
         )
         for index, proto in enumerate(graph.node)
     )
-    order = Graph(stand_ins, {name: Tensor(name) for name in names}, tuple(given), outputs).order
-    if order != stand_ins:
+    order = Graph(sketches, {name: Tensor(name) for name in names}, tuple(given), outputs).order
+    if order != sketches:
         graph.node.extend(node.origin["onnx"] for node in order)
         del graph.node[: len(order)]
 

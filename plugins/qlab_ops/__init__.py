@@ -1,80 +1,66 @@
-"""qlab's op definitions, their NumPy kernels, and the arithmetic profiles."""
+"""qlab's ops: their definitions, their NumPy kernels, and how each runtime rounds in them.
+
+An op lives in one file, with its plain kernel first. The file ends with its OPS and KERNELS, and is
+listed in `_FILES` below. So a new op is a new file in the folder that fits, and one line here.
+"""
 
 from dataclasses import replace
 
 from qlab import Arithmetic, Kernel, OpDef, hookimpl
-from qlab_ops.activations import hard_swish, minmax_relu, relu, softmax
-from qlab_ops.activations import leaky_relu as leaky
-from qlab_ops.activations import logistic_tanh as squashing
-from qlab_ops.conversions import fake_quant as training
-from qlab_ops.conversions import quantize as conversions
-from qlab_ops.elementwise import binary, division, logic, roots, unary
+from qlab_ops.activations import hard_swish, leaky_relu, logistic_tanh, minmax_relu, relu, softmax
+from qlab_ops.conversions import fake_quant, quantize
+from qlab_ops.elementwise import add, division, logic, mul, raw_values, roots, unary
+from qlab_ops.fast_paths import with_fast_paths
 from qlab_ops.layers import (
+    batch_norm,
     conv,
     dense,
+    depthwise_conv,
+    dynamic_range,
+    float_layers,
     fourier,
     integer_products,
     lstm,
     matmul,
+    normalization,
     pool,
     reductions,
     transpose_conv,
 )
-from qlab_ops.layers import normalization as normalizing
 from qlab_ops.movement import arranging, concat, reshape, resize, slicing, variables
-from qlab_ops.movement import range as counting
-from qlab_ops.runtimes import arithmetics as profiles
+from qlab_ops.movement import range as range_op
 from qlab_ops.runtimes import (
+    arithmetics,
     qlinear_binary,
     qlinear_pools,
     qlinear_resize,
     qlinear_softmax,
     via_float,
+    xnnpack_add,
 )
 from qlab_ops.shared.layouts import in_any_layout
 
-# Kernels are tried in this order.
-_FAMILIES = (
-    via_float,
-    qlinear_binary,
-    qlinear_pools,
-    qlinear_resize,
-    qlinear_softmax,
-    arranging,
-    binary,
-    concat,
-    conv,
-    conversions,
-    counting,
-    dense,
-    division,
-    fourier,
-    hard_swish,
-    integer_products,
-    leaky,
-    logic,
-    lstm,
-    matmul,
-    minmax_relu,
-    normalizing,
-    pool,
-    reductions,
-    relu,
-    reshape,
-    resize,
-    roots,
-    slicing,
-    softmax,
-    squashing,
-    training,
-    transpose_conv,
-    unary,
-    variables,
+# An op's kernels are tried in this order.
+_FILES = (
+    *(via_float, qlinear_binary, qlinear_pools, qlinear_resize, qlinear_softmax, xnnpack_add),
+    *(conv, depthwise_conv, dense, transpose_conv, float_layers, dynamic_range),
+    *(matmul, integer_products, pool, reductions, normalization, batch_norm, lstm, fourier),
+    *(add, mul, division, raw_values, logic, roots),
+    *(relu, minmax_relu, leaky_relu, hard_swish, softmax, unary, logistic_tanh),
+    *(arranging, slicing, reshape, concat, resize, range_op, variables),
+    *(quantize, fake_quant),
 )
-_OPS, _KERNELS = in_any_layout(
-    [replace(op, standard=True) for family in _FAMILIES for op in family.OPS],
-    [kernel for family in _FAMILIES for kernel in family.KERNELS],
-)
+
+
+def _all_records() -> tuple[list[OpDef], list[Kernel]]:
+    ops = [replace(op, standard=True) for file in _FILES for op in file.OPS]
+    kernels = [kernel for file in _FILES for kernel in file.KERNELS]
+    # A kernel for one runtime's own method goes before those that take any node.
+    kernels.sort(key=lambda kernel: not kernel.methods)
+    return in_any_layout(ops, with_fast_paths(kernels))
+
+
+_OPS, _KERNELS = _all_records()
 
 
 @hookimpl
@@ -85,11 +71,11 @@ def qlab_ops() -> list[OpDef]:
 
 @hookimpl
 def qlab_kernels() -> list[Kernel]:
-    """Give the NumPy kernels."""
+    """Give the NumPy kernels: the plain ones, and the fast paths."""
     return _KERNELS
 
 
 @hookimpl
 def qlab_arithmetics() -> tuple[Arithmetic, ...]:
-    """Give the arithmetic profiles."""
-    return profiles.ARITHMETICS
+    """Give each runtime's table of roundings."""
+    return arithmetics.ARITHMETICS

@@ -1,4 +1,4 @@
-"""An arithmetic profile: one runtime's rounding, op by op, as data."""
+"""An arithmetic: one runtime's rounding, op by op, as data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -81,7 +81,7 @@ class Arithmetic:
         return next((self.table[key] for key in keys if key in self.table), None)
 
     def changed(self, name: str, table: Mapping[str, Rounding | None]) -> "Arithmetic":
-        """Give a new profile that differs from this one in some entries."""
+        """Give a new arithmetic that differs from this one in some entries."""
         kept = {key: rule for key, rule in self.table.items() if key.split("/")[0] not in table}
         summary = f"{self.name}, but for {', '.join(table)}"
         return replace(self, name=name, summary=summary, table={**kept, **table})

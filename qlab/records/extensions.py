@@ -1,4 +1,4 @@
-"""The smaller things that a plugin can bring: file formats, audit rules and calibrators."""
+"""The smaller things that a plugin can bring: file formats and calibrators."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field

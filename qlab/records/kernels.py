@@ -1,4 +1,8 @@
-"""A kernel prepares a plan once, and the plan runs many times."""
+"""A kernel prepares a plan once, and the plan runs many times.
+
+plan = kernel.prepare(site, x, weights, bias)    # checks types, and does all work on scales
+q_y = plan.run(q_x, q_w, q_bias)                 # integers in, integers out
+"""
 
 from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
@@ -21,7 +25,7 @@ class Declined(Error):  # noqa: N818
 
 @dataclass(frozen=True)
 class Site:
-    """The place where a kernel is to run: the node, its outputs and the runtime's rounding.
+    """All that a kernel is told besides its inputs: the node, its outputs, and how to round.
 
     `state` belongs to one runner and lasts until its `reset()`. Replace its values; do not change
     them in place.

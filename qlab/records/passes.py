@@ -30,7 +30,7 @@ class GraphView(Protocol):
 
     @property
     def arithmetic(self) -> str:
-        """The name of the profile that the graph was made for."""
+        """The name of the arithmetic that the graph was made for."""
 
     def producer(self, tensor: str) -> Node | None:
         """Give the node that writes a tensor."""

@@ -66,7 +66,7 @@ class Planner:
 
     @property
     def arithmetic(self) -> Arithmetic:
-        """The profile that the kernels take their rounding from."""
+        """The arithmetic that the kernels take their rounding from."""
         if isinstance(self._arithmetic, Arithmetic):
             return self._arithmetic
         check_choice("arithmetic", self._arithmetic, self._arithmetics)
@@ -97,7 +97,7 @@ class Planner:
             )
 
     def wait_for_faster_kernels(self, nodes: Iterable[Node]) -> float:
-        """Give the least patience at which these nodes would be offered another kernel."""
+        """Give the seconds that the next faster kernel for these nodes would need to start."""
         ops = {node.op for node in nodes} if self._backend == "auto" else set()
         waits = [k.startup() for op in ops for k in self._kernels.get(op, ()) if k.startup]
         return min((wait for wait in waits if wait > self.patience), default=math.inf)
@@ -159,7 +159,9 @@ class Planner:
             reasons, caveat = self._passed_over(node.op) | declined, caveat or plan.caveat
             return Choice(kernel, plan, outputs, reasons, caveat, site.rounding, culprit)
         with at_node(node):
-            raise Error(f"No kernel can run it: {'; '.join(dict.fromkeys(declined.values()))}.")
+            plain = (k.name for k in self._candidates(node.op) if not k.fast_path)
+            causes = dict.fromkeys(declined[name] for name in plain if name in declined)
+            raise Error(f"No kernel can run it: {'; '.join(causes) or 'none has its method'}.")
 
     def choose_as_declared(self, node: Node) -> Choice:
         """Plan a node from the types and shapes in the graph, with examples for open sizes."""

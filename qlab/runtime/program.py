@@ -34,9 +34,10 @@ class Observer(Protocol):
 
 
 class Program:
-    """All that it takes to compute the `wanted` tensors. Only `batched` inputs differ by sample.
+    """The planned steps that compute some `wanted` tensors. Call it with stacks of samples.
 
-    `keep` says which tensors a call gives back. With `every_node`, all nodes run.
+    `batched` are the inputs that may differ from sample to sample. `keep` says which tensors a call
+    gives back. With `every_node`, nodes run even if nothing that is wanted needs them.
     """
 
     def __init__(
@@ -133,7 +134,7 @@ class Program:
             pool.shutdown(cancel_futures=True)
 
     def _reconsider(self, seconds_of_this_job: float) -> None:
-        """Plan again, with slow starters, once the work so far would have repaid the wait."""
+        """Plan again with kernels that must be compiled first, once that wait would pay off."""
         self._seconds_spent += seconds_of_this_job
         if (patience := _EXPECTED_SAVING * self._seconds_spent) >= self._next_wait:
             self.planner.patience = patience

@@ -108,6 +108,7 @@ def _plan_ahead(
 def _with_last_reads(
     steps: list[Step], lasting: Collection[str]
 ) -> tuple[tuple[Step, tuple[str, ...]], ...]:
+    """Pair each step with the tensors that no later step needs, so that they can be freed."""
     seen, paired = set(lasting), []
     for step in reversed(steps):
         last = {*step.node.present_inputs, *step.node.outputs} - seen

@@ -66,13 +66,14 @@ class Step:
     def __call__(
         self, stacks: Sequence[Array | None], instrument: Instrument = None
     ) -> list[Array]:
-        """Give the stacks of the outputs."""
+        """Run the node on a stack for each input, and give a stack for each output."""
         outputs: list[Any] = self._compute(stacks, instrument)
         for position, source in self.passes_on.items():
             outputs[position] = stacks[source]
         return outputs
 
     def _compute(self, stacks: Sequence[Array | None], instrument: Instrument) -> list[Array]:
+        """Run all samples in one call if the plan allows that, and else one after another."""
         varying = {i for i, stack in enumerate(stacks) if stack is not None and len(stack) > 1}
         count = max((len(stack) for stack in stacks if stack is not None), default=1)
         if varying.isdisjoint(self.computed_settings):

@@ -51,17 +51,29 @@ def must_be_compiled(graph, node):
 
 
 def backends_for(graph):
-    """Give "numpy", and "numba" too if it could take any node of the graph."""
+    """Give "numpy", and "plain" and "numba" too if they could run any node in another way."""
     kernels = qlab.current_registry().kernels
-    offered = any(k.backend == "numba" for node in graph.nodes for k in kernels.get(node.op, ()))
-    has_codes = any(tensor.type_name in ("int8", "uint8") for tensor in graph.tensors.values())
-    return ["numpy", "numba"] if offered and has_codes and find_spec("numba") else ["numpy"]
+    offered = [kernel for node in graph.nodes for kernel in kernels.get(node.op, ())]
+    types = {tensor.type_name for tensor in graph.tensors.values()}
+    differs = {
+        "numpy": True,
+        "plain": any(k.fast_path for k in offered) and types & {"int8", "uint8", "int16"},
+        "numba": any(k.backend == "numba" for k in offered)
+        and types & {"int8", "uint8"}
+        and find_spec("numba"),
+    }
+    return [backend for backend, has_a_part in differs.items() if has_a_part]
 
 
 def check_kernels(run, backend):
     """A back end that fell back to the other would pass every comparison."""
     for name, kernel in run.kernels.items():
-        if backend == "numpy" or must_be_compiled(run.graph, run.graph.node(name)):
+        if backend == "plain":
+            op = run.graph.node(name).op
+            assert kernel in {
+                k.name for k in qlab.current_registry().kernels[op] if not k.fast_path
+            }
+        elif backend == "numpy" or must_be_compiled(run.graph, run.graph.node(name)):
             assert kernel.split("/")[1] == backend, name
 
 

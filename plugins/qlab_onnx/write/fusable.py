@@ -114,41 +114,41 @@ def _with_uint8_inside(draft: _Draft, ops: Mapping[str, OpDef], unchanged: Conta
     others = (node for node in others if node.name not in unchanged)
     if not any(needs_real_values(graph, node, ops[node.op]) for node in others):
         return graph  # it is as it was read, or has nothing to fuse
-    twins: dict[str, str] = {}
+    as_uint8: dict[str, str] = {}
     staying = (node for node in graph.nodes if node.name not in movable)
     needed_as_int8 = {*graph.outputs, *(name for node in staying for name in node.inputs)}
 
-    def add_twin(name: str, *, may_replace: bool) -> str:
-        """The twin takes over the tensor's name, unless both of them are needed."""
-        twin = _as_uint8(graph.tensors[name])
+    def add_uint8(name: str, *, may_replace: bool) -> str:
+        """The uint8 tensor takes over the tensor's name, unless both of them are needed."""
+        shifted = _as_uint8(graph.tensors[name])
         if name in needed_as_int8 or not may_replace:
-            return draft.add(twin)
-        draft.tensors[name] = twin
+            return draft.add(shifted)
+        draft.tensors[name] = shifted
         return name
 
-    def twin_to_read(name: str) -> str:
-        if name not in twins:
+    def uint8_to_read(name: str) -> str:
+        if name not in as_uint8:
             is_constant = graph.tensors[name].data is not None
-            twins[name] = add_twin(name, may_replace=is_constant)
+            as_uint8[name] = add_uint8(name, may_replace=is_constant)
             if not is_constant:
-                draft.append("quantize", (name,), twins[name])
-        return twins[name]
+                draft.append("quantize", (name,), as_uint8[name])
+        return as_uint8[name]
 
     for node in graph.order:
         if node.name not in movable:
             draft.nodes.append(node)
             continue
         inputs = tuple(
-            twin_to_read(name) if name and _is_int8(graph.tensors[name]) else name
+            uint8_to_read(name) if name and _is_int8(graph.tensors[name]) else name
             for name in node.inputs
         )
         written = [name for name in node.outputs if _is_int8(graph.tensors[name])]
-        twins |= {name: add_twin(name, may_replace=True) for name in written}
-        outputs = tuple(twins.get(name, name) for name in node.outputs)
+        as_uint8 |= {name: add_uint8(name, may_replace=True) for name in written}
+        outputs = tuple(as_uint8.get(name, name) for name in node.outputs)
         draft.nodes.append(replace(node, inputs=inputs, outputs=outputs))
         for name in written:
             if name in needed_as_int8:
-                draft.append("quantize", (twins[name],), name)
+                draft.append("quantize", (as_uint8[name],), name)
     return draft.graph()
 
 

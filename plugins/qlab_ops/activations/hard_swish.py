@@ -22,17 +22,17 @@ def prepare_integer(site: Site, x: Operand) -> Plan:
     """y = x * gate, where the gate rises from 0 at x = -3 to 1 at x = 3. Matches LiteRT exactly."""
     require_type(x, "input", EIGHT_BIT)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     to_output, to_gate = (
-        RESCALES["float32"].multiplier(x_scale / 2**_FINER_BITS, over=scale)
-        for scale in (y_scale, 3 / 2**15)
+        RESCALES["float32"].multiplier(s_x / 2**_FINER_BITS, over=scale)
+        for scale in (s_y, 3 / 2**15)
     )
     if to_output.exponent > 0:
         raise Declined("the output's scale must be more than 1/128 of the input's")
     left, right = (min(max(sign * int(to_gate.exponent), 0), 31) for sign in (1, -1))
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        fine = centered(watch, "input", x, x_zero) << _FINER_BITS
+        fine = centered(watch, "input", x, z_x) << _FINER_BITS
         # The last bit of a left shift comes after the product, so saturating early loses nothing.
         thirds = times(saturate(fine << max(left - 1, 0), 15), to_gate.short_mantissa, 15)
         thirds = shift_half_away(saturate(thirds << min(left, 1), 15), right)
@@ -41,7 +41,7 @@ def prepare_integer(site: Site, x: Operand) -> Plan:
         scaled = watch("x times the output's mantissa", times(fine, to_output.short_mantissa, 15))
         product = watch("accumulator", np.sign(scaled) * (np.abs(scaled) * gate >> 15))
         steps = shift_half_away(product, -to_output.exponent)
-        return shifted(watch, watch("shifted right, ties away from zero", steps), y_zero)
+        return shifted(watch, watch("shifted right, ties away from zero", steps), z_y)
 
     return Plan.clamped(
         unclamped,

@@ -38,14 +38,14 @@ def prepare_integer(site: Site, x: Operand, *alpha: Operand) -> Plan:
     """
     require_type(x, "input", EIGHT_BIT if alpha else CODES)
     require_one_type(x, *alpha, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     slope, alpha_zero = scale_and_zero_point(alpha[0]) if alpha else (site.attrs["alpha"], 0)
     rule = site.rounding.rescale
     sign = -1 if slope < 0 and rule.name != "coarse" else 1  # XNNPACK's multiplier has the sign
-    above, below = (rule.multiplier(x_scale, factor, over=y_scale) for factor in (1, sign * slope))
+    above, below = (rule.multiplier(s_x, factor, over=s_y) for factor in (1, sign * slope))
 
     def unclamped(watch: Watch, x: Array, alpha: Array | None = None) -> Array:
-        steps = centered(watch, "input", x, x_zero)
+        steps = centered(watch, "input", x, z_x)
         negative = steps < 0
         if alpha is not None:
             steps = np.where(negative, steps * centered(watch, "alpha", alpha, alpha_zero), steps)
@@ -54,7 +54,7 @@ def prepare_integer(site: Site, x: Operand, *alpha: Operand) -> Plan:
         steps = rescaled(watch, watch("accumulator", steps), rule, multiplier)
         if sign < 0:
             steps = watch("with the sign of alpha", np.where(negative, -steps, steps))
-        return shifted(watch, steps, y_zero)
+        return shifted(watch, steps, z_y)
 
     return Plan.clamped(
         unclamped,

@@ -9,7 +9,7 @@ from functools import cache
 
 import numpy as np
 
-from qlab import Array, Declined, Kernel, Method, Operand, Plan, Site, Watch
+from qlab import Array, Kernel, Method, Operand, Plan, Site, Watch
 from qlab.quant import Multiplier, shift_half_away, shift_half_up
 from qlab_ops.shared import fixed_math
 from qlab_ops.shared.guards import (
@@ -26,23 +26,21 @@ _SAMPLES_PER_UNIT = 24
 
 def prepare_fixed_point(site: Site, x: Operand) -> Plan:
     """The function in 32-bit fixed point, with no table. Matches TFLite Micro exactly."""
-    if site.rounding.method != Method.FIXED_POINT:
-        raise Declined("the runtime does not compute it in fixed point")
     require_type(x, "input", ["int8"])
     require_one_type(x, site.output)
-    (x_scale, x_zero), op = scale_and_zero_point(x), site.node.op
-    function, y_bits, y_zero = (
+    (s_x, z_x), op = scale_and_zero_point(x), site.node.op
+    function, y_bits, z_y = (
         (fixed_math.tanh, 7, 0) if op == "tanh" else (fixed_math.logistic, 8, -128)
     )
-    multiplier = Multiplier.from_real(x_scale * 2**27)  # to Q4
+    multiplier = Multiplier.from_real(s_x * 2**27)  # to Q4
     radius = math.floor(15 * 2.0 ** (27 - int(multiplier.exponent)))  # beyond it, Q4 may overflow
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        steps = centered(watch, "input", x, x_zero)
+        steps = centered(watch, "input", x, z_x)
         inside = np.abs(steps) < radius
         argument = rescaled(watch, steps * inside, site.rounding.rescale, multiplier)
         value = watch(f"{op} of that, times 2^31", function(argument, 4, 31))
-        codes = shifted(watch, shift_half_away(value, 31 - y_bits), y_zero)
+        codes = shifted(watch, shift_half_away(value, 31 - y_bits), z_y)
         ends = np.where(steps <= -radius, -128, 127)
         return watch("saturated if far from 0", np.where(inside, codes, ends))
 
@@ -91,6 +89,10 @@ def prepare_int16(site: Site, x: Operand) -> Plan:
 
 
 OPS = ()
-KERNELS = tuple(
-    Kernel(op, each) for op in ("logistic", "tanh") for each in (prepare_fixed_point, prepare_int16)
+KERNELS = (
+    *(Kernel(op, prepare_int16) for op in ("logistic", "tanh")),
+    *(
+        Kernel(op, prepare_fixed_point, methods=(Method.FIXED_POINT,))
+        for op in ("logistic", "tanh")
+    ),
 )

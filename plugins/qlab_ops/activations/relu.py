@@ -15,13 +15,39 @@ from qlab_ops.shared.guards import (
     rows_of,
     scale_and_zero_point,
 )
-from qlab_ops.shared.requantize import requantizing_plan
+from qlab_ops.shared.requantize import centered, coarse_caveat, requantized
+
+
+def prepare_relu(site: Site, x: Operand) -> Plan:
+    """A ReLU, a ReLU6 or the like on codes. Matches LiteRT exactly.
+
+        q_y = clamp(z_y + round(m * (q_x - z_x))),  where m = s_x / s_y
+
+    The activation is only in the clamp: a ReLU6 lets through the codes z_y to z_y + round(6 / s_y).
+    """
+    require_type(x, "input", CODES)
+    require_one_type(x, site.output)
+    s_x, z_x = scale_and_zero_point(x)
+    s_y, z_y = scale_and_zero_point(site.output)
+    rule = site.rounding.rescale
+    m = rule.multiplier(s_x, over=s_y)
+
+    def unclamped(watch: Watch, q_x: Array) -> Array:
+        accumulator = watch("accumulator", centered(watch, "input", q_x, z_x))
+        return requantized(watch, accumulator, rule, m, z_y)
+
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site, activation=site.node.op),
+        site.output,
+        multipliers={"output": m},
+        batch_inputs=rows_of(site, x),
+        caveat=coarse_caveat(rule, m),
+    )
 
 
 def prepare_unscaled(site: Site, x: Operand) -> Plan:
     """Clamp the input's codes, and ignore the output's parameters. Matches TFLite Micro's ReLU6."""
-    if site.rounding.method != Method.UNSCALED:
-        raise Declined("the runtime rescales here")
     require_type(x, "input", CODES)
     require_one_type(x, site.output)
     clamp = activation_clamp(site.node.op, QuantParams(*scale_and_zero_point(x)), x.dtype)
@@ -32,14 +58,7 @@ def _unchanged(watch: Watch, x: Array) -> Array:
     return watch("input", x)
 
 
-def prepare_quantized(site: Site, x: Operand) -> Plan:
-    """q_y = clamp(z_y + round((q_x - z_x) * s_x / s_y)). Matches LiteRT exactly."""
-    require_type(x, "input", CODES)
-    require_one_type(x, site.output)
-    return requantizing_plan(site, x, output_clamp(site, site.node.op))
-
-
-def prepare_plain(site: Site, x: Operand) -> Plan:
+def prepare_on_raw_values(site: Site, x: Operand) -> Plan:
     """y = min(max(x, low), high), on floats, or on raw codes if the output has no parameters."""
     require_one_type(x, site.output)
     if x.dtype.kind == "f":
@@ -100,10 +119,7 @@ OPS = (
     ),
 )
 KERNELS = (
-    *(
-        Kernel(op.name, each)
-        for op in _RELUS
-        for each in (prepare_unscaled, prepare_quantized, prepare_plain)
-    ),
+    *(Kernel(op.name, each) for op in _RELUS for each in (prepare_relu, prepare_on_raw_values)),
+    *(Kernel(op.name, prepare_unscaled, methods=(Method.UNSCALED,)) for op in _RELUS),
     Kernel("clip", prepare_clip),
 )

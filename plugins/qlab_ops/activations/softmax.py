@@ -70,13 +70,11 @@ def prepare_integer_log(site: Site, x: Operand) -> Plan:
     """The float answer, rounded to a code. No runtime's own rule is known, so it has a caveat."""
     require_type(x, "input", EIGHT_BIT)
     require_one_type(x, site.output)
-    (x_scale, _), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, _), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        reals = watch("the logarithm of its share", _log_softmax(-x_scale * _gaps(watch, x)))
-        return shifted(
-            watch, rounded(watch, "over the output's scale", reals / y_scale, site), y_zero
-        )
+        reals = watch("the logarithm of its share", _log_softmax(-s_x * _gaps(watch, x)))
+        return shifted(watch, rounded(watch, "over the output's scale", reals / s_y, site), z_y)
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=leading_rows(x))
 
@@ -85,16 +83,16 @@ def _require_shares(site: Site, x: Operand, types: tuple[str, ...]) -> tuple[Cla
     """Give the clamp, the output's zero point, and what one code adds to the exponent."""
     require_type(x, "input", types)
     require_one_type(x, site.output)
-    clamp, (y_scale, y_zero) = output_clamp(site), scale_and_zero_point(site.output)
+    clamp, (s_y, z_y) = output_clamp(site), scale_and_zero_point(site.output)
     steps, zero = (32768, 0) if x.type_name == "int16" else (256, clamp.type_low)
-    if not (math.isclose(y_scale, 1 / steps, rel_tol=1e-3) and y_zero == zero):
+    if not (math.isclose(s_y, 1 / steps, rel_tol=1e-3) and z_y == zero):
         raise Declined(
             f"the output has {site.output.quant}, "
             f"but needs the scale 1/{steps} and the zero point {zero}"
         )
     if not site.attrs["beta"] > 0:
         raise Declined(f"beta is {site.attrs['beta']}, but must be positive on integers")
-    return clamp, y_zero, site.attrs["beta"] * scale_and_zero_point(x)[0]
+    return clamp, z_y, site.attrs["beta"] * scale_and_zero_point(x)[0]
 
 
 def _gaps(watch: Watch, x: Array) -> Array:
@@ -103,19 +101,15 @@ def _gaps(watch: Watch, x: Array) -> Array:
 
 
 def prepare_float_table(site: Site, x: Operand) -> Plan:
-    """The same in float32, from a table of exponentials. Matches LiteRT's default path exactly."""
-    if site.rounding.method != Method.FLOAT32:
-        raise Declined("the runtime does not compute it in float32")
-    clamp, y_zero, step = _require_shares(site, x, EIGHT_BIT)
+    """The softmax in float32, from a table of exp. Matches LiteRT's default path exactly."""
+    clamp, z_y, step = _require_shares(site, x, EIGHT_BIT)
     table = exp(np.float32(-step) * np.arange(256, dtype=np.float32))
-    y_scale = np.float32(scale_and_zero_point(site.output)[0])
+    s_y = np.float32(scale_and_zero_point(site.output)[0])
 
     def unclamped(watch: Watch, x: Array) -> Array:
         exps = watch("exp(-gap * scale * beta)", table[_gaps(watch, x)])
         total = watch("the row's sum of those", exps.cumsum(-1)[..., -1:])  # strictly in order
-        return shifted(
-            watch, rounded(watch, "in 256ths", exps * (1 / (total * y_scale)), site), y_zero
-        )
+        return shifted(watch, rounded(watch, "in 256ths", exps * (1 / (total * s_y)), site), z_y)
 
     return Plan.clamped(unclamped, clamp, site.output, batch_inputs=leading_rows(x))
 
@@ -146,8 +140,12 @@ def prepare_int16(site: Site, x: Operand) -> Plan:
 
 
 def prepare_integer(site: Site, x: Operand) -> Plan:
-    """q_y = clamp(lowest code + round(256 * softmax)), in fixed point. Matches LiteRT exactly."""
-    clamp, y_zero, step = _require_shares(site, x, EIGHT_BIT)
+    """A softmax on 8-bit codes, in fixed point. Matches LiteRT exactly.
+
+    e = exp(-gap * s_x * beta),  where the gap is how far q_x lies below the largest of its row
+    q_y = clamp(z_y + round(256 * e / sum(e))),  since s_y is always 1/256
+    """
+    clamp, z_y, step = _require_shares(site, x, EIGHT_BIT)
     multiplier = Multiplier.from_real(min(step * 2**_EXP_FRACTION_BITS, ALMOST_ONE))
     table = _exponentials(multiplier)
 
@@ -163,7 +161,7 @@ def prepare_integer(site: Site, x: Operand) -> Plan:
         watch("2^(30 + the sum's bit length) / the sum", reciprocal)
         product = watch("times the exponential / 2^31, ties up", high_multiply(reciprocal, exps))
         steps = watch("shifted right to 256ths, ties away", shift_half_away(product, length + 3))
-        return shifted(watch, steps, y_zero)
+        return shifted(watch, steps, z_y)
 
     return Plan.clamped(
         unclamped,
@@ -195,10 +193,8 @@ OPS = (
     OpDef("log_softmax", "The logarithm of the softmax.", shapes=with_last_axis),
 )
 KERNELS = (
-    *(
-        Kernel("softmax", each)
-        for each in (prepare_float_table, prepare_integer, prepare_int16, prepare_float)
-    ),
+    *(Kernel("softmax", each) for each in (prepare_integer, prepare_int16, prepare_float)),
+    Kernel("softmax", prepare_float_table, methods=(Method.FLOAT32,)),
     Kernel("log_softmax", prepare_integer_log),
     Kernel("log_softmax", prepare_float_log),
 )

@@ -1,35 +1,13 @@
-"""Ops that training leaves in a graph, and that a converter takes out."""
+"""Fake quantization, which rounds floats as codes would be rounded, and leaves them floats."""
 
 import numpy as np
 
 from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
 from qlab.quant import ROUNDING_MODES, fake_quant, round_to_whole
 from qlab_ops.shared.guards import FLOATS, require_one_type, require_type, rows_of
-from qlab_ops.shared.signatures import FLAG, checked_axis, real_number, steered_by, whole_number
+from qlab_ops.shared.signatures import FLAG, steered_by, whole_number
 
 _MOST_BITS = 64
-
-
-def _batch_norm_shape(node: Node, x: Operand, *statistics: Operand) -> Shape:
-    channels = x.shape[checked_axis(node.attrs["axis"], x.rank)]
-    if any(each.shape != (channels,) for each in statistics):
-        raise Error(f"Its parameters must each have one value per channel of the shape {x.shape}.")
-    return x.shape
-
-
-def prepare_batch_norm(site: Site, x: Operand, *statistics: Operand) -> Plan:
-    """y = scale * (x - mean) / sqrt(variance + epsilon) + offset."""
-    require_type(x, "input", FLOATS)
-    require_one_type(x, *statistics, site.output)
-
-    axis = site.attrs["axis"] % x.rank
-    spread = (-1, *[1] * (x.rank - 1 - axis))
-
-    def run(x: Array, *statistics: Array) -> Array:
-        scale, offset, mean, variance = (each.reshape(spread) for each in statistics)
-        return np.asarray(scale * (x - mean) / np.sqrt(variance + site.attrs["epsilon"]) + offset)
-
-    return Plan(run, (0,) if axis else ())
 
 
 def _fake_quant_shape(node: Node, x: Operand, low: Operand, high: Operand) -> Shape:
@@ -78,13 +56,6 @@ OPS = (
         },
     ),
     OpDef(
-        "batch_norm",
-        "Normalizes each channel with statistics from training.",
-        tuple(map(Input, ("x", "scale", "offset", "mean", "variance"))),
-        attrs={"epsilon": real_number(1e-5), "axis": whole_number(-1)},
-        shapes=_batch_norm_shape,
-    ),
-    OpDef(
         "fake_quant",
         "Quantizes floats to the range [min, max] and straight back, as in training.",
         steered_by("min", "max"),
@@ -93,7 +64,6 @@ OPS = (
     ),
 )
 KERNELS = (
-    Kernel("batch_norm", prepare_batch_norm),
     Kernel("fake_quant", prepare_fake_quant),
     Kernel("fake_quant_linear", prepare_fake_quant_linear),
 )

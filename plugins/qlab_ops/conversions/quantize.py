@@ -16,8 +16,15 @@ from qlab import (
     Watch,
 )
 from qlab.quant import dequantize, unclamped_codes
-from qlab_ops.shared.guards import CODES, FLOATS, output_clamp, require_type, rows_of
-from qlab_ops.shared.requantize import requantizing_plan
+from qlab_ops.shared.guards import (
+    CODES,
+    FLOATS,
+    output_clamp,
+    require_type,
+    rows_of,
+    scale_and_zero_point,
+)
+from qlab_ops.shared.requantize import centered, coarse_caveat, requantized
 from qlab_ops.shared.signatures import always, type_from_attr, type_name
 
 _ALL_CODES = (*CODES, "uint16", "int32")
@@ -63,10 +70,26 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
 
 
 def prepare_requantize(site: Site, x: Operand) -> Plan:
-    """q_y = clamp(z_y + round((q_x - z_x) * s_x / s_y)). Matches LiteRT exactly."""
+    """q_y = clamp(z_y + round(m * (q_x - z_x))), where m = s_x / s_y. Matches LiteRT exactly."""
     _require_codes(x, "input")
     _require_codes(site.output, "output")
-    return requantizing_plan(site, x, output_clamp(site))
+    s_x, z_x = scale_and_zero_point(x)
+    s_y, z_y = scale_and_zero_point(site.output)
+    rule = site.rounding.rescale
+    m = rule.multiplier(s_x, over=s_y)
+
+    def unclamped(watch: Watch, q_x: Array) -> Array:
+        accumulator = watch("accumulator", centered(watch, "input", q_x, z_x))
+        return requantized(watch, accumulator, rule, m, z_y)
+
+    return Plan.clamped(
+        unclamped,
+        output_clamp(site),
+        site.output,
+        multipliers={"output": m},
+        batch_inputs=rows_of(site, x),
+        caveat=coarse_caveat(rule, m),
+    )
 
 
 def prepare_dequantize(site: Site, x: Operand) -> Plan:

@@ -7,7 +7,7 @@ import numpy as np
 
 from qlab import Array, Error, Kernel, OpDef, Operand, Plan, Site, Watch
 from qlab.quant import shift_half_away
-from qlab_ops.elementwise.binary import TWO_INPUTS, prepare_plain
+from qlab_ops.elementwise.raw_values import prepare_on_raw_values
 from qlab_ops.shared.fixed_math import bit_length, half_reciprocal, times
 from qlab_ops.shared.guards import (
     CODES,
@@ -18,7 +18,7 @@ from qlab_ops.shared.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.shared.requantize import centered, shifted
-from qlab_ops.shared.signatures import ACTIVATION
+from qlab_ops.shared.signatures import ACTIVATION, TWO_INPUTS
 
 
 def _divisor(b: Array) -> Array:
@@ -51,13 +51,11 @@ def prepare_integer(site: Site, a: Operand, b: Operand) -> Plan:
     """
     require_type(a, "input", CODES)
     require_one_type(a, b, site.output)
-    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
-        scale_and_zero_point, (a, b, site.output)
-    )
-    multiplier = site.rounding.rescale.multiplier(a_scale, over=b_scale * y_scale)
+    (s_a, z_a), (s_b, z_b), (s_y, z_y) = map(scale_and_zero_point, (a, b, site.output))
+    multiplier = site.rounding.rescale.multiplier(s_a, over=s_b * s_y)
 
     def unclamped(watch: Watch, a: Array, b: Array) -> Array:
-        above, below = centered(watch, "a", a, a_zero), _divisor(centered(watch, "b", b, b_zero))
+        above, below = centered(watch, "a", a, z_a), _divisor(centered(watch, "b", b, z_b))
         above, below = above * np.sign(below), np.abs(below)
         # Both are shifted left as far as an int32 allows, and the last shift undoes that.
         room, length = 31 - bit_length(np.where(above < 0, ~above, above)), bit_length(below)
@@ -75,7 +73,7 @@ def prepare_integer(site: Site, a: Operand, b: Operand) -> Plan:
         steps = watch(
             "as LiteRT has it if the shift is over 31", np.where(shift > 31, overshot, steps)
         )
-        return shifted(watch, steps, y_zero)
+        return shifted(watch, steps, z_y)
 
     return Plan.clamped(
         unclamped,
@@ -93,7 +91,7 @@ OPS = (
 )
 KERNELS = (
     Kernel("div", prepare_integer),
-    Kernel("div", partial(prepare_plain, quotient)),
-    Kernel("floor_div", partial(prepare_plain, floored_quotient, raw_codes=True)),
-    Kernel("floor_mod", partial(prepare_plain, remainder, raw_codes=True)),
+    Kernel("div", partial(prepare_on_raw_values, quotient)),
+    Kernel("floor_div", partial(prepare_on_raw_values, floored_quotient, raw_codes=True)),
+    Kernel("floor_mod", partial(prepare_on_raw_values, remainder, raw_codes=True)),
 )

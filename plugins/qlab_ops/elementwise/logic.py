@@ -19,7 +19,6 @@ from qlab import (
     Watch,
 )
 from qlab.quant import Clamp, Multiplier
-from qlab_ops.elementwise.binary import TWO_INPUTS
 from qlab_ops.shared.guards import (
     EIGHT_BIT,
     require_movable,
@@ -29,7 +28,7 @@ from qlab_ops.shared.guards import (
     scale_and_zero_point,
 )
 from qlab_ops.shared.requantize import centered, rescaled
-from qlab_ops.shared.signatures import always, type_of_input
+from qlab_ops.shared.signatures import TWO_INPUTS, always, type_of_input
 
 _FRACTION_BITS = 8
 
@@ -62,7 +61,7 @@ def prepare_quantized(function: np.ufunc, site: Site, a: Operand, b: Operand) ->
     )
 
 
-def prepare_plain(function: np.ufunc, site: Site, *inputs: Operand) -> Plan:
+def prepare_on_raw_values(function: np.ufunc, site: Site, *inputs: Operand) -> Plan:
     """Work on raw values. Matches LiteRT exactly."""
     require_one_type(*inputs)
     require_type(site.output, "output", ["bool"])
@@ -133,10 +132,10 @@ KERNELS = (
     *(
         Kernel(op, partial(prepare, function))
         for op, (function, _) in _COMPARISONS.items()
-        for prepare in (prepare_quantized, prepare_plain)
+        for prepare in (prepare_quantized, prepare_on_raw_values)
     ),
     *(
-        Kernel(f.__name__, partial(prepare_plain, f))
+        Kernel(f.__name__, partial(prepare_on_raw_values, f))
         for f in (np.logical_and, np.logical_or, np.logical_not)
     ),
     Kernel("select", prepare_select),

@@ -39,16 +39,12 @@ def prepare_integer_sqrt(site: Site, x: Operand) -> Plan:
     """
     require_type(x, "input", CODES)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        reals = watch(
-            "its real value", _not_negative(watch, x, x_zero).astype(np.float32) * x_scale
-        )
-        steps = watch("its root, over the output's scale", np.sqrt(reals) / y_scale)
-        return shifted(
-            watch, watch("rounded down", np.minimum(steps, 2**31).astype(np.int64)), y_zero
-        )
+        reals = watch("its real value", _not_negative(watch, x, z_x).astype(np.float32) * s_x)
+        steps = watch("its root, over the output's scale", np.sqrt(reals) / s_y)
+        return shifted(watch, watch("rounded down", np.minimum(steps, 2**31).astype(np.int64)), z_y)
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=rows_of(site, x))
 
@@ -57,18 +53,18 @@ def prepare_integer_rsqrt(site: Site, x: Operand) -> Plan:
     """q_y = clamp(z_y + round(1 / sqrt(q_x - z_x) / (sqrt(s_x) * s_y))). Matches LiteRT exactly."""
     require_type(x, "input", EIGHT_BIT)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     rule, clamp = site.rounding.rescale, output_clamp(site)
-    divisor = float(np.float32(math.sqrt(x_scale)) * np.float32(y_scale))
+    divisor = float(np.float32(math.sqrt(s_x)) * np.float32(s_y))
     whole = Multiplier.from_real(1 / divisor if divisor else math.inf)
     multiplier = Multiplier.from_fixed_point(whole.mantissa, whole.exponent - _ROOT_BITS)
     mantissas, exponents = inverse_sqrt(np.arange(256))
     roots = rule(np.ones(256), Multiplier.from_fixed_point(mantissas, exponents + _ROOT_BITS))
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        steps = _not_negative(watch, x, x_zero)
+        steps = _not_negative(watch, x, z_x)
         watch(f"1 / sqrt of that, times 2^{_ROOT_BITS}", roots[steps])
-        codes = requantized(watch, watch("accumulator", roots[steps]), rule, multiplier, y_zero)
+        codes = requantized(watch, watch("accumulator", roots[steps]), rule, multiplier, z_y)
         return watch("the highest code for an input of 0", np.where(steps, codes, clamp.high))
 
     multipliers = {"output": multiplier}
@@ -93,13 +89,13 @@ def prepare_integer_normalize(site: Site, x: Operand) -> Plan:
     """q_y = clamp(z_y + round(128 * v / sqrt(sum(v^2)))), v = q_x - z_x. Matches LiteRT exactly."""
     require_type(x, "input", EIGHT_BIT)
     require_one_type(x, site.output)
-    clamp, x_zero = output_clamp(site), scale_and_zero_point(x)[1]
+    clamp, z_x = output_clamp(site), scale_and_zero_point(x)[1]
     middle = clamp.type_low + 128
     if scale_and_zero_point(site.output) != (1 / 128, middle):
         raise Declined(f"the output needs the scale 1/128 and the zero point {middle}")
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        steps = centered(watch, "input", x, x_zero)
+        steps = centered(watch, "input", x, z_x)
         squares = watch("the row's sum of squares", np.square(steps).sum(-1, keepdims=True))
         mantissa, exponent = inverse_sqrt(squares)
         # The factor 128 goes into the input for uint8, and into the multiplier for int8.

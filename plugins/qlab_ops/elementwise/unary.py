@@ -82,19 +82,19 @@ def prepare_table(function: Function, site: Site, x: Operand) -> Plan:
     """
     require_type(x, "input", EIGHT_BIT)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     lowest = int(np.iinfo(x.dtype).min)
     with np.errstate(all="ignore"):
-        reals = np.float32(x_scale) * (np.arange(256, dtype=np.float32) + (lowest - x_zero))
+        reals = np.float32(s_x) * (np.arange(256, dtype=np.float32) + (lowest - z_x))
         values = function(reals, **site.attrs)
-        steps = np.where(np.isnan(values), -np.inf, values * (1 / np.float32(y_scale)))
+        steps = np.where(np.isnan(values), -np.inf, values * (1 / np.float32(s_y)))
 
     def unclamped(watch: Watch, x: Array) -> Array:
         entry = watch("input", x).astype(np.int64) - lowest
         if watch.index is not None:
             watch("its real value", reals[entry])
             watch(f"{site.node.op} of that", values[entry])
-        return shifted(watch, rounded(watch, "over the output's scale", steps[entry], site), y_zero)
+        return shifted(watch, rounded(watch, "over the output's scale", steps[entry], site), z_y)
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=rows_of(site, x))
 
@@ -103,12 +103,12 @@ def prepare_interpolation(function: Function, site: Site, x: Operand) -> Plan:
     """The function on int16, interpolated in a table of 513 samples. Matches LiteRT exactly."""
     require_type(x, "input", ["int16"])
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
-    if y_zero:
-        raise Declined(f"the zero point of an int16 output must be 0, not {y_zero}")
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
+    if z_y:
+        raise Declined(f"the zero point of an int16 output must be 0, not {z_y}")
 
     with np.errstate(over="ignore"):
-        lowest, highest = np.float32(y_scale) * np.array([-32768, 32767], np.float32)
+        lowest, highest = np.float32(s_y) * np.array([-32768, 32767], np.float32)
     undefined = highest if site.node.op == "rsqrt" else lowest
 
     def bounded(reals: Array) -> Array:
@@ -116,7 +116,7 @@ def prepare_interpolation(function: Function, site: Site, x: Operand) -> Plan:
         return np.asarray(np.nan_to_num(values, nan=undefined, neginf=lowest, posinf=highest))
 
     with np.errstate(all="ignore"):
-        table = make_table(bounded, x_scale, x_zero, y_scale)
+        table = make_table(bounded, s_x, z_x, s_y)
 
     def unclamped(watch: Watch, x: Array) -> Array:
         return watch("interpolated in the table", look_up(table, watch("input", x)))
@@ -128,13 +128,13 @@ def prepare_integer_abs(site: Site, x: Operand) -> Plan:
     """q_y = clamp(z_y + round(|q_x - z_x| * s_x / s_y)). Matches LiteRT exactly."""
     require_type(x, "input", CODES)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     rule = site.rounding.rescale
-    multiplier = rule.multiplier(x_scale, over=y_scale)
+    multiplier = rule.multiplier(s_x, over=s_y)
 
     def unclamped(watch: Watch, x: Array) -> Array:
-        size = watch("accumulator", np.abs(centered(watch, "input", x, x_zero)))
-        return requantized(watch, size, rule, multiplier, y_zero)
+        size = watch("accumulator", np.abs(centered(watch, "input", x, z_x)))
+        return requantized(watch, size, rule, multiplier, z_y)
 
     return Plan.clamped(
         unclamped,
@@ -175,7 +175,15 @@ _ATTRS: Mapping[str, Mapping[str, Attr]] = {
 }
 _OWN_8_BIT_RULE = ("abs", "hard_swish", "rsqrt", "sqrt")
 
+_OWN_16_BIT_RULE = ("logistic", "tanh")
 _FIXED_RANGES = {"logistic": (0, 255 / 256), "tanh": (-1, 127 / 128)}
+
+
+def _kernels(prepare: Callable[..., Plan], but: tuple[str, ...] = ()) -> list[Kernel]:
+    """Give one way of computing to all functions, but for those with a kernel in another file."""
+    functions = {op: function for op, (function, _) in _FUNCTIONS.items() if op not in but}
+    return [Kernel(op, partial(prepare, function)) for op, function in functions.items()]
+
 
 OPS = tuple(
     OpDef(op, text, attrs=_ATTRS.get(op, {}), fixed_range=_FIXED_RANGES.get(op))
@@ -185,10 +193,7 @@ KERNELS = (
     Kernel("abs", prepare_integer_abs),
     Kernel("abs", partial(prepare_raw, np.abs)),
     Kernel("neg", partial(prepare_raw, np.negative)),
-    *(
-        Kernel(op, partial(prepare, function))
-        for op, (function, _) in _FUNCTIONS.items()
-        for prepare in (prepare_float, prepare_table, prepare_interpolation)
-        if prepare is not prepare_table or op not in _OWN_8_BIT_RULE
-    ),
+    *_kernels(prepare_table, but=_OWN_8_BIT_RULE),
+    *_kernels(prepare_interpolation, but=_OWN_16_BIT_RULE),
+    *_kernels(prepare_float),
 )

@@ -1,18 +1,16 @@
-"""Quicker ways to the same codes, for runs in which nobody looks at the stages.
+"""From a layer's sums to its codes, with the two roundings done in one shift.
 
-NumPy makes one pass over memory for each operation, and that is where its time goes. So these
-merge several stages into few passes, over blocks that stay in the cache.
+NumPy makes one pass over memory for each operation, and that is where its time goes. So this
+merges several stages into few passes, over blocks that stay in the cache.
 """
 
 import math
 import threading
 from collections.abc import Callable
-from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from qlab import Array, Operand, Plan
+from qlab import Array
 from qlab.quant import RESCALES, Clamp, DType, Multiplier, Rescale
 
 _BLOCK = 1 << 16  # values
@@ -78,25 +76,3 @@ def one_shift_requantizer(
         return codes.reshape(sums.shape)
 
     return requantize
-
-
-def tabulated(plan: Plan, *inputs: Operand) -> Plan:
-    """Let an element-wise plan look 8-bit codes up, where that is less work than computing them."""
-    if any(each.dtype.itemsize != 1 or each.bits for each in inputs):
-        return plan
-    entries = 256 ** len(inputs)
-
-    @cache
-    def table() -> Array:
-        all_bytes = np.indices([256] * len(inputs), np.uint8).reshape(len(inputs), -1)
-        return np.asarray(
-            plan.run(*(b.view(x.dtype) for b, x in zip(all_bytes, inputs, strict=True)))
-        )
-
-    def run(*arrays: Array) -> Array:
-        if 8 * max(array.size for array in arrays) < entries:
-            return np.asarray(plan.run(*arrays))
-        first, *second = (array.view(np.uint8) for array in arrays)
-        return table().take((first.astype(np.uint16) << 8) | second[0] if second else first)
-
-    return replace(plan, run=run, footprint=12)

@@ -1,98 +1,91 @@
-"""Convolutions: `conv2d` mixes channels, and `depthwise_conv2d` filters each on its own.
+"""The convolution, `conv2d`: each output is a window of the image times one filter, summed.
 
-The shapes of the weights are given for NHWC. With NCHW, both ops take them as (output channels,
-input channels of one group, height, width).
+Images are (batch, height, width, channels) here, and weights (filters, height, width, channels).
+With layout="NCHW" both have their channels on axis 1, and shared/layouts.py turns them.
 """
-
-import math
-from functools import partial
 
 import numpy as np
 
-from qlab import Array, Error, Kernel, Node, OpDef, Operand, Shape, Site
-from qlab_ops.layers.dynamic_range import prepare_dynamic_range
-from qlab_ops.layers.weighted_sums import (
-    Layer,
+from qlab import Array, Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
+from qlab_ops.shared.layer_guards import (
+    accumulated,
     check_bias,
     layer_inputs,
-    prepare_float,
-    prepare_integer,
+    require_integer_layer,
+    scales_and_zero_points,
+    show_terms,
 )
+from qlab_ops.shared.requantize import rescaled
 from qlab_ops.shared.signatures import FIRST_TYPE, check_rank
-from qlab_ops.shared.windows import WINDOW_ATTRS, Windows, in_bands
+from qlab_ops.shared.windows import WINDOW_ATTRS, Windows
+
+
+def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
+    """A convolution on codes. It matches each runtime exactly.
+
+        accumulator = sum((q_x - z_x) * (q_w - z_w)) + bias
+        q_y = clamp(z_y + round(m * accumulator)),  where m = s_x * s_w / s_y
+
+    Runtimes differ only in `round`, which qlab/quant/rescale.py spells out. LiteRT's reference
+    holds m as mantissa / 2^31 / 2^shift and rounds after each division: ties up, then ties away
+    from zero. XNNPACK and ONNX Runtime multiply in float32 and round once, ties to even.
+    """
+    # Set-up, once: all the work on real numbers.
+    is_wide = require_integer_layer(site, x, weights, bias)
+    s_x, z_x = scale_and_zero_point(x)
+    s_w, z_w = scales_and_zero_points(weights, channel_axis=0)
+    s_y, z_y = scale_and_zero_point(site.output)
+    rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
+    m = rule.multiplier(s_x, s_w, over=s_y)
+    windows = Windows.within_limits(x, weights.shape[1:3], site.attrs)
+
+    # The integer steps, for each run. `watch` hands its values back, and `explain` reads them.
+    def unclamped(watch: Watch, q_x: Array, q_w: Array, q_bias: Array | None) -> Array:
+        cells = windows.of(q_x.astype(np.int64) - z_x)  # the padding is 0, which is real zero
+        if watch.index is not None:
+            _show_window(watch, cells, z_x, q_w, z_w)
+        sums = sum_each_window(cells, q_w - z_w)
+        accumulator = accumulated(watch, sums, q_bias, is_wide=is_wide)
+        steps = rescaled(watch, accumulator, rule, m)  # round(m * accumulator)
+        return watch(f"plus the output's zero point {z_y}", steps + z_y)
+
+    clamp = output_clamp(site)  # the type's codes, less what a fused ReLU cuts off
+    return Plan.clamped(unclamped, clamp, site.output, multipliers={"output": m}, batch_inputs=(0,))
+
+
+def sum_each_window(cells: Array, filters: Array) -> Array:
+    """Multiply each window by each filter, and sum the products.
+
+    `cells` has the axes (n, y, x, i, j, c): sample, the window's place, the cell in it, channel.
+    Filters with fewer channels than the image form groups g, and each group sees its own channels.
+    """
+    count, height, width, depth = filters.shape
+    groups = cells.shape[-1] // depth
+    cells = cells.reshape(*cells.shape[:-1], groups, depth)
+    filters = filters.reshape(groups, count // groups, height, width, depth)
+    sums: Array = np.einsum("nyxijgc,gfijc->nyxgf", cells, filters)
+    return sums.reshape(*cells.shape[:3], count)
+
+
+def _show_window(watch: Watch, cells: Array, z_x: int, q_w: Array, z_w: Array) -> None:
+    assert watch.index is not None
+    sample, row, column, channel = watch.index
+    depth = q_w.shape[3]
+    group = channel // (len(q_w) // (cells.shape[-1] // depth))
+    window = cells[sample, row, column, :, :, group * depth : (group + 1) * depth]
+    show_terms(watch, window, z_x, q_w[channel], z_w)
 
 
 def conv_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
-    """The shape rule of a convolution."""
+    """Give the output's shape: a pixel for each place of the window, a channel for each filter."""
     check_rank(weights, "weights", "output channels", "height", "width", "input channels")
     windows = Windows.over(x, weights.shape[1:3], node.attrs)
     filters, depth, channels = weights.shape[0], weights.shape[3], x.shape[3]
-    # Weights that span only a share of the channels make a grouped convolution.
     if 0 in (depth, channels) or channels % depth or filters % (channels // depth):
         raise Error(f"Weights of shape {weights.shape} do not fit {channels} input channels.")
     check_bias(bias, filters)
     return (x.shape[0], *windows.grid, filters)
-
-
-def conv_layer(site: Site, x: Operand, weights: Operand) -> Layer:
-    """Say how a convolution's inputs meet its weights."""
-    windows = Windows.within_limits(x, weights.shape[1:3], site.attrs)
-    filters, depth = weights.shape[0], weights.shape[3]
-    groups = x.shape[3] // depth
-    terms_per_sum = math.prod(weights.shape[1:])
-
-    def products(cells: Array, weights: Array) -> Array:
-        # With each window as a row and each filter as a column, this is one matrix product.
-        batch, height, width = cells.shape[:3]
-        by_group = np.moveaxis(cells.reshape(*cells.shape[:-1], groups, depth), -2, 1)
-        rows = by_group.reshape(batch, groups, height * width, terms_per_sum)
-        columns = weights.reshape(groups, filters // groups, terms_per_sum).swapaxes(1, 2)
-        return np.moveaxis(rows @ columns, 1, 2).reshape(batch, height, width, filters)
-
-    def sums(x: Array, weights: Array) -> Array:
-        return in_bands(lambda cells: products(cells, weights), windows.of(x))
-
-    def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
-        first = index[3] // (filters // groups) * depth
-        return windows.of(x)[index[:3]][..., first : first + depth], weights[index[3]]
-
-    return Layer(sums, terms, channel_axis=0)
-
-
-def _depthwise_shape(node: Node, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
-    check_rank(weights, "weights", "1", "height", "width", "output channels")
-    windows = Windows.over(x, weights.shape[1:3], node.attrs)
-    filters, channels = weights.shape[3], x.shape[3]
-    if weights.shape[0] != 1 or channels == 0 or filters % channels:
-        raise Error(
-            f"Weights of shape {weights.shape} do not fit: they must be "
-            f"(1, height, width, a multiple of {channels})."
-        )
-    check_bias(bias, filters)
-    return (x.shape[0], *windows.grid, filters)
-
-
-def _depthwise_layer(site: Site, x: Operand, weights: Operand) -> Layer:
-    depth_multiplier = weights.shape[3] // x.shape[3]
-    repeated = Operand(x.name, x.dtype, (*x.shape[:3], weights.shape[3]))
-    windows = Windows.within_limits(repeated, weights.shape[1:3], site.attrs)
-
-    def products(cells: Array, weights: Array) -> Array:
-        # NumPy is fast along one long axis, so a row of pixels, with their channels, becomes one.
-        by_tap = cells.transpose(0, 1, 3, 4, 2, 5)
-        rows = by_tap.reshape(*by_tap.shape[:4], math.prod(by_tap.shape[4:]))
-        sums = np.einsum("nyijr,ijr->nyr", rows, np.tile(weights[0], windows.grid[1]))
-        return np.reshape(sums, (*cells.shape[:3], weights.shape[3]))
-
-    def sums(x: Array, weights: Array) -> Array:
-        repeated = np.repeat(x, depth_multiplier, axis=3) if depth_multiplier > 1 else x
-        return in_bands(lambda cells: products(cells, weights), windows.of(repeated))
-
-    def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
-        channel = index[3]
-        return windows.of(x)[index[:3]][..., channel // depth_multiplier], weights[0, :, :, channel]
-
-    return Layer(sums, terms, channel_axis=3)
 
 
 OPS = (
@@ -104,17 +97,5 @@ OPS = (
         types=FIRST_TYPE,
         shapes=conv_shape,
     ),
-    OpDef(
-        "depthwise_conv2d",
-        "Convolution of each channel on its own, with weights (1, height, width, output channels).",
-        layer_inputs(lambda attrs: 3 if attrs["layout"] == "NHWC" else 0),
-        attrs=WINDOW_ATTRS,
-        types=FIRST_TYPE,
-        shapes=_depthwise_shape,
-    ),
 )
-KERNELS = tuple(
-    Kernel(op, partial(prepare, make_layer))
-    for op, make_layer in (("conv2d", conv_layer), ("depthwise_conv2d", _depthwise_layer))
-    for prepare in (prepare_integer, prepare_float, prepare_dynamic_range)
-)
+KERNELS = (Kernel("conv2d", prepare_conv),)

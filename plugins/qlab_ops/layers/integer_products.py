@@ -7,35 +7,48 @@ import numpy as np
 
 from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
 from qlab.quant import wrap_int32
-from qlab_ops.layers.conv import conv_layer, conv_shape
+from qlab_ops.layers.conv import conv_shape, sum_each_window
 from qlab_ops.layers.matmul import MATMUL_ATTRS, matmul_shape, oriented
 from qlab_ops.shared.guards import EIGHT_BIT, output_clamp, require_type
 from qlab_ops.shared.signatures import always
-from qlab_ops.shared.windows import WINDOW_ATTRS
+from qlab_ops.shared.windows import WINDOW_ATTRS, Windows
 
 
-def _plan(
-    site: Site,
-    sums: Callable[[Array, Array], Any],
-    x: Operand,
-    weights: Operand,
-    batched: bool,
-    spread: Shape | None = None,
-) -> Plan:
-    """`spread` is the shape in which the weights' zero points broadcast over them."""
+def prepare_conv_integer(site: Site, x: Operand, weights: Operand, *zeros: Operand | None) -> Plan:
+    """y = sum((q_x - z_x) * (q_w - z_w)) over each window. Matches ONNX Runtime exactly."""
+    _check_zero_point(zeros[0], x)
+    _check_zero_point(zeros[1], weights, weights.shape[:1])
     require_type(x, "input", EIGHT_BIT)
     require_type(weights, "weights' type", EIGHT_BIT)
+    windows = Windows.within_limits(x, weights.shape[1:3], site.attrs)
 
-    def unclamped(watch: Watch, x: Array, weights: Array, x_zero: Any, w_zero: Any) -> Array:
-        # float64 holds these sums exactly, and NumPy multiplies it far faster than integers.
-        pairs = (
-            (x, x_zero),
-            (weights, w_zero if w_zero is None or spread is None else w_zero.reshape(spread)),
-        )
-        centered = [codes.astype(float) - (0 if zero is None else zero) for codes, zero in pairs]
-        return watch("accumulator", wrap_int32(sums(*centered).astype(np.int64)))
+    def unclamped(watch: Watch, q_x: Array, q_w: Array, z_x: Any, z_w: Any) -> Array:
+        filters = less_zero_point(q_w, z_w if z_w is None else z_w.reshape(-1, 1, 1, 1))
+        sums = sum_each_window(windows.of(less_zero_point(q_x, z_x)), filters)
+        return watch("accumulator", wrap_int32(sums))
 
-    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,) * batched)
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,))
+
+
+def prepare_matmul_integer(site: Site, a: Operand, b: Operand, *zeros: Operand | None) -> Plan:
+    """y = (q_a - z_a) @ (q_b - z_b). Matches ONNX Runtime exactly."""
+    _check_zero_point(zeros[0], a, (1,) * a.rank)
+    _check_zero_point(zeros[1], b, b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1]))
+    require_type(a, "input", EIGHT_BIT)
+    require_type(b, "weights' type", EIGHT_BIT)
+
+    def unclamped(watch: Watch, q_a: Array, q_b: Array, z_a: Any, z_b: Any) -> Array:
+        left, right = oriented(site.node, less_zero_point(q_a, z_a), less_zero_point(q_b, z_b))
+        return watch("accumulator", wrap_int32(left @ right))
+
+    has_samples_first = a.rank == site.output.rank and b.rank == 2 and not site.attrs["transpose_a"]
+    batch_inputs = (0,) if has_samples_first else ()
+    return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
+
+
+def less_zero_point(codes: Array, zero_point: Array | None, dtype: type = np.int64) -> Array:
+    """Give codes - zero_point in a wide type. A zero point that is left out is 0."""
+    return np.asarray(codes.astype(dtype) - (0 if zero_point is None else zero_point))
 
 
 def _check_zero_point(zero_point: Operand | None, codes: Operand, *shapes: Shape) -> None:
@@ -46,23 +59,11 @@ def _check_zero_point(zero_point: Operand | None, codes: Operand, *shapes: Shape
         raise Error(f"A zero point of {zero_point.describe()} does not fit {codes.describe()}.")
 
 
-def prepare_conv_integer(site: Site, x: Operand, weights: Operand, *zeros: Operand | None) -> Plan:
-    """y = sum((q_x - z_x) * (q_w - z_w)). Matches ONNX Runtime exactly."""
-    _check_zero_point(zeros[0], x)
-    _check_zero_point(zeros[1], weights, weights.shape[:1])
-    return _plan(site, conv_layer(site, x, weights).sums, x, weights, True, (-1, 1, 1, 1))
-
-
-def prepare_matmul_integer(site: Site, a: Operand, b: Operand, *zeros: Operand | None) -> Plan:
-    """y = (q_a - z_a) @ (q_b - z_b). Matches ONNX Runtime exactly."""
-    _check_zero_point(zeros[0], a, (1,) * a.rank)
-    _check_zero_point(zeros[1], b, b.shape[-1:], (*b.shape[:-2], 1, b.shape[-1]))
-    rows_first = a.rank == site.output.rank and b.rank == 2 and not site.attrs["transpose_a"]
-    return _plan(site, lambda a, b: np.matmul(*oriented(site.node, a, b)), a, b, rows_first)
-
-
 def prepare_dynamic_quantize(site: Site, x: Operand) -> Plan:
-    """Quantize to uint8 with the tensor's own range, in float32. Matches ONNX Runtime exactly."""
+    """q = clamp(z + round(x / s)), with s = (max - min) / 255 and z = round(-min / s).
+
+    The range is the tensor's own, widened to hold 0. Matches ONNX Runtime exactly.
+    """
     require_type(x, "input", ["float32"])
 
     def run(x: Array) -> tuple[Any, ...]:

@@ -182,10 +182,10 @@ def prepare_integer(site: Site, *inputs: Operand | None) -> Plan:
         for gate in _gates(operands)
         for kind, (scale, _) in sources.items()
     }
-    y_scale, y_zero = sources["recurrent"]
+    s_y, z_y = sources["recurrent"]
     if site.attrs["hidden_scale"]:
-        y_scale, y_zero = site.attrs["hidden_scale"], site.attrs["hidden_zero_point"]
-    multipliers["output"] = RESCALES["float32"].multiplier(2.0**-30, over=y_scale)
+        s_y, z_y = site.attrs["hidden_scale"], site.attrs["hidden_zero_point"]
+    multipliers["output"] = RESCALES["float32"].multiplier(2.0**-30, over=s_y)
     cell_scale = scale_and_zero_point(operands["cell"])[0]
     cell_bits = -round(math.log2(cell_scale))
     if not 9 <= cell_bits <= 15:
@@ -217,7 +217,7 @@ def prepare_integer(site: Site, *inputs: Operand | None) -> Plan:
             "its tanh, times 2^15", _table(fixed_math.tanh, 15 - cell_bits)[cell + 2**15]
         )
         product = watch("accumulator", gates["output"] * squashed)
-        return requantized(watch, product, rule, multipliers["output"], y_zero), cell
+        return requantized(watch, product, rule, multipliers["output"], z_y), cell
 
     compute = _over_time(site, operands, advance)
     return Plan.clamped(compute, output_clamp(site), site.output, multipliers=multipliers)

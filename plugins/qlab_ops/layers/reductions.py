@@ -85,7 +85,9 @@ def length(rows: Array, axis: int) -> Any:
     return np.sqrt(np.square(rows, dtype=np.float64).sum(axis))
 
 
-def prepare_plain(function: Callable[..., Any], site: Site, x: Operand, axes: Operand) -> Plan:
+def prepare_on_raw_values(
+    function: Callable[..., Any], site: Site, x: Operand, axes: Operand
+) -> Plan:
     """Reduce raw values. Matches LiteRT: exactly, but for the rounding error of float sums."""
     op, dtype = site.node.op, site.output.dtype
     if not op.startswith("arg_"):
@@ -116,11 +118,11 @@ def prepare_integer_sum(site: Site, x: Operand, axes: Operand) -> Plan:
     """
     require_type(x, "input", CODES)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     rows, rule = _Rows.of(site.node, x, axes), site.rounding.rescale
-    multiplier = rule.multiplier(x_scale, over=y_scale)
+    multiplier = rule.multiplier(s_x, over=s_y)
     if site.node.op == "mean" and rows.length and not rule.uses_fixed_point:
-        multiplier = rule.multiplier(x_scale, 1 / rows.length, over=y_scale)
+        multiplier = rule.multiplier(s_x, 1 / rows.length, over=s_y)
     elif site.node.op == "mean" and rows.length:
         mantissa, exponent = int(multiplier.mantissa), int(multiplier.exponent)
         spare = min(rows.length.bit_length() - 1, 32, 31 + exponent)  # keeps the mantissa's bits
@@ -130,8 +132,8 @@ def prepare_integer_sum(site: Site, x: Operand, axes: Operand) -> Plan:
 
     def unclamped(watch: Watch, x: Array, axes: Array) -> Array:
         total = watch("their sum", rows(watch, x).sum(-1, dtype=np.int64))
-        total = total - watch(f"{rows.length} times the zero point {x_zero}", rows.length * x_zero)
-        return requantized(watch, watch("accumulator", wrap_int32(total)), rule, multiplier, y_zero)
+        total = total - watch(f"{rows.length} times the zero point {z_x}", rows.length * z_x)
+        return requantized(watch, watch("accumulator", wrap_int32(total)), rule, multiplier, z_y)
 
     return Plan.clamped(
         unclamped,
@@ -146,17 +148,17 @@ def prepare_integer_product(site: Site, x: Operand, axes: Operand) -> Plan:
     """Multiply n values, rescaling by s_x / s_y^(1/n) after each. Matches LiteRT exactly."""
     require_type(x, "input", CODES)
     require_one_type(x, site.output)
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     rows, rule = _Rows.of(site.node, x, axes), site.rounding.wide_rescale
     if rows.length == 0:
         raise Declined("there are no values to multiply")
-    multiplier = Multiplier.from_real(x_scale / y_scale ** (1 / rows.length))
+    multiplier = Multiplier.from_real(s_x / s_y ** (1 / rows.length))
 
     def unclamped(watch: Watch, x: Array, axes: Array) -> Array:
-        product, *factors = np.moveaxis(rows(watch, x).astype(np.int64) - x_zero, -1, 0)
+        product, *factors = np.moveaxis(rows(watch, x).astype(np.int64) - z_x, -1, 0)
         for factor in factors:
             product = wrap_int32(rescaled(Watch(), product * factor, rule, multiplier))
-        return requantized(watch, watch("accumulator", product), rule, multiplier, y_zero)
+        return requantized(watch, watch("accumulator", product), rule, multiplier, z_y)
 
     return Plan.clamped(
         unclamped,
@@ -243,5 +245,5 @@ KERNELS = (
     Kernel("mean", prepare_integer_sum),
     Kernel("reduce_sum", prepare_integer_sum),
     Kernel("reduce_prod", prepare_integer_product),
-    *(Kernel(op.name, partial(prepare_plain, f)) for op, f in _PLAIN),
+    *(Kernel(op.name, partial(prepare_on_raw_values, f)) for op, f in _PLAIN),
 )

@@ -4,9 +4,8 @@ With NCHW, it takes its weights as (input channels, output channels, height, wid
 `output_shape`, the sizes follow from the padding, and `output_padding` adds cells at the far ends.
 """
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,18 +22,110 @@ from qlab import (
     Plan,
     Shape,
     Site,
+    Watch,
     current_limits,
 )
-from qlab_ops.layers.dynamic_range import prepare_dynamic_range
-from qlab_ops.layers.weighted_sums import (
-    Layer,
+from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
+from qlab_ops.shared.layer_guards import (
+    accumulated,
     check_bias,
     layer_inputs,
-    prepare_float,
-    prepare_integer,
+    require_integer_layer,
+    scales_and_zero_points,
+    show_terms,
 )
-from qlab_ops.shared.signatures import check_rank, integers, type_of_input
+from qlab_ops.shared.requantize import rescaled
+from qlab_ops.shared.signatures import (
+    check_rank,
+    integers,
+    type_of_input,
+)
 from qlab_ops.shared.windows import WINDOW_ATTRS, Sweep, Windows
+
+
+def prepare_transposed_conv(
+    site: Site, output_shape: Operand | None, weights: Operand, x: Operand, bias: Operand | None
+) -> Plan:
+    """A transposed convolution on codes. Matches LiteRT exactly.
+
+        accumulator = sum((q_x - z_x) * (q_w - z_w)) + bias,  over the pixels that paint an output
+        q_y = clamp(z_y + round(m * accumulator)),  where m = s_x * s_w / s_y
+
+    It rounds as `conv2d` does.
+    """
+    is_wide = require_integer_layer(site, x, weights, bias)
+    s_x, z_x = scale_and_zero_point(x)
+    s_w, z_w = scales_and_zero_points(weights, channel_axis=0)
+    s_y, z_y = scale_and_zero_point(site.output)
+    rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
+    m = rule.multiplier(s_x, s_w, over=s_y)
+    canvas = Canvas.of(site, x, weights)
+
+    def unclamped(watch: Watch, _: Any, q_w: Array, q_x: Array, q_bias: Array | None) -> Array:
+        pixels = q_x.astype(np.int64) - z_x
+        if watch.index is not None:
+            painters, brush = canvas.painters_of(watch.index, pixels, q_w)
+            show_terms(watch, painters, z_x, brush, z_w)
+        accumulator = accumulated(watch, canvas.painted(pixels, q_w - z_w), q_bias, is_wide=is_wide)
+        steps = rescaled(watch, accumulator, rule, m)
+        return watch(f"plus the output's zero point {z_y}", steps + z_y)
+
+    clamp = output_clamp(site)
+    return Plan.clamped(unclamped, clamp, site.output, multipliers={"output": m}, batch_inputs=(2,))
+
+
+@dataclass(frozen=True)
+class Canvas:
+    """The output with its padding, on which each input pixel paints its value times the weights.
+
+    `down` and `across` are the paths of the convolution that would take the output back again.
+    """
+
+    down: Sweep
+    across: Sweep
+    size: tuple[int, int]
+    output_size: Shape
+
+    @classmethod
+    def of(cls, site: Site, x: Operand, weights: Operand) -> "Canvas":
+        """Make a canvas with room for the output and for all that the input paints."""
+        _, height, width, filters = site.output.shape
+        back = Windows.over(site.output, weights.shape[1:3], site.attrs)
+        down, across = back.rows, back.columns
+        size = (
+            max(down.padding[0] + height, x.shape[1] * down.stride + down.reach),
+            max(across.padding[0] + width, x.shape[2] * across.stride + across.reach),
+        )
+        current_limits().check_array(
+            (x.shape[0], *size, filters), 4, "the canvas that it paints on"
+        )
+        return cls(down, across, size, (height, width))
+
+    def painted(self, x: Array, weights: Array) -> Array:
+        """Give the sum of all that is painted on each output, in the type of `x`."""
+        down, across, (height, width) = self.down, self.across, self.output_size
+        canvas = np.zeros((len(x), *self.size, len(weights)), x.dtype)
+        for i, j in np.ndindex(weights.shape[1:3]):
+            cells = canvas[
+                :, i * down.dilation :: down.stride, j * across.dilation :: across.stride
+            ]
+            cells[:, : x.shape[1], : x.shape[2]] += x @ weights[:, i, j].T
+        top, left = down.padding[0], across.padding[0]
+        return canvas[:, top : top + height, left : left + width]
+
+    def painters_of(self, index: tuple[int, ...], x: Array, weights: Array) -> tuple[Array, Array]:
+        """Give the input pixels that paint one output, and the weights with which they do."""
+        sample, row, column, channel = index
+        ys, i = _painters(row + self.down.padding[0], self.down, x.shape[1])
+        xs, j = _painters(column + self.across.padding[0], self.across, x.shape[2])
+        return x[sample][np.ix_(ys, xs)], weights[channel][np.ix_(i, j)]
+
+
+def _painters(place: int, sweep: Sweep, size: int) -> tuple[Array, Array]:
+    """Give the input positions whose window covers a place, and which of its cells does."""
+    cells, gaps = np.divmod(place - sweep.stride * np.arange(size), sweep.dilation)
+    (positions,) = np.nonzero((cells >= 0) & (cells < sweep.cells) & (gaps == 0))
+    return positions, cells[positions]
 
 
 def _shape(
@@ -60,63 +151,6 @@ def _side(attrs: Mapping[str, Any], axis: int, x: Operand, weights: Operand) -> 
     return int((size - 1) * stride + reach + attrs["output_padding"][axis] - cut)
 
 
-def _layer(site: Site, x: Operand, weights: Operand) -> Layer:
-    _, height, width, filters = site.output.shape
-    (rows, columns), window = x.shape[1:3], weights.shape[1:3]
-    # The windows are those of the convolution which would take the output back to the input.
-    back = Windows.over(site.output, window, site.attrs)
-    down, across = back.rows, back.columns
-    top, left = down.padding[0], across.padding[0]
-    room = (
-        max(top + height, rows * down.stride + down.reach),
-        max(left + width, columns * across.stride + across.reach),
-    )
-    current_limits().check_array((x.shape[0], *room, filters), 4, "the canvas that it paints on")
-
-    def sums(x: Array, weights: Array) -> Array:
-        canvas = np.zeros((len(x), *room, filters), x.dtype)
-        for i, j in np.ndindex(window):
-            cells = canvas[
-                :, i * down.dilation :: down.stride, j * across.dilation :: across.stride
-            ]
-            cells[:, :rows, :columns] += x @ weights[:, i, j].T
-        return canvas[:, top : top + height, left : left + width]
-
-    def terms(x: Array, weights: Array, index: tuple[int, ...]) -> tuple[Array, Array]:
-        sample, row, column, channel = index
-        ys, i = _painters(row + top, down, rows)
-        xs, j = _painters(column + left, across, columns)
-        return x[sample][np.ix_(ys, xs)], weights[channel][np.ix_(i, j)]
-
-    return Layer(sums, terms, channel_axis=0)
-
-
-def _painters(place: int, sweep: Sweep, size: int) -> tuple[Array, Array]:
-    """Give the input positions whose window covers a place, and which of its cells does."""
-    cells, gaps = np.divmod(place - sweep.stride * np.arange(size), sweep.dilation)
-    (positions,) = np.nonzero((cells >= 0) & (cells < sweep.cells) & (gaps == 0))
-    return positions, cells[positions]
-
-
-def prepare_reordered(
-    prepare: Callable[..., Plan],
-    site: Site,
-    shape: Operand | None,
-    weights: Operand,
-    x: Operand,
-    bias: Operand | None,
-) -> Plan:
-    """Use a layer's kernel, which takes its inputs in another order. Matches LiteRT as it does."""
-    plan = prepare(_layer, site, x, weights, bias)
-    unclamped = plan.unclamped
-    return replace(
-        plan,
-        run=lambda _, weights, x, bias: plan.run(x, weights, bias),
-        unclamped=unclamped and (lambda watch, _, w, x, bias: unclamped(watch, x, w, bias)),
-        batch_inputs=(2,),
-    )
-
-
 def _extra_cells(value: Any) -> tuple[int, ...]:
     if len(cells := integers(value)) != 2 or min(cells) < 0:
         raise ValueError("it must be (bottom, right), each 0 or more")
@@ -135,7 +169,4 @@ OPS = (
         shapes=_shape,
     ),
 )
-KERNELS = tuple(
-    Kernel("transpose_conv2d", partial(prepare_reordered, each))
-    for each in (prepare_integer, prepare_float, prepare_dynamic_range)
-)
+KERNELS = (Kernel("transpose_conv2d", prepare_transposed_conv),)

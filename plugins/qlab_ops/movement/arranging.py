@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qlab import Array, Attr, Input, current_limits
-from qlab_ops.movement.moves import Move, is_stand_in
+from qlab_ops.movement.moves import Move, is_shape_only
 from qlab_ops.shared.signatures import FLAG, integers, steered_by, whole_number
 
 
@@ -38,7 +38,7 @@ def _reverse(x: Array, axes: Array) -> Array:
 
 def _pack(*parts: Array, axis: int) -> Array:
     """Stacks tensors along a new axis."""
-    if is_stand_in(parts[0]) and len({part.shape for part in parts}) == 1:
+    if is_shape_only(parts[0]) and len({part.shape for part in parts}) == 1:
         return np.moveaxis(np.empty((len(parts), *parts[0].shape), parts[0].dtype), 0, axis)
     return np.stack(parts, axis)
 
@@ -47,7 +47,7 @@ def _tile(x: Array, multiples: Array) -> Array:
     """Repeats a tensor along each axis."""
     if multiples.shape != (x.ndim,):
         raise ValueError("it needs one multiple for each axis")
-    if is_stand_in(x):
+    if is_shape_only(x):
         return np.empty([*map(operator.mul, x.shape, multiples.tolist())], x.dtype)
     return np.tile(x, multiples.tolist())
 
@@ -72,7 +72,7 @@ def _padded_shape(x: Array, paddings: Array) -> list[int]:
 def _padv2(x: Array, paddings: Array, value: Any) -> Array:
     """Pads each axis, before and after, with a given value."""
     shape, value = _padded_shape(x, paddings), np.reshape(value, ())
-    if is_stand_in(x):
+    if is_shape_only(x):
         return np.empty(shape, x.dtype)
     padded = np.full(shape, value, x.dtype)
     padded[tuple(map(slice, paddings[:, 0], paddings[:, 0] + x.shape))] = x
@@ -87,7 +87,7 @@ def _pad(x: Array, paddings: Array, *, zero: Any) -> Array:
 def _mirror_pad(x: Array, paddings: Array, *, mode: Any) -> Array:
     """Pads each axis with its own values, in one of the modes of `numpy.pad`."""
     shape = _padded_shape(x, paddings)
-    if is_stand_in(x):
+    if is_shape_only(x):
         return np.empty(shape, x.dtype)
     current_limits().check_array([max(shape, default=0)], 8, "the places that it reads")
     for axis, (size, widths) in enumerate(zip(x.shape, paddings.tolist(), strict=True)):

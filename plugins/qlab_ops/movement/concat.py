@@ -50,7 +50,7 @@ def _batch_inputs(site: Site, parts: tuple[Operand, ...]) -> tuple[int, ...]:
     return tuple(range(len(parts))) if site.attrs["axis"] % site.output.rank else ()
 
 
-def prepare_plain(site: Site, *parts: Operand) -> Plan:
+def prepare_on_raw_values(site: Site, *parts: Operand) -> Plan:
     """Join values that need no rescaling."""
     require_one_type(*parts, site.output)
     axis, batch_inputs = site.attrs["axis"], _batch_inputs(site, parts)
@@ -77,11 +77,11 @@ def prepare_rescaling(site: Site, *parts: Operand) -> Plan:
     """
     require_type(site.output, "output", CODES)
     require_one_type(*parts, site.output)
-    y_scale, y_zero = scale_and_zero_point(site.output)
+    s_y, z_y = scale_and_zero_point(site.output)
     axis = site.attrs["axis"] % site.output.rank
     scales, zeros = np.array([scale_and_zero_point(part) for part in parts], np.float32).T
     with np.errstate(over="ignore"):  # as in the runtime's float32
-        ratios = scales * (np.float32(1) / np.float32(y_scale))
+        ratios = scales * (np.float32(1) / np.float32(s_y))
     # One entry for each position along the axis, so that all parts are rescaled at once.
     spread = (-1, *[1] * (site.output.rank - 1 - axis))
     lengths = [part.shape[axis] for part in parts]
@@ -92,7 +92,7 @@ def prepare_rescaling(site: Site, *parts: Operand) -> Plan:
         watch("its zero point", zeros.astype(np.int64))
         watch("multiplier", ratios)
         label = "input * multiplier - zero point * multiplier"
-        return shifted(watch, rounded(watch, label, codes * ratios - zeros * ratios, site), y_zero)
+        return shifted(watch, rounded(watch, label, codes * ratios - zeros * ratios, site), z_y)
 
     batch_inputs = _batch_inputs(site, parts)
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
@@ -117,4 +117,4 @@ OPS = (
         shapes=None,
     ),
 )
-KERNELS = (Kernel("concat", prepare_plain), Kernel("concat", prepare_rescaling))
+KERNELS = (Kernel("concat", prepare_on_raw_values), Kernel("concat", prepare_rescaling))

@@ -28,7 +28,7 @@ from qlab_ops.shared.signatures import type_of_input
 _NOTHING = np.dtype([])
 
 
-def _stand_in(operand: Operand, is_moved: bool) -> Array:
+def _shape_only(operand: Operand, is_moved: bool) -> Array:
     """Give an array that leads to the same shapes as the operand, and takes no memory."""
     if is_moved:
         return np.empty(operand.shape, _NOTHING)
@@ -37,7 +37,7 @@ def _stand_in(operand: Operand, is_moved: bool) -> Array:
     return operand.data
 
 
-def is_stand_in(x: Array) -> bool:
+def is_shape_only(x: Array) -> bool:
     """Tell whether only a shape is wanted. NumPy takes time to copy even values of no size."""
     return bool(x.dtype == _NOTHING)
 
@@ -93,10 +93,10 @@ class Move:
     def _shapes(self, node: Node, *inputs: Operand) -> list[Shape]:
         moved = self._moved(len(inputs))
         try:
-            stand_ins = [_stand_in(x, position in moved) for position, x in enumerate(inputs)]
+            empties = [_shape_only(x, position in moved) for position, x in enumerate(inputs)]
         except ValueError:
             raise Error("One of its inputs is larger than any array can be.") from None
-        return [output.shape for output in self._apply(node, stand_ins, np.empty((), _NOTHING))]
+        return [output.shape for output in self._apply(node, empties, np.empty((), _NOTHING))]
 
     def prepare_move(self, site: Site, *inputs: Operand) -> Plan:
         """Move raw values. Like LiteRT, it never rescales."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qlab import Array, Input
-from qlab_ops.movement.moves import Move, is_stand_in
+from qlab_ops.movement.moves import Move, is_shape_only
 from qlab_ops.shared.signatures import FLAG, steered_by, whole_number
 
 
@@ -88,7 +88,7 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: b
     batch = x.shape[:batch_dims]
     if indices.shape[:batch_dims] != batch:
         raise ValueError("their batch axes differ")
-    if is_stand_in(x):
+    if is_shape_only(x):
         shape = (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
         return np.empty(shape, x.dtype)
     if batch_dims == 0:
@@ -109,7 +109,7 @@ def _gather_nd(x: Array, indices: Array) -> Any:
     """Picks slices by coordinates, which run along the last axis of `indices`."""
     if not 0 < indices.shape[-1] <= x.ndim:
         raise ValueError(f"each index must have from 1 to {x.ndim} coordinates")
-    if is_stand_in(x):
+    if is_shape_only(x):
         return np.empty((*indices.shape[:-1], *x.shape[indices.shape[-1] :]), x.dtype)
     return x[tuple(np.moveaxis(_not_negative(indices), -1, 0))]
 

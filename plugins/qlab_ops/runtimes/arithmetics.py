@@ -1,4 +1,4 @@
-"""The arithmetic profiles: how each runtime rounds, op by op.
+"""The arithmetics: how each runtime rounds, op by op.
 
 Every entry is held to the real runtime by random one-op models. An op without an entry still runs,
 with the reference's usual rule, and its result says that it may differ.

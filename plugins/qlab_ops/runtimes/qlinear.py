@@ -64,7 +64,7 @@ def rounded_with_zero_point(watch: Watch, steps: Array, zero_point: int, site: S
 
 
 def lowered(watch: Watch, codes: Array, lift: int) -> Array:
-    """Take the lift off again."""
+    """Subtract what `lift_of` added, to give int8 codes again."""
     return watch(f"minus {lift}, from uint8 back to int8", codes - lift) if lift else codes
 
 

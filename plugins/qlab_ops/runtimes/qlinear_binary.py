@@ -4,7 +4,7 @@ from itertools import zip_longest
 
 import numpy as np
 
-from qlab import Array, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Kernel, Method, Operand, Plan, Site, Watch
 from qlab.quant import Multiplier
 from qlab_ops.runtimes.qlinear import (
     lift_of,
@@ -24,13 +24,13 @@ def prepare_qlinear_sum(site: Site, a: Operand, b: Operand) -> Plan:
     Matches ONNX Runtime's QLinearAdd on x86-64 exactly.
     """
     require_fused(site, a, b)
-    lift, (y_scale, y_zero) = lift_of(site), scale_and_zero_point(site.output)
+    lift, (s_y, z_y) = lift_of(site), scale_and_zero_point(site.output)
     ratios, zeros = {}, {}
     for name, (scale, zero) in zip("ab", map(scale_and_zero_point, (a, b)), strict=True):
-        ratios[name], zeros[name] = np.float32(scale) / np.float32(y_scale), np.float32(zero + lift)
+        ratios[name], zeros[name] = np.float32(scale) / np.float32(s_y), np.float32(zero + lift)
     first, last = ("a", "b") if _repeats(a, b) else ("b", "a")
     of_inputs = multiply_add(zeros[last], ratios[last], zeros[first] * ratios[first])
-    offset = np.float32(y_zero + lift) - of_inputs
+    offset = np.float32(z_y + lift) - of_inputs
 
     def unclamped(watch: Watch, a: Array, b: Array) -> Array:
         codes = {"a": watch("a", a).astype(np.int64), "b": watch("b", b).astype(np.int64)}
@@ -65,18 +65,16 @@ def prepare_qlinear_product(site: Site, a: Operand, b: Operand) -> Plan:
     Matches ONNX Runtime's QLinearMul on x86-64 exactly.
     """
     require_fused(site, a, b)
-    (a_scale, a_zero), (b_scale, b_zero), (y_scale, y_zero) = map(
-        scale_and_zero_point, (a, b, site.output)
-    )
-    multiplier = site.rounding.rescale.multiplier(a_scale, b_scale, over=y_scale)
+    (s_a, z_a), (s_b, z_b), (s_y, z_y) = map(scale_and_zero_point, (a, b, site.output))
+    multiplier = site.rounding.rescale.multiplier(s_a, s_b, over=s_y)
 
     def unclamped(watch: Watch, a: Array, b: Array) -> Array:
-        product = centered(watch, "a", a, a_zero) * centered(watch, "b", b, b_zero)
+        product = centered(watch, "a", a, z_a) * centered(watch, "b", b, z_b)
         steps = np.multiply(
             watch("accumulator", product), watch("multiplier", multiplier.real), dtype=np.float32
         )
         watch("times the multiplier, in float32", steps)
-        return rounded_with_zero_point(watch, steps, y_zero, site)
+        return rounded_with_zero_point(watch, steps, z_y, site)
 
     return Plan.clamped(
         unclamped,
@@ -88,4 +86,7 @@ def prepare_qlinear_product(site: Site, a: Operand, b: Operand) -> Plan:
 
 
 OPS = ()
-KERNELS = (Kernel("add", prepare_qlinear_sum), Kernel("mul", prepare_qlinear_product))
+KERNELS = (
+    Kernel("add", prepare_qlinear_sum, methods=(Method.QLINEAR,)),
+    Kernel("mul", prepare_qlinear_product, methods=(Method.QLINEAR,)),
+)

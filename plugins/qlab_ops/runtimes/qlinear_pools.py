@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qlab import Array, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Kernel, Method, Operand, Plan, Site, Watch
 from qlab.quant import Multiplier, QuantParams, dequantize
 from qlab_ops.runtimes.qlinear import require_fused, rounded_with_zero_point
 from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
@@ -23,20 +23,20 @@ def prepare_qlinear_average(site: Site, x: Operand) -> Plan:
     is_padded = any(windows.rows.padding + windows.columns.padding)
     if site.attrs["window"] == x.shape[1:3] and not is_padded:
         return _global_average(site, x, (1, 2))
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
-    params = QuantParams(x_scale, x_zero)
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
+    params = QuantParams(s_x, z_x)
     image = np.ones((1, *x.shape[1:3], 1), np.float32)
     # With padding, every cell counts: also those by which a last window hangs over.
     counts = windows.of(image, fill=site.attrs["counts_padding"]).sum((3, 4))
 
     def unclamped(watch: Watch, x: Array) -> Array:
         if watch.index is not None:
-            window = windows.of(x, fill=x_zero)[watch.index[:3]]
+            window = windows.of(x, fill=z_x)[watch.index[:3]]
             watch.note("input window", window[..., watch.index[3]])
         sums = fold(np.add, windows.of(dequantize(x, params)))
         means = watch("the sum of its real values", sums) / watch("cells that count", counts)
-        steps = watch("their quotient", means) / np.float32(y_scale)
-        return rounded_with_zero_point(watch, watch("over the output's scale", steps), y_zero, site)
+        steps = watch("their quotient", means) / np.float32(s_y)
+        return rounded_with_zero_point(watch, watch("over the output's scale", steps), z_y, site)
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=(0,))
 
@@ -51,18 +51,18 @@ def prepare_qlinear_global_average(site: Site, x: Operand, axes: Operand) -> Pla
 
 
 def _global_average(site: Site, x: Operand, axes: tuple[int, ...]) -> Plan:
-    (x_scale, x_zero), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, z_x), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     count = math.prod(x.shape[axis] for axis in axes)
-    multiplier = Multiplier.from_real(np.float32(x_scale) / (np.float32(y_scale) * count))
+    multiplier = Multiplier.from_real(np.float32(s_x) / (np.float32(s_y) * count))
 
     def unclamped(watch: Watch, x: Array, *_: Array) -> Array:
         if watch.index is not None:
             at = (slice(None) if axis in axes else i for axis, i in enumerate(watch.index))
             watch.note("input window", x[*at])
         total = watch("their sum", x.sum(axes, np.int64, keepdims=True))
-        total = total - watch(f"{count} times the zero point {x_zero}", count * x_zero)
+        total = total - watch(f"{count} times the zero point {z_x}", count * z_x)
         watch("accumulator", total)
-        return requantized(watch, total, site.rounding.rescale, multiplier, y_zero)
+        return requantized(watch, total, site.rounding.rescale, multiplier, z_y)
 
     return Plan.clamped(
         unclamped,
@@ -75,6 +75,6 @@ def _global_average(site: Site, x: Operand, axes: tuple[int, ...]) -> Plan:
 
 OPS = ()
 KERNELS = (
-    Kernel("average_pool2d", prepare_qlinear_average),
-    Kernel("mean", prepare_qlinear_global_average),
+    Kernel("average_pool2d", prepare_qlinear_average, methods=(Method.QLINEAR,)),
+    Kernel("mean", prepare_qlinear_global_average, methods=(Method.QLINEAR,)),
 )

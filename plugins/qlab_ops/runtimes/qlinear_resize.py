@@ -28,7 +28,7 @@ def prepare_raw_bilinear(site: Site, x: Operand, size: Operand) -> Plan:
 
     Matches ONNX Runtime's Resize on integers exactly, as long as that keeps the channels first.
     """
-    if not (site.rounding.method == Method.QLINEAR and site.node.stored_on_codes):
+    if not site.node.stored_on_codes:
         raise Declined("the runtime does not resize these codes as they are")
     require_type(x, "input", EIGHT_BIT)
     require_movable(site, x)
@@ -51,4 +51,4 @@ def prepare_raw_bilinear(site: Site, x: Operand, size: Operand) -> Plan:
 
 
 OPS = ()
-KERNELS = (Kernel("resize_bilinear", prepare_raw_bilinear),)
+KERNELS = (Kernel("resize_bilinear", prepare_raw_bilinear, methods=(Method.QLINEAR,)),)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from qlab import Array, Kernel, Operand, Plan, Site, Watch
+from qlab import Array, Kernel, Method, Operand, Plan, Site, Watch
 from qlab_ops.runtimes.qlinear import require_fused
 from qlab_ops.shared.guards import leading_rows, output_clamp, scale_and_zero_point
 from qlab_ops.shared.requantize import rounded, shifted
@@ -19,11 +19,11 @@ def prepare_qlinear_softmax(site: Site, x: Operand) -> Plan:
     reals, but decides how each e is rounded. Matches ONNX Runtime exactly.
     """
     require_fused(site, x)
-    (x_scale, _), (y_scale, y_zero) = map(scale_and_zero_point, (x, site.output))
+    (s_x, _), (s_y, z_y) = map(scale_and_zero_point, (x, site.output))
     largest_term = np.finfo(np.float32).max / np.float32(x.shape[-1])
     c = float(np.float32(math.log(largest_term))) - _SPARE_EXPONENT
-    table = np.exp((c / x_scale - np.arange(256)) * x_scale).astype(np.float32)
-    codes_in_one = np.floor(1 / np.float32(y_scale))
+    table = np.exp((c / s_x - np.arange(256)) * s_x).astype(np.float32)
+    codes_in_one = np.floor(1 / np.float32(s_y))
 
     def unclamped(watch: Watch, x: Array) -> Array:
         codes = watch("input", x).astype(np.int64)
@@ -31,10 +31,10 @@ def prepare_qlinear_softmax(site: Site, x: Operand) -> Plan:
         exps = watch(f"exp({c:.4g} - gap * scale)", table[watch("the gap", largest - codes)])
         total = watch("the row's sum of those", exps.cumsum(-1)[..., -1:])  # strictly in order
         steps = exps.astype(np.float64) * watch("1 / output scale, rounded down", codes_in_one)
-        return shifted(watch, rounded(watch, "its share of that", steps / total, site), y_zero)
+        return shifted(watch, rounded(watch, "its share of that", steps / total, site), z_y)
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=leading_rows(x))
 
 
 OPS = ()
-KERNELS = (Kernel("softmax", prepare_qlinear_softmax),)
+KERNELS = (Kernel("softmax", prepare_qlinear_softmax, methods=(Method.QLINEAR,)),)

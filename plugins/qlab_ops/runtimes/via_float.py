@@ -89,8 +89,8 @@ def _polynomial(coefficients: tuple[float, ...], x: Array) -> Array:
 
 
 def _require_via_float(site: Site, inputs: tuple[Operand | None, ...]) -> None:
-    if site.rounding.method not in (Method.VIA_FLOAT, Method.QLINEAR) or is_fused(site, *inputs):
-        raise Declined("the runtime does not compute it in float")
+    if is_fused(site, *inputs):
+        raise Declined("the runtime has an integer op for it")
     if not (site.output.is_quantized and any(x and x.is_quantized for x in inputs)):
         raise Declined("it does not go from codes to codes")
 
@@ -130,9 +130,11 @@ def _between_codes(
     return Plan.clamped(unclamped, clamp, site.output)
 
 
+_METHODS = (Method.VIA_FLOAT, Method.QLINEAR)
+
 OPS = ()
 KERNELS = (
-    *(Kernel(op, prepare_via_float) for op in _BY_THEIR_FLOAT_KERNELS.split()),
-    Kernel("logistic", prepare_logistic),
-    Kernel("quantize", prepare_requantize),
+    *(Kernel(op, prepare_via_float, methods=_METHODS) for op in _BY_THEIR_FLOAT_KERNELS.split()),
+    Kernel("logistic", prepare_logistic, methods=_METHODS),
+    Kernel("quantize", prepare_requantize, methods=_METHODS),
 )

@@ -27,7 +27,7 @@ def require_one_type(*operands: Operand | None) -> None:
 
 
 def require_movable(site: Site, *data: Operand) -> None:
-    """Decline unless values can be moved to the output just as they are."""
+    """Decline unless the data has the output's type, and no scales per channel."""
     require_one_type(*data, *site.outputs)
     for operand in data:
         if operand.quant and operand.quant.per_channel:
@@ -53,7 +53,11 @@ def activation_bounds(activation: str) -> tuple[float, float]:
 def output_clamp(
     site: Site, activation: str | None = None, *, on_raw_values: bool = False
 ) -> Clamp:
-    """Give the codes that a node's activation lets through. Without parameters, q means q."""
+    """Give the lowest and the highest code that a node may write.
+
+    They are the ends of the output's type, narrowed by the fused activation, or by the given one.
+    If the output has no scale, or `on_raw_values` is set, a bound such as 6 is the integer 6.
+    """
     activation = activation or site.attrs.get("activation", "none")
     low, high = activation_bounds(activation)
     if site.output.quant and activation != "none" and not on_raw_values:
@@ -72,7 +76,7 @@ def clamp_floats(values: Array, bounds: tuple[float, float]) -> Array:
 
 
 def rows_of(site: Site, *inputs: Operand) -> tuple[int, ...]:
-    """Give the inputs of an element-wise op whose axis 0 is the output's, for `batch_inputs`."""
+    """Give an element-wise op's `batch_inputs`: the inputs whose first axis is the output's."""
     output = site.output
     return tuple(
         position

@@ -14,17 +14,17 @@ _PIECES, _BITS_PER_PIECE = 512, 7
 
 def make_table(
     function: Callable[[Array], Array],
-    x_scale: float,
-    x_zero: int,
-    y_scale: float,
+    s_x: float,
+    z_x: int,
+    s_y: float,
     real: Any = np.float32,
 ) -> Array:
     """Sample a function at the ends of the pieces, computing in the type `real`.
 
     A straight piece misses a curve most at its middle. Each sample moves by half of that gap.
     """
-    x_step, y_step = real(np.float32(x_scale)), real(np.float32(y_scale))
-    low, high = (x_step * (end - x_zero) for end in (-32768, 32767))
+    x_step, y_step = real(np.float32(s_x)), real(np.float32(s_y))
+    low, high = (x_step * (end - z_x) for end in (-32768, 32767))
     step, per_unit = (high - low) / _PIECES, 65536 / (y_step * 32767 + y_step * 32768)
     starts = low + np.arange(_PIECES + 1, dtype=real) * step
     ends, middles = function(starts) * per_unit, function(starts[:-1] + step / 2) * per_unit

@@ -1,15 +1,13 @@
-"""The steps with which most integer kernels begin and end."""
+"""The steps with which most integer kernels begin and end. Each shows its values to `watch`."""
 
 import numpy as np
 
-from qlab import Array, Operand, Plan, Site, Watch
-from qlab.quant import Clamp, Multiplier, Rescale, round_to_whole
-from qlab_ops.fast_paths.one_shift import tabulated
-from qlab_ops.shared.guards import rows_of, scale_and_zero_point
+from qlab import Array, Site, Watch
+from qlab.quant import Multiplier, Rescale, round_to_whole
 
 
 def centered(watch: Watch, name: str, codes: Array, zero_point: int) -> Array:
-    """Give codes - zero_point, in int64."""
+    """Give q - z in int64: how many steps of the scale each code lies from real zero."""
     watch(name, codes)
     return watch(f"{name} minus its zero point {zero_point}", codes.astype(np.int64) - zero_point)
 
@@ -36,30 +34,8 @@ def requantized(
 
 
 def shifted(watch: Watch, steps: Array, zero_point: int) -> Array:
-    """Add the output's zero point."""
+    """Give z_y + steps: the output's codes, before the clamp."""
     return watch(f"plus the output's zero point {zero_point}", steps + zero_point)
-
-
-def requantizing_plan(site: Site, x: Operand, clamp: Clamp) -> Plan:
-    """Plan q_y = clamp(z_y + round((q_x - z_x) * s_x / s_y)): the same values on a new scale."""
-    x_scale, x_zero = scale_and_zero_point(x)
-    y_scale, y_zero = scale_and_zero_point(site.output)
-    rule = site.rounding.rescale
-    multiplier = rule.multiplier(x_scale, over=y_scale)
-
-    def unclamped(watch: Watch, x: Array) -> Array:
-        steps = watch("accumulator", centered(watch, "input", x, x_zero))
-        return requantized(watch, steps, rule, multiplier, y_zero)
-
-    plan = Plan.clamped(
-        unclamped,
-        clamp,
-        site.output,
-        multipliers={"output": multiplier},
-        batch_inputs=rows_of(site, x),
-        caveat=coarse_caveat(rule, multiplier),
-    )
-    return tabulated(plan, x)
 
 
 def coarse_caveat(rule: Rescale, *multipliers: Multiplier) -> str | None:

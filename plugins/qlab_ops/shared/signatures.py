@@ -41,6 +41,7 @@ ACTIVATION = Attr(
     "none", choices=("none", "relu", "relu6", "relu_n1_to_1", "relu_0_to_1", "tanh", "sign_bit")
 )
 LAYOUT = Attr("NHWC", choices=("NHWC", "NCHW"))
+TWO_INPUTS = (Input("a"), Input("b"))
 FLAG = Attr(default=False, convert=bool)
 
 
@@ -93,5 +94,5 @@ def with_last_axis(node: Node, x: Operand) -> Shape:
 
 
 def steered_by(*settings: str) -> tuple[Input, ...]:
-    """Describe the input x, followed by some settings."""
+    """Describe an op's inputs: the data x, and then settings with these names."""
     return (Input("x"), *(Input(name, "setting") for name in settings))

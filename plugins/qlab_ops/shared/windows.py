@@ -166,7 +166,7 @@ def in_bands(function: Callable[[Array], Array], cells: Array) -> Array:
 
 
 def fold(function: np.ufunc, cells: Array) -> Array:
-    """Combine the cells of each window, one after another and row by row."""
+    """Reduce each window with a function such as np.add, in the order in which runtimes do."""
     height, width, channels = cells.shape[3:]
     if height * width <= _MOST_CELLS_IN_A_LOOP:
         return reduce(function, (cells[:, :, :, i, j] for i, j in np.ndindex(height, width)))
