@@ -42,3 +42,10 @@ def test_every_install_line_works_without_an_index_and_in_any_shell():
     assert len(lines) > 10
     # Windows' command prompt keeps single quotes, and its PowerShell 5 knows no &&.
     assert [line for line in lines if re.search(r"qlab-toolkit|'\.|&&", line)] == []
+
+
+def test_the_files_that_the_architecture_names_exist():
+    page = (CHECKOUT / "docs" / "architecture.md").read_text("utf-8")
+    named = re.findall(r"`((?:qlab|plugins|tests)/[\w/.]*)`", page)
+    assert len(named) > 20
+    assert [path for path in named if not (CHECKOUT / path).exists()] == []

@@ -133,7 +133,8 @@ class OpDef:
     - `quantizes_dynamically`: its outputs are codes, and the scale and zero point that it chose.
     - `stateful`: it reads or writes values that last from one run to the next.
     - `standard`: runtimes have kernels of their own for it, so a result is in doubt where an
-      arithmetic lacks its rounding. Any other op is defined by its plugin's kernel, and saved as a custom op.
+      arithmetic lacks its rounding. Any other op is defined by its plugin's kernel, and is saved as
+      a custom op.
     """
 
     name: str

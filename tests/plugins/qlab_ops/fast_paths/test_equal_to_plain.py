@@ -1,4 +1,4 @@
-"""Each fast path gives the codes of its plain kernel. The one-op tests hold both to the runtimes."""
+"""Each fast path gives the codes of its plain kernel. Other tests hold both to the runtimes."""
 
 import numpy as np
 import pytest
