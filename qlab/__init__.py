@@ -9,7 +9,8 @@ from types import ModuleType
 from typing import TYPE_CHECKING
 
 from qlab import examples, quant
-from qlab.analysis.audit.run import Audit, audit
+from qlab.analysis.audit.result import Audit
+from qlab.analysis.audit.run import audit
 from qlab.analysis.compare.result import Comparison, LayerError
 from qlab.analysis.compare.run import compare
 from qlab.analysis.diff.result import Diff

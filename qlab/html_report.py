@@ -4,9 +4,11 @@ from base64 import b64encode
 from html import escape
 from typing import Any
 
-from qlab.analysis.audit.run import Audit, as_its_runtime_runs_it, audit
+from qlab.analysis.audit.result import Audit
+from qlab.analysis.audit.run import audit
 from qlab.analysis.compare.result import Comparison
 from qlab.analysis.compare.run import compare
+from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
 from qlab.analysis.profile.result import Profile
 from qlab.analysis.profile.run import profile
 from qlab.graph import Graph, check_graph

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from qlab.analysis.real_values import real_values
 from qlab.graph import Graph, Node, Tensor, cut_out
-from qlab.quant import dequantize
 from qlab.records import Arithmetic, at_node
 from qlab.runtime import Planner, Result, Runner
 from qlab.runtime.planning import Choice
@@ -71,10 +71,3 @@ class Call:
                 data = None if tensor.data is None else real_values(tensor.data, tensor)
                 tensors[name] = Tensor(name, np.dtype(np.float64), tensor.shape, data=data)
         return replace(self, tensors=tensors)
-
-
-def real_values(codes: Array, tensor: Tensor) -> Array:
-    """Give what some values of a tensor stand for, in float64."""
-    if tensor.quant and tensor.is_quantized:
-        return dequantize(codes, tensor.quant, np.float64)
-    return codes.astype(np.float64)

@@ -7,13 +7,8 @@ import click
 import qlab
 from qlab.commands import shared_options
 from qlab.commands.data_files import DataFiles
-from qlab.commands.parsing import (
-    check_results_output,
-    load_model,
-    model_path,
-    parse_index,
-    parse_node,
-)
+from qlab.commands.overwrite_checks import check_results_output
+from qlab.commands.parsing import load_model, model_path, parse_index, parse_node
 from qlab.data.writing import writer_for
 from qlab.records import SEVERITIES
 from qlab.support.text import printable

@@ -8,13 +8,8 @@ import click
 import qlab
 from qlab.commands import shared_options
 from qlab.commands.data_files import DataFiles
-from qlab.commands.parsing import (
-    check_output,
-    load_model,
-    model_path,
-    parse_node,
-    parse_options,
-)
+from qlab.commands.overwrite_checks import check_output
+from qlab.commands.parsing import load_model, model_path, parse_node, parse_options
 from qlab.support.text import printable
 
 

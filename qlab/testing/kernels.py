@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.isolated_node import Call, real_values
+from qlab.analysis.isolated_node import Call
+from qlab.analysis.real_values import real_values
 from qlab.graph import Graph
 from qlab.quant import representable_range
 from qlab.records import UNWATCHED

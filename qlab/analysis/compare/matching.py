@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from qlab.analysis.compare.layers import Layer, Layers, size_of
-from qlab.analysis.isolated_node import real_values
+from qlab.analysis.real_values import real_values
 from qlab.graph import Graph
 from qlab.runtime import run
 from qlab.support.errors import Error

@@ -9,7 +9,6 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.analysis.audit.run import as_its_runtime_runs_it
 from qlab.analysis.compare.labels import class_numbers
 from qlab.analysis.compare.layer_runner import real_inputs
 from qlab.analysis.compare.layers import Layers
@@ -17,6 +16,7 @@ from qlab.analysis.compare.layouts import differ_in_layout
 from qlab.analysis.compare.matching import match_layers, twin_layers, weights_of
 from qlab.analysis.compare.result import decibels
 from qlab.analysis.info.node_ranges import NodeRange, node_ranges
+from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
 from qlab.analysis.profile.result import Profile
 from qlab.analysis.profile.run import profile
 from qlab.graph import Graph, Node, NodeRef, check_graph

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.explain.result import Explanation, Step
-from qlab.analysis.isolated_node import Call, real_values
+from qlab.analysis.isolated_node import Call
+from qlab.analysis.real_values import real_values
 from qlab.graph import Graph, NodeRef, Shape
 from qlab.quant import bias_params
 from qlab.records import Arithmetic, Watch, at_node

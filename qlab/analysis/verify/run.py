@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.isolated_node import real_values
+from qlab.analysis.real_values import real_values
 from qlab.analysis.verify.generated_inputs import probes_for
 from qlab.analysis.verify.result import Counterexample, Sample, Verification
 from qlab.graph import Graph, Tensor
