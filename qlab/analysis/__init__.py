@@ -1,4 +1,5 @@
 """Finding things out about a graph. Nothing here draws.
 
-Each tool has a folder. Its function is in run.py, and what that gives is in result.py.
+Each tool has a folder. Its function is in run.py, and the class of its result is in result.py.
+Words such as *stack* and *layer* are defined in docs/glossary.md.
 """

@@ -15,8 +15,11 @@ from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True)
-class Call:
-    """A node whose inputs are all constants, with the state that it found."""
+class IsolatedNode:
+    """A node with the values of its inputs on one sample, and the state before it ran.
+
+    `tensors` has the node's inputs, each with its `data` filled in, and its outputs.
+    """
 
     node: Node
     tensors: Mapping[str, Tensor]
@@ -29,8 +32,8 @@ class Call:
         node: Node,
         values: Result | Mapping[str, Array],
         state: Mapping[str, Any],
-    ) -> "Call":
-        """Take the inputs from `values`, or from the graph's constants and the `state` before."""
+    ) -> "IsolatedNode":
+        """Isolate a node. Its inputs come from `values`, or else from the constants or `state`."""
         tensors = {name: graph.tensors[name] for name in (*node.present_inputs, *node.outputs)}
         for name in node.present_inputs:
             tensor = tensors[name]
@@ -41,15 +44,15 @@ class Call:
         return cls(node, tensors, state)
 
     @classmethod
-    def during(cls, runner: Runner, node: Node, sample: Mapping[str, Array]) -> "Call":
-        """Run a sample with a runner that keeps the node's inputs."""
+    def during(cls, runner: Runner, node: Node, sample: Mapping[str, Array]) -> "IsolatedNode":
+        """Run one sample and isolate a node of that run. `runner` must keep the node's inputs."""
         state = runner.state
         return cls.of(runner.graph, node, runner(sample), state)
 
     def prepare(
         self, arithmetic: Arithmetic, backend: str = "plain"
     ) -> tuple[Choice, list[Array | None]]:
-        """Give a fresh plan, and the arrays to call it with."""
+        """Choose and prepare a kernel. Give that choice, and the input arrays for its plan."""
         planner = Planner(cut_out(self.node, self.tensors), arithmetic, backend)
         planner.state.update(self.state)
         names = planner.definition(self.node).complete(self.node).inputs
@@ -57,14 +60,14 @@ class Call:
         return planner.choose_as_declared(self.node), arrays
 
     def outputs(self, arithmetic: Arithmetic) -> list[Array]:
-        """Run the node."""
+        """Run the node with the roundings of `arithmetic`, and give its outputs."""
         choice, arrays = self.prepare(arithmetic, "numpy")
         with at_node(self.node, choice.culprit), np.errstate(all="ignore"):
             answer = choice.plan.run(*arrays)
         return list(map(np.asarray, answer if isinstance(answer, tuple | list) else [answer]))
 
-    def over_the_reals(self) -> "Call":
-        """Give the same call on the real values that the codes stand for, in float64."""
+    def over_the_reals(self) -> "IsolatedNode":
+        """Give the same node with its inputs dequantized, and all real values in float64."""
         tensors = dict(self.tensors)
         for name, tensor in tensors.items():
             if tensor.is_quantized or tensor.type_name == "float32":

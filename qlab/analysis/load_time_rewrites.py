@@ -9,7 +9,11 @@ from qlab.support.errors import Error
 
 
 def as_its_runtime_runs_it(graph: Graph) -> Graph:
-    """Apply the rewrites that the graph's runtime makes on loading it. Nodes keep their names."""
+    """Give the graph after the rewrites that its runtime makes on loading it.
+
+    ONNX Runtime, for example, turns DequantizeLinear, Conv, QuantizeLinear into one integer
+    convolution. Nodes keep their names. If the runtime makes no rewrites, the graph stays as it is.
+    """
     arithmetic = current_registry().arithmetics.get(graph.arithmetic)
     with suppress(Error):  # a model that is too broken to rewrite is examined as it is
         if arithmetic and arithmetic.on_load:

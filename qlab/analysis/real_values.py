@@ -8,7 +8,7 @@ from qlab.support.frozen import Array
 
 
 def real_values(codes: Array, tensor: Tensor) -> Array:
-    """Give what some values of a tensor stand for, in float64."""
+    """Give values of `tensor` as real numbers in float64: codes are dequantized, others cast."""
     if tensor.quant and tensor.is_quantized:
         return dequantize(codes, tensor.quant, np.float64)
     return codes.astype(np.float64)

@@ -18,7 +18,7 @@ _LARGEST_SIZE = 7
 
 
 class Draw(Builder):
-    """A builder that also makes random choices. No shape that it gives has a size above `size`."""
+    """A `Builder` that also makes seeded random choices. `size` limits each axis's length."""
 
     def __init__(self, seed: int, size: int) -> None:
         super().__init__(f"seed {seed}")
@@ -34,7 +34,10 @@ class Draw(Builder):
         return (self.pick(1, first), *others)
 
     def params(self, dtype: str) -> QuantParams | None:
-        """Give parameters for an integer type. Round scales cause ties, so half of them are."""
+        """Give random parameters for an integer type, or None for any other type.
+
+        Half of the scales are powers of two, since those make ties, where rounding rules differ.
+        """
         if parse_type(dtype)[0].kind not in "iu":
             return None
         low, high = code_range(dtype)
@@ -68,7 +71,11 @@ Graphs: TypeAlias = Callable[[Draw], Graph] | Graph | Iterable[Graph]
 
 
 def try_each(graphs: Graphs, trials: int, find_fault: Callable[[Graph, Draw], str | None]) -> None:
-    """Raise an `AssertionError` for the first graph in which a fault is found."""
+    """Call `find_fault` on each graph, and raise an `AssertionError` at the first fault.
+
+    If `graphs` is a function, it builds `trials` graphs, from small to large. `find_fault`
+    describes a fault, or gives None.
+    """
     check_numbers(trials=trials, whole=True)
     given = None if callable(graphs) else one_or_many(graphs)
     count = trials if given is None else len(given)

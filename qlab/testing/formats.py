@@ -15,7 +15,7 @@ from qlab.testing.draws import Draw, Graphs, random_inputs, try_each
 def check_format(suffix: str, graphs: Graphs, *, trials: int = 20) -> None:
     """Save and load some graphs, twice over. Their inputs and their results must stay the same.
 
-    The nodes may differ, since a format may spell one op as several.
+    The nodes may differ, since a format may write one op as several.
     """
     known = [each for form in current_registry().formats.values() for each in form.suffixes]
     check_choice("suffix of a format", suffix.lower() if isinstance(suffix, str) else suffix, known)
@@ -27,7 +27,7 @@ def check_format(suffix: str, graphs: Graphs, *, trials: int = 20) -> None:
             with tempfile.TemporaryDirectory() as folder:
                 save(loaded, path := Path(folder) / f"model{suffix}")
                 loaded = load(path)
-            if (found := _edges(loaded)) != (wanted := _edges(graph)):
+            if (found := _inputs_and_outputs(loaded)) != (wanted := _inputs_and_outputs(graph)):
                 return f"After {trip}, the inputs and outputs are {found}, and not {wanted}."
             result = run(loaded, x, arithmetic=graph.arithmetic)
             for name, before, after in zip(
@@ -40,5 +40,5 @@ def check_format(suffix: str, graphs: Graphs, *, trials: int = 20) -> None:
     try_each(graphs, trials, find_fault)
 
 
-def _edges(graph: Graph) -> list[str]:
+def _inputs_and_outputs(graph: Graph) -> list[str]:
     return [f"{name}: {graph.tensors[name].describe()}" for name in (*graph.inputs, *graph.outputs)]

@@ -1,4 +1,4 @@
-"""Holding an op's kernels to a reference function."""
+"""Testing an op's kernels against a reference function."""
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.isolated_node import Call
+from qlab.analysis.isolated_node import IsolatedNode
 from qlab.analysis.real_values import real_values
 from qlab.graph import Graph
 from qlab.quant import representable_range
@@ -47,10 +47,10 @@ def check_kernel(
     def find_fault(graph: Graph, draw: Draw) -> str | None:
         x, runner = random_inputs(graph, draw), prepare(graph, keep="all", **options)
         result = runner(x)
-        call = Call.of(graph, graph.order[-1], result, {})
+        isolated = IsolatedNode.of(graph, graph.order[-1], result, {})
         return (
-            _against_reference(call, result, reference, tolerance)
-            or _against_stages(call, result, Planner(graph, options.get("arithmetic")))
+            _against_reference(isolated, result, reference, tolerance)
+            or _against_stages(isolated, result, Planner(graph, options.get("arithmetic")))
             or _against_batch(
                 partial(prepare, graph, **options), graph, x, random_inputs(graph, draw)
             )
@@ -60,26 +60,28 @@ def check_kernel(
 
 
 def _one_node(op: str, types: Sequence[str], draw: Draw) -> Graph:
+    """Build a random graph of one node, whose inputs share a shape and a type."""
     definition, dtype, shape = current_registry().ops[op], draw.pick(*types), draw.shape()
     inputs = [draw.tensor(dtype, shape) for each in definition.inputs if not each.optional]
-    keeps = definition.ties_quantization
-    return draw.build(draw.op(op, *inputs, quant="auto" if keeps else draw.params(dtype)))
+    is_tied = definition.ties_quantization
+    return draw.build(draw.op(op, *inputs, quant="auto" if is_tied else draw.params(dtype)))
 
 
 def _against_reference(
-    call: Call, result: Result, reference: Callable[..., Any], tolerance: float
+    isolated: IsolatedNode, result: Result, reference: Callable[..., Any], tolerance: float
 ) -> str | None:
-    node, inputs = call.node, [call.tensors[name] for name in call.node.present_inputs]
+    """Describe the first output value that is too far from the reference's, or give None."""
+    node, inputs = isolated.node, [isolated.tensors[name] for name in isolated.node.present_inputs]
     reals = [
         real_values(np.asarray(t.data), t) if t.quant or t.type_name.startswith("float") else t.data
         for t in inputs
     ]
     with np.errstate(all="ignore"):
-        answer = reference(*reals, **_wanted(reference, node.attrs))
+        answer = reference(*reals, **_keyword_attrs(reference, node.attrs))
     for name, wanted in zip(
         node.outputs, answer if isinstance(answer, tuple) else [answer], strict=True
     ):
-        output, expected = call.tensors[name], np.asarray(wanted, np.float64)
+        output, expected = isolated.tensors[name], np.asarray(wanted, np.float64)
         found = real_values(result[name], output)
         if found.shape != expected.shape:
             return f"{node} gives the shape {found.shape}, but the reference {expected.shape}."
@@ -92,7 +94,9 @@ def _against_reference(
         )
         if len(wrong := np.argwhere(~np.isclose(found, expected, 0, allowed, equal_nan=True))):
             at = tuple(wrong[0].tolist())
-            given = [f"{t.name} = {_near(np.asarray(t.data), at, found.shape)}" for t in inputs]
+            given = [
+                f"{t.name} = {_input_as_text(np.asarray(t.data), at, found.shape)}" for t in inputs
+            ]
             return (
                 f"With {', '.join(given)}, {node} gives {result[name][at]} at {list(at)}, which "
                 f"means {found[at]:.7g}. The reference gives {expected[at]:.7g}."
@@ -100,34 +104,36 @@ def _against_reference(
     return None
 
 
-def _wanted(reference: Callable[..., Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+def _keyword_attrs(reference: Callable[..., Any], attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Give the attributes for which `reference` has a keyword-only parameter."""
     parameters = inspect.signature(reference).parameters if inspect.isfunction(reference) else {}
     return {n: attrs[n] for n, p in parameters.items() if p.kind is p.KEYWORD_ONLY and n in attrs}
 
 
-def _near(values: Array, at: tuple[int, ...], shape: tuple[int, ...]) -> str:
+def _input_as_text(values: Array, at: tuple[int, ...], shape: tuple[int, ...]) -> str:
     """Give a small array whole, and of a large one the element in the output's place."""
     if values.size > 12 and values.shape == shape:
         return f"{values[at]} at {list(at)}"
     return " ".join(np.array2string(values, separator=", ", threshold=12).split())
 
 
-def _against_stages(call: Call, result: Result, planner: Planner) -> str | None:
-    choice, arrays = call.prepare(planner.arithmetic)
+def _against_stages(isolated: IsolatedNode, result: Result, planner: Planner) -> str | None:
+    """Describe the fault if a plan's `run` differs from its `unclamped` values, clipped."""
+    choice, arrays = isolated.prepare(planner.arithmetic)
     clamp, unclamped = choice.plan.clamp, choice.plan.unclamped
     if not (clamp and unclamped):
         return None
     staged = np.clip(unclamped(UNWATCHED, *arrays), clamp.low, clamp.high)
-    if np.array_equal(staged, result[call.node.outputs[0]]):
+    if np.array_equal(staged, result[isolated.node.outputs[0]]):
         return None
-    return (
-        f"The plan of {call.node} gives other codes from `run` than from `unclamped` and `clamp`."
-    )
+    node = isolated.node
+    return f"The plan of {node} gives other codes from `run` than from `unclamped` and `clamp`."
 
 
 def _against_batch(
     make_runner: Callable[[], Any], graph: Graph, first: dict[str, Array], second: dict[str, Array]
 ) -> str | None:
+    """Describe the fault if two samples give other results in one batch than one at a time."""
     batched = {name for name in graph.inputs if takes_batches(graph.tensors[name])}
     one_by_one = make_runner()
     singles = [one_by_one(first), one_by_one(first | {name: second[name] for name in batched})]

@@ -1,4 +1,4 @@
-"""Holding a pass to its guarantee."""
+"""Testing that a pass keeps its guarantee."""
 
 from typing import Any
 
@@ -12,9 +12,10 @@ from qlab.testing.draws import Draw, Graphs, try_each
 
 
 def check_pass(each: str | Pass, graphs: Graphs, *, trials: int = 20, **options: Any) -> None:
-    """Run a pass on some graphs. It must settle, pass `qlab.verify`, and change at least one.
+    """Run a pass on some graphs, and raise an `AssertionError` unless it behaves.
 
-    `options` go to the pass.
+    It must change at least one graph, pass `qlab.verify`, and change nothing when it runs again on
+    its own result. `options` go to the pass.
     """
     if not isinstance(each, Pass | Pipeline):
         check_choice("pass", each, current_registry().passes)

@@ -1,4 +1,4 @@
-"""Finding the faults that show in a model itself, with no data and no float twin."""
+"""`qlab.audit`: finding the faults that show in a model itself, with no data or float model."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
@@ -23,22 +23,21 @@ def audit(graph: Graph, rules: Iterable[str | AuditRule] | None = None) -> Audit
         if not isinstance(each, AuditRule):
             hint = "An audit takes no data, but qlab.profile(graph, data) does."
             check_choice("audit rule", each, known, "" if isinstance(each, str) else hint)
-    running, own_nodes = (
-        as_its_runtime_runs_it(infer(graph)),
-        {node.name: node for node in graph.nodes},
-    )
+    running = as_its_runtime_runs_it(infer(graph))
+    own_nodes = {node.name: node for node in graph.nodes}  # findings name the user's own nodes
     findings: list[Finding] = []
     for rule in (each if isinstance(each, AuditRule) else known[each] for each in wanted):
         found = [
             replace(finding, node=own_nodes.get(finding.node.name, finding.node))
-            for finding in _ask(rule, running)
+            for finding in _run_rule(rule, running)
         ]
         findings += _grouped(found)
     gravest_first = [f for level in SEVERITIES[::-1] for f in findings if f.severity == level]
     return Audit(graph, tuple(gravest_first))
 
 
-def _ask(rule: AuditRule, graph: Graph) -> Iterator[Finding]:
+def _run_rule(rule: AuditRule, graph: Graph) -> Iterator[Finding]:
+    """Give one rule's findings, with the rule's name, severity and advice filled in."""
     with blaming(culprit := current_registry().culprit(rule)):
         answers = list(rule.find(graph))
     for finding in answers:
@@ -53,6 +52,7 @@ def _ask(rule: AuditRule, graph: Graph) -> Iterator[Finding]:
 
 
 def _grouped(findings: list[Finding]) -> Iterator[Finding]:
+    """Where a rule has many findings of one severity, list the rest under the first."""
     for severity in SEVERITIES:
         alike = [finding for finding in findings if finding.severity == severity]
         if len(alike) > _MOST_LISTED_APART:

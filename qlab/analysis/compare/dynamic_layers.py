@@ -1,4 +1,4 @@
-"""Layers that choose their input's scale as they run.
+"""Dynamically quantized layers: those that choose their input's scale as they run.
 
 In a file, one is spread over several nodes: a quantizer, a product of raw codes, a cast to float,
 and a product with the scales. Only the last of these gives real values.
@@ -20,7 +20,11 @@ _MOST_STEPS = 3  # from the sums to real values: an integer bias, the cast and t
 
 @dataclass(frozen=True)
 class DynamicLayer:
-    """`inner` has the tensors on the way that hold codes, sums or scales."""
+    """The node that quantizes a layer's input, and the `main` node that multiplies the codes.
+
+    `inner` names the tensors inside the layer. They hold codes, sums or scales, and not real
+    values.
+    """
 
     quantizer: Node
     main: Node
@@ -28,7 +32,7 @@ class DynamicLayer:
 
 
 def dynamic_layers(graph: Graph, constants: Collection[str]) -> dict[str, DynamicLayer]:
-    """Find the layers, by the tensor in which their sums are real values again."""
+    """Find the dynamically quantized layers, by the name of each one's float output."""
     ops, found = current_registry().ops, {}
     for quantizer in graph.order:
         if not (quantizer.op in ops and ops[quantizer.op].quantizes_dynamically):
@@ -46,6 +50,7 @@ def dynamic_layers(graph: Graph, constants: Collection[str]) -> dict[str, Dynami
 
 
 def _path_to_scaling(graph: Graph, main: Node, scales: set[str]) -> list[str] | None:
+    """Give the tensors from `main` up to its product with the scales, or None if there is none."""
     path = [main.outputs[0]]
     while len(path) <= _MOST_STEPS and len(readers := graph.readers(path[-1])) == 1:
         path.append(readers[0].outputs[0])
@@ -55,7 +60,7 @@ def _path_to_scaling(graph: Graph, main: Node, scales: set[str]) -> list[str] | 
 
 
 class InputRounding:
-    """Gives what a quantizer leaves of a stack of real values."""
+    """Rounds real values as a dynamic quantizer does: to codes, and back."""
 
     def __init__(self, graph: Graph, quantizer: Node) -> None:
         alone = cut_out(quantizer, graph.tensors)

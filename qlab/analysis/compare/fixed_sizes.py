@@ -1,4 +1,4 @@
-"""Fixing all sizes in a graph for inputs of given shapes."""
+"""Replacing a graph's open sizes with numbers, for inputs of given shapes."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,7 +13,7 @@ from qlab.runtime.shapes import infer
 
 
 def open_inputs(graph: Graph) -> list[str]:
-    """Give the inputs that leave more open than their batch size."""
+    """Give the names of the inputs that have an open size other than the batch size."""
     return [name for name in graph.inputs if _is_open(for_one_sample(graph).tensors[name])]
 
 
@@ -21,19 +21,20 @@ def _is_open(tensor: Tensor) -> bool:
     return tensor.shape is None or None in tensor.shape
 
 
-def pinned(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
-    """Give the graph for one sample, in which each tensor that can be computed has its shape.
+def with_fixed_sizes(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
+    """Give the graph for one sample, with a full shape for each tensor that can be computed.
 
-    `shapes` has those of the `open_inputs`. What a node reads off a shape becomes a constant.
+    `shapes` gives the shape of each of the `open_inputs`. The output of a node that only reads a
+    shape becomes a constant, and nodes that are then unused are dropped.
     """
     given = {name: replace(graph.tensors[name], shape=shapes[name]) for name in open_inputs(graph)}
     graph = infer(for_one_sample(replace(graph, tensors={**graph.tensors, **given})))
     ops, names = current_registry().ops, computable_tensors(graph)
-    measurers = (n for n in graph.nodes if n.op in ops and ops[n.op].reads_only_shapes)
-    sizes = {name for node in measurers for name in node.outputs}.intersection(names)
+    shape_readers = (n for n in graph.nodes if n.op in ops and ops[n.op].reads_only_shapes)
+    sizes = {name for node in shape_readers for name in node.outputs}.intersection(names)
     tensors = dict(graph.tensors)
-    if unsettled := [name for name in names if _is_open(tensors[name])]:
-        tensors |= _measured(graph, unsettled)
+    if still_open := [name for name in names if _is_open(tensors[name])]:
+        tensors |= _with_measured_shapes(graph, still_open)
         tensors = dict(infer(replace(graph, tensors=tensors)).tensors)
     if not sizes:
         return replace(graph, tensors=tensors)
@@ -41,8 +42,8 @@ def pinned(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
     return replace(graph, nodes=_nodes_in_use(graph, sizes), tensors=tensors)
 
 
-def _measured(graph: Graph, names: list[str]) -> dict[str, Tensor]:
-    """Run on zeros, to find the shapes that turn on the values of data or of codes."""
+def _with_measured_shapes(graph: Graph, names: list[str]) -> dict[str, Tensor]:
+    """Give these tensors the shapes that a run on zeros finds, where shape rules cannot tell."""
     inputs = [graph.tensors[name] for name in graph.inputs]
     zeros = {x.name: np.zeros([size or 0 for size in x.shape or ()], x.dtype) for x in inputs}
     found = run(graph, zeros, outputs=names, backend="numpy")

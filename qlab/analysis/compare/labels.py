@@ -30,9 +30,9 @@ def class_numbers(labels: Any, samples: int, classes: int) -> Array:
         values = values.argmax(axis=-1)
     if values.size != samples:
         raise Error(f"There are {values.size} labels for {samples} samples. Give one for each.")
-    if (strays := np.setdiff1d(values, range(classes))).size:
+    if (invalid := np.setdiff1d(values, range(classes))).size:
         raise Error(
-            f"The label {strays[0]:g} is no class. The model gives {classes} scores, "
+            f"The label {invalid[0]:g} is no class. The model gives {classes} scores, "
             f"so number the classes from 0 to {classes - 1}."
         )
     return values.ravel().astype(np.int64)

@@ -1,4 +1,4 @@
-"""Running a piece of a model on real values, whether it holds them as floats or as codes."""
+"""Running one layer on real values, whether the model holds them as floats or as codes."""
 
 from collections.abc import Mapping
 
@@ -13,10 +13,11 @@ from qlab.support.errors import Error
 from qlab.support.frozen import Array
 
 Stacks = Mapping[str, Array]
+"""Values by tensor name. Each is a stack: an array with an extra first axis for the samples."""
 
 
-class Part:
-    """A layer that has been cut out. It takes stacks of real values, and gives one."""
+class LayerRunner:
+    """Runs a graph of one layer: it quantizes the inputs, runs, and dequantizes the output."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -25,31 +26,33 @@ class Part:
         self._program = Program(planner, graph.outputs, graph.inputs)
         self._rounding = planner.arithmetic.input_rounding
 
-    def stored(self, name: str, reals: Array) -> Array:
-        """Give real values as one of the inputs holds them."""
+    def in_input_type(self, name: str, reals: Array) -> Array:
+        """Convert real values to the shape and type of the input `name`, quantizing if needed."""
         tensor = self.graph.tensors[name]
         if tensor.shape is not None and None not in tensor.shape[1:]:
             reals = reals.reshape(len(reals), *(size or 1 for size in tensor.shape))
         if tensor.quant and tensor.is_quantized:
-            codes = unclamped_codes(reals, _for_stacks(tensor.quant), self._rounding)
+            codes = unclamped_codes(reals, _with_sample_axis(tensor.quant), self._rounding)
             reals = np.clip(codes, *code_range(tensor.type_name))
         return np.ascontiguousarray(reals, tensor.dtype)
 
-    def as_seen(self, name: str, reals: Array) -> Array:
-        """Give what is left of real values once an input holds them."""
-        return real_stack(self.graph.tensors[name], self.stored(name, reals))
+    def round_trip(self, name: str, reals: Array) -> Array:
+        """Quantize real values for the input `name`, and dequantize them again."""
+        return real_stack(self.graph.tensors[name], self.in_input_type(name, reals))
 
     def __call__(self, reals: Stacks) -> Array:
-        """Run on the inputs' values, which may lie among others."""
+        """Give the layer's real output. `reals` has its inputs by name, and may have more."""
         (output,) = self.graph.outputs
-        stacks = self._program({name: self.stored(name, reals[name]) for name in self.inputs})
+        stacks = self._program(
+            {name: self.in_input_type(name, reals[name]) for name in self.inputs}
+        )
         return real_stack(self.graph.tensors[output], stacks[output])
 
 
 def real_stack(tensor: Tensor, stack: Array) -> Array:
-    """Give what a stack of a tensor's values stands for."""
+    """Dequantize a stack of a tensor's codes. If the tensor has no codes, give the stack back."""
     if tensor.quant and tensor.is_quantized:
-        return dequantize(stack, _for_stacks(tensor.quant))
+        return dequantize(stack, _with_sample_axis(tensor.quant))
     return stack
 
 
@@ -69,8 +72,8 @@ def real_inputs(graph: Graph, batch: Batch) -> dict[str, Array]:
     return inputs
 
 
-def _for_stacks(params: QuantParams) -> QuantParams:
-    """Move the axis of the scales past the one along which samples are stacked."""
+def _with_sample_axis(params: QuantParams) -> QuantParams:
+    """Give parameters for a stack, in which the channel axis is one further to the right."""
     if params.axis is None or params.axis < 0:
         return params
     return QuantParams(params.scale, params.zero_point, params.axis + 1)

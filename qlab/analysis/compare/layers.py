@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from qlab.analysis.compare.dynamic_layers import dynamic_layers
-from qlab.analysis.compare.fixed_sizes import pinned
+from qlab.analysis.compare.fixed_sizes import with_fixed_sizes
 from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.records.ops import OpDef, broadcast_shape
 from qlab.registry import current_registry
@@ -18,7 +18,11 @@ from qlab.runtime import computable_tensors, constant_tensors, inputs_by_role
 
 @dataclass(frozen=True)
 class Layer:
-    """A main node, or else an input of the graph, and the chain of tensors that ends the layer."""
+    """One layer: a `main` node and the nodes that follow it. For a graph's input, `main` is None.
+
+    `chain` has the main node's output, or the graph's input, and then the output of each node that
+    follows. For conv2d, batch norm, relu it has three tensors.
+    """
 
     main: Node | None
     chain: tuple[Tensor, ...]
@@ -27,7 +31,7 @@ class Layer:
 
     @property
     def output(self) -> Tensor:
-        """What other layers read."""
+        """The last tensor of the chain, which other layers read."""
         return self.chain[-1]
 
     @property
@@ -37,7 +41,7 @@ class Layer:
 
 
 def holds_reals(tensor: Tensor) -> bool:
-    """Tell values from indexes, sizes and flags."""
+    """Tell whether a tensor holds floats or codes, and not indexes, sizes or booleans."""
     return tensor.is_quantized or (tensor.dtype is not None and tensor.dtype.kind == "f")
 
 
@@ -47,49 +51,57 @@ def size_of(tensor: Tensor) -> int:
 
 
 class Layers:
-    """The layers of a graph by their output's name, in an order that can run.
+    """A graph cut into layers. `by_output` has them by their output's name, in running order.
 
     `shapes` has one sample's shape for each input that leaves its sizes open.
     """
 
     def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
         # With all sizes filled in, a reshape is seen to keep the number of values.
-        self.graph = graph = pinned(graph, shapes)
+        self.graph = graph = with_fixed_sizes(graph, shapes)
         self._ops = current_registry().ops
         self.constants = constant_tensors(graph)
-        self._places = {node.name: place for place, node in enumerate(graph.order)}
+        self._positions = {node.name: position for position, node in enumerate(graph.order)}
         self._computable = set(computable_tensors(graph))
         self._dynamic = dynamic_layers(graph, self.constants)
         self._inner = {name for layer in self._dynamic.values() for name in layer.inner}
 
-        layers = [self._layer(None, name) for name in graph.inputs]
+        layers = [self._layer_from(None, name) for name in graph.inputs]
         taken = {tensor.name for layer in layers for tensor in layer.chain}
         for node in graph.order:
-            for name in self._varying(node.outputs):
-                if name in self._computable and name not in taken and not self._only_follows(node):
-                    layers.append(self._layer(node, name))
+            for name in self._activations_among(node.outputs):
+                if (
+                    name in self._computable
+                    and name not in taken
+                    and not self._joins_previous_layer(node)
+                ):
+                    layers.append(self._layer_from(node, name))
                     taken.update(tensor.name for tensor in layers[-1].chain)
         self.by_output: Mapping[str, Layer] = {layer.output.name: layer for layer in layers}
 
     def sources(self, layer: Layer) -> list[str]:
         """Give the outputs of the layers whose real values this one reads."""
         reader = layer.quantizer or layer.main
-        names = self._varying(reader.present_inputs) if reader else ()
-        return list(dict.fromkeys(filter(None, map(self._origin, names))))
+        names = self._activations_among(reader.present_inputs) if reader else ()
+        return list(dict.fromkeys(filter(None, map(self._source_layer, names))))
 
-    def ends(self) -> list[str]:
-        """Give the layers' outputs that stand for the model's: its own, or the last before them."""
+    def output_names(self) -> list[str]:
+        """Give the names of the layer outputs that count as the model's outputs.
+
+        Where an output cannot be computed, as behind an opaque node, the last layers that can be
+        computed count in its place.
+        """
         read = {name for layer in self.by_output.values() for name in self.sources(layer)}
         ends = []
         for name in self.graph.outputs:
-            origin = self._origin(name) if name in self._computable else None
+            origin = self._source_layer(name) if name in self._computable else None
             ends += [origin] if origin else [n for n in self.by_output if n not in read]
         return list(dict.fromkeys(ends))
 
-    def is_plain(self, layer: Layer) -> bool:
-        """Tell whether a layer has nothing that could be folded into its weights."""
+    def has_nothing_to_fold(self, layer: Layer) -> bool:
+        """Tell whether a layer lacks nodes, such as a batch norm, that fold into its weights."""
         writers = [self.graph.producer(tensor.name) for tensor in layer.chain[1:]]
-        return all(self._only_follows(writer) for writer in writers if writer)
+        return all(self._joins_previous_layer(writer) for writer in writers if writer)
 
     def weight_layout(self, layer: Layer) -> Hashable:
         """Give the shape of a layer's weights and their axis of channels, if its op names them."""
@@ -115,28 +127,28 @@ class Layers:
             elif name not in self.constants:
                 inputs.append(name)
         tensors |= {n: self.graph.tensors[n] for node in nodes.values() for n in node.outputs}
-        ordered = tuple(sorted(nodes.values(), key=lambda node: self._places[node.name]))
+        ordered = tuple(sorted(nodes.values(), key=lambda node: self._positions[node.name]))
         outputs = (layer.output.name,)
         return replace(
             self.graph, nodes=ordered, tensors=tensors, inputs=tuple(inputs), outputs=outputs
         )
 
-    def _varying(self, names: Iterable[str]) -> list[str]:
+    def _activations_among(self, names: Iterable[str]) -> list[str]:
         """Pick the tensors of real values that depend on the model's inputs, each once."""
         computed = [name for name in dict.fromkeys(names) if name not in self.constants]
         return [n for n in computed if n not in self._inner and holds_reals(self.graph.tensors[n])]
 
-    def _origin(self, name: str) -> str | None:
-        """Go back through conversions and the like, to a layer's output."""
+    def _source_layer(self, name: str) -> str | None:
+        """Go back through conversions and reshapes to a layer's output. Give its name, or None."""
         while name not in self.by_output:
             producer = self.graph.producer(name)
-            if not (producer and self._only_follows(producer)):
+            if not (producer and self._joins_previous_layer(producer)):
                 return None
-            (name,) = self._varying(producer.present_inputs)
+            (name,) = self._activations_among(producer.present_inputs)
         return name
 
-    def _layer(self, main: Node | None, name: str) -> Layer:
-        """Give the layer that starts with a tensor, and takes in what merely follows it."""
+    def _layer_from(self, main: Node | None, name: str) -> Layer:
+        """Give the layer whose chain starts at the tensor `name`, with all nodes that join it."""
         graph = self.graph
         chain = [graph.tensors[name]]
         dynamic = self._dynamic.get(name)
@@ -144,7 +156,7 @@ class Layers:
         weights = self._weights(main) if main else None
         while len(readers := graph.readers(chain[-1].name)) == 1:
             (reader,) = readers
-            follows = self._only_follows(reader) or (weights and self._could_fold(reader))
+            follows = self._joins_previous_layer(reader) or (weights and self._could_fold(reader))
             if chain[-1].name in graph.outputs or not follows:
                 break
             chain.append(graph.tensors[reader.outputs[0]])
@@ -169,23 +181,26 @@ class Layers:
             candidates = [tensor for tensor in data[1:] if len(tensor.shape or ()) == 2]
         return next((tensor for tensor in candidates if tensor.name in self.constants), None)
 
-    def _one_to_one(self, node: Node) -> OpDef | None:
-        """Give the op of a node that turns each value of one tensor into one of another."""
-        inputs, outputs = self._varying(node.present_inputs), self._varying(node.outputs)
+    def _one_to_one_op(self, node: Node) -> OpDef | None:
+        """Give a node's op if it reads one activation and writes one of equal size, else None."""
+        inputs, outputs = (
+            self._activations_among(node.present_inputs),
+            self._activations_among(node.outputs),
+        )
         if len(inputs) == len(outputs) == len(node.outputs) == 1 and outputs[0] in self._computable:
             sizes = {size_of(self.graph.tensors[name]) for name in (*inputs, *outputs)}
             return self._ops[node.op] if len(sizes) == 1 else None
         return None
 
-    def _only_follows(self, node: Node) -> bool:
+    def _joins_previous_layer(self, node: Node) -> bool:
         """Tell whether a node converts, clamps or rearranges, and so is never a main node."""
-        op = self._one_to_one(node)
+        op = self._one_to_one_op(node)
         moves = op and op.keeps_quantization and not op.rounds
         return bool(op and (op.converts or op.activation or moves))
 
     def _could_fold(self, node: Node) -> bool:
         """Tell whether a node applies constants value by value, as a bias or a batch norm does."""
-        op = self._one_to_one(node)
+        op = self._one_to_one_op(node)
         has_constants = any(name in self.constants for name in node.present_inputs)
         return bool(
             op and has_constants and not (op.positions(node, "weights") or self._weights(node))

@@ -1,4 +1,4 @@
-"""Finding each layer of a quantized model in its float twin. Names are of no help with that."""
+"""Finding each layer of a quantized model in its float model, by structure and not by name."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
@@ -14,12 +14,12 @@ from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.text import counted, shorten
 
-_MISMATCH = "The two models are no twins."
+_MISMATCH = "The two models do not match."
 _AXIS_MOVES = ((0, -1), (-1, 0), (1, -1), (-1, 1))
 
 
-def twin_layers(float_graph: Graph, model: Layers) -> Layers:
-    """Give the twin's layers. An input that leaves its sizes open gets those of the model's."""
+def float_model_layers(float_graph: Graph, model: Layers) -> Layers:
+    """Cut the float model into layers. Its open sizes are taken from the quantized `model`."""
     if len(float_graph.inputs) != len(model.graph.inputs):
         counts = (counted(len(each.inputs), "input") for each in (float_graph, model.graph))
         raise Error("{} The float one has {}, and the other {}.".format(_MISMATCH, *counts))
@@ -28,46 +28,56 @@ def twin_layers(float_graph: Graph, model: Layers) -> Layers:
     return Layers(float_graph, dict(zip(float_graph.inputs, known, strict=True)))
 
 
-def match_layers(twin: Layers, model: Layers) -> dict[str, str]:
-    """Map each layer's output in `model` to that in `twin`.
+def match_layers(float_model: Layers, model: Layers) -> dict[str, str]:
+    """Map each layer's output in `model` to that of the same layer in `float_model`.
 
     Two layers match if they read matching layers, and have equally many weights and outputs. Where
     several do, as parallel branches may, the op and then the weights' values decide.
     """
-    if coded := [layer for layer in twin.by_output.values() if layer.output.is_quantized]:
+    if quantized := [
+        layer for layer in float_model.by_output.values() if layer.output.is_quantized
+    ]:
         raise Error(
-            f"The float twin comes first, but {shorten(twin.graph.name)} holds "
-            f"{coded[0].output.type_name} codes. Are the two models swapped?"
+            f"The float model comes first, but {shorten(float_model.graph.name)} holds "
+            f"{quantized[0].output.type_name} codes. Are the two models swapped?"
         )
-    free: dict[Hashable, list[Layer]] = defaultdict(list)
-    for layer in twin.by_output.values():
-        free[_signature(layer, twin.sources(layer))].append(layer)
+    unmatched: dict[Hashable, list[Layer]] = defaultdict(list)
+    for layer in float_model.by_output.values():
+        unmatched[_signature(layer, float_model.sources(layer))].append(layer)
 
     matches: dict[str, str] = {}
     for name, layer in model.by_output.items():
-        candidates = free[_signature(layer, [matches[source] for source in model.sources(layer)])]
+        candidates = unmatched[
+            _signature(layer, [matches[source] for source in model.sources(layer)])
+        ]
         if not candidates:
             raise Error(f"{_MISMATCH} The float one has nothing like {_described(layer)}.")
-        distances = [_distance(twin, each, model, layer) for each in candidates]
+        distances = [_distance(float_model, each, model, layer) for each in candidates]
         match = candidates.pop(distances.index(min(distances)))
         matches[name] = match.output.name
-    if spare := [layer for layers in free.values() for layer in layers]:
-        raise Error(f"{_MISMATCH} Only the float one has {_described(spare[0])}.")
+    if left_over := [layer for layers in unmatched.values() for layer in layers]:
+        raise Error(f"{_MISMATCH} Only the float one has {_described(left_over[0])}.")
     return matches
 
 
 def _signature(layer: Layer, sources: Iterable[str]) -> Hashable:
+    """Give what two layers must have in common to match: their sizes and their sources."""
     weights = size_of(layer.weights) if layer.weights else 0
     return layer.main is None, size_of(layer.output), weights, tuple(sorted(sources))
 
 
-def _distance(twin: Layers, first: Layer, model: Layers, second: Layer) -> tuple[bool, float]:
+def _distance(
+    float_model: Layers, first: Layer, model: Layers, second: Layer
+) -> tuple[bool, float]:
+    """Give a sort key for a possible match: whether the ops differ, then how far the weights do."""
     if not (first.main and second.main):
         return False, 0.0
-    return first.main.op != second.main.op, _gap(weights_of(twin, first), weights_of(model, second))
+    return first.main.op != second.main.op, _weight_distance(
+        weights_of(float_model, first), weights_of(model, second)
+    )
 
 
-def _gap(first: Array | None, second: Array | None) -> float:
+def _weight_distance(first: Array | None, second: Array | None) -> float:
     """Tell how unlike two layers' weights are. A converter may have moved an axis."""
     if first is None or second is None or not first.size:
         return 0.0
@@ -77,7 +87,7 @@ def _gap(first: Array | None, second: Array | None) -> float:
 
 
 def _standardized(weights: Array) -> Array:
-    """Take out the scale and the zero point, which raw codes do not tell."""
+    """Shift and scale weights to mean 0 and deviation 1, so that codes compare with floats."""
     centered = weights - weights.mean(dtype=np.float64)
     return np.asarray(centered / (centered.std() or 1))
 

@@ -12,17 +12,17 @@ from qlab.support.errors import Error
 from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 
 CAUSES = ("weight rounding", "activation rounding", "clipping")
-_CURES = {
+_ADVICE = {
     "weight rounding": "Give its weights more bits or a scale per channel, and check its bias.",
     "activation rounding": "Narrow its output's range, or give it int16 activations.",
     "clipping": "Widen its output's range, or calibrate on data that is more like this.",
 }
 _MOST_ROWS_SHOWN = 10
-_MOST_CANCELLING = 15  # dB by which chance might make a model better than its worst layer
+_MOST_CANCELLING = 15  # dB by which errors that cancel may lift a model above its worst layer
 
 
 def decibels(signal: float, noise: float) -> float:
-    """Give a signal-to-noise ratio from two sums of squares. Each bit is worth about 6 dB."""
+    """Give the SQNR, 10 * log10(signal / noise), from two sums of squares. A bit is about 6 dB."""
     if noise == 0:
         return math.inf
     return 10 * math.log10(signal / noise) if signal / noise > 0 else -math.inf
@@ -30,12 +30,17 @@ def decibels(signal: float, noise: float) -> float:
 
 @dataclass(frozen=True, repr=False)
 class LayerError:
-    """One layer against the twin's. Each SQNR is a signal-to-noise ratio in decibels.
+    """The error of one quantized layer, against the same layer of the float model.
 
-    `own_sqnr` is that of its output when it gets the twin's inputs, and `accumulated_sqnr` when it
-    gets the model's. `output_sqnr` is that of the model's output, and `score` the metric, if only
-    this layer errs. `errors` gives the power of the own error by cause, relative to the signal's.
-    `node` is None for an input that arrives as codes.
+    Each SQNR is a signal-to-noise ratio in decibels, so higher is better.
+
+    - `own_sqnr`: of the layer's output, when it gets the float model's inputs.
+    - `accumulated_sqnr`: of the layer's output in the whole quantized model.
+    - `output_sqnr` and `score`: the SQNR of the model's output, and the metric, if only this layer
+      adds an error.
+    - `errors`: the squared own error by cause, as a share of the squared signal.
+    - `tensor` and `twin_tensor`: the layer's output in the quantized and in the float model.
+    - `node`: the layer's main node, or None for an input that arrives as codes.
     """
 
     node: Node | None
@@ -87,7 +92,7 @@ class LayerError:
 class Comparison:
     """The `layers` in the order in which they run, and the `sqnr` of the whole model's output.
 
-    With a metric, `float_score` and `score` are those of the twin and of the model.
+    With a metric, `float_score` and `score` are those of the float and the quantized model.
     """
 
     graph: Graph
@@ -99,22 +104,23 @@ class Comparison:
 
     @property
     def worst_first(self) -> tuple[LayerError, ...]:
-        """The layers by their effect on the metric, and else on the output."""
+        """The layers, the most harmful first: by `score` if there is a metric, then by SQNR."""
         return tuple(sorted(self.layers, key=lambda layer: (layer.score or 0, layer.output_sqnr)))
 
     @property
     def ranking(self) -> tuple[Node, ...]:
         """The main node of each layer, the most harmful first.
 
-        A pool rounds in a range that it only keeps. The node that sets that range goes before it.
+        A pool takes its range from its input. Where its rounding does the harm, the node that
+        chose that range is put before it.
         """
         blamed: list[Node | None] = []
         for layer in self.worst_first:
             if layer.node and layer.cause == "activation rounding":
                 blamed.append(_owner_of_range(self.graph, layer.node))
             blamed.append(layer.node)
-        mains = {layer.node for layer in self.layers}
-        return tuple(dict.fromkeys(node for node in blamed if node and node in mains))
+        main_nodes = {layer.node for layer in self.layers}
+        return tuple(dict.fromkeys(node for node in blamed if node and node in main_nodes))
 
     def __getitem__(self, node: NodeRef) -> LayerError:
         *others, wanted = self.graph.nodes_named(node)
@@ -130,7 +136,7 @@ class Comparison:
         if self.score is not None:
             scores = f", score {self.score:.4g} against {self.float_score:.4g}"
         return (
-            f"{shorten(self.graph.name)} beside its float twin, on "
+            f"{shorten(self.graph.name)} beside its float model, on "
             f"{counted(self.samples, 'sample')}: {self.sqnr:.1f} dB at the output{scores}"
         )
 
@@ -142,10 +148,11 @@ class Comparison:
             return "No layer adds an error."
         if worst.output_sqnr < self.sqnr - _MOST_CANCELLING:
             return (
-                f"{worst.name} is far from the twin's layer, but later layers undo that. Were the "
-                "channels rescaled before quantizing? Then the ranking needs the rescaled twin."
+                f"{worst.name} is far from the float model's layer, but later layers undo that. "
+                "Were the channels rescaled before quantizing? Then the ranking needs the "
+                "rescaled float model."
             )
-        verdict = f"{worst} {_cure(self.graph, worst)}"
+        verdict = f"{worst} {_advice(self.graph, worst)}"
         if worst.node and (owner := _owner_of_range(self.graph, worst.node)) != worst.node:
             verdict += f" It only keeps the range of {owner}, so look there."
         return verdict
@@ -181,7 +188,7 @@ class Comparison:
         return html_table(f"{self.summary}. {self.verdict}", header, rows)
 
 
-def _cure(graph: Graph, layer: LayerError) -> str:
+def _advice(graph: Graph, layer: LayerError) -> str:
     """Say what to try. Some layers have no range that could be narrowed."""
     ops = current_registry().ops
     if layer.node and layer.cause == "activation rounding":
@@ -190,7 +197,7 @@ def _cure(graph: Graph, layer: LayerError) -> str:
             return "Its input has one scale for all its values, so leave it in float."
         if layer.node.op in ops and ops[layer.node.op].fixed_range:
             return "Its range is fixed, so give it int16 activations or leave it in float."
-    return _CURES[layer.cause]
+    return _ADVICE[layer.cause]
 
 
 def _owner_of_range(graph: Graph, node: Node) -> Node:

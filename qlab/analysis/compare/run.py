@@ -1,4 +1,8 @@
-"""Setting a quantized model beside its float twin, to see which layer does the harm."""
+"""`qlab.compare`: measuring a quantized model against its float model, layer by layer.
+
+It cuts both models into layers (layers.py), pairs those up (matching.py), and measures each pair's
+error (layer_pairs.py). Each batch gives sums of squares, which add up over the data.
+"""
 
 from collections.abc import Callable
 from concurrent.futures import Executor
@@ -13,7 +17,7 @@ from qlab.analysis.compare.layer_pairs import LayerPair
 from qlab.analysis.compare.layer_runner import Stacks, real_inputs
 from qlab.analysis.compare.layers import Layer, Layers
 from qlab.analysis.compare.layouts import align, differ_in_layout
-from qlab.analysis.compare.matching import match_layers, twin_layers
+from qlab.analysis.compare.matching import float_model_layers, match_layers
 from qlab.analysis.compare.result import CAUSES, Comparison, LayerError, decibels
 from qlab.graph import Graph, Shape, check_graph
 from qlab.records import blaming
@@ -24,8 +28,8 @@ from qlab.runtime.step import merge_samples
 from qlab.support.errors import Error, check_function
 from qlab.support.frozen import Array
 
-# What is summed for each layer. The three causes follow.
-_SIGNAL, _ACCUMULATED, _OWN, _EFFECT, _FIRST_CAUSE = range(5)
+# The columns of `_Sums.layers`. The last three are the causes of the layer's own error.
+_SIGNAL, _ACCUMULATED_ERROR, _OWN_ERROR, _OUTPUT_ERROR, _FIRST_CAUSE = range(5)
 _SHAPES_REMEMBERED = 4
 
 
@@ -37,7 +41,7 @@ def compare(
     *,
     metric: Callable[..., float] | None = None,
 ) -> Comparison:
-    """Measure each layer's error against the float twin, and rank the layers by their effect.
+    """Measure each layer's error against the float model, and rank the layers by their effect.
 
     A layer's effect is measured by adding its own error, and no other, to the float model.
     `metric(*outputs)` scores the real outputs of all samples, higher being better. With one, the
@@ -49,7 +53,7 @@ def compare(
             raise Error(f"{each.name} keeps state between samples, so no layer of it runs alone.")
     if metric is not None:
         check_function("metric", metric, "lambda scores: np.mean(scores.argmax(1) == labels)")
-    worker = partial(_Worker, float_graph, graph, keeps_outputs=metric is not None)
+    worker = partial(_AnyShapeComparer, float_graph, graph, keeps_outputs=metric is not None)
     total = None
     for sums in map_batches(worker, for_one_sample(graph), data, executor, "Comparing"):
         total = sums if total is None else total.merged(sums)
@@ -63,9 +67,9 @@ def compare(
             node=None if names.node is None else graph.node(names.node),
             tensor=names.tensor,
             twin_tensor=names.twin_tensor,
-            own_sqnr=decibels(row[_SIGNAL], row[_OWN]),
-            accumulated_sqnr=decibels(row[_SIGNAL], row[_ACCUMULATED]),
-            output_sqnr=decibels(total.signal, row[_EFFECT]),
+            own_sqnr=decibels(row[_SIGNAL], row[_OWN_ERROR]),
+            accumulated_sqnr=decibels(row[_SIGNAL], row[_ACCUMULATED_ERROR]),
+            output_sqnr=decibels(total.signal, row[_OUTPUT_ERROR]),
             errors=dict(zip(CAUSES, shares.tolist(), strict=True)),
             score=own_score,
         )
@@ -74,8 +78,8 @@ def compare(
     return Comparison(graph, total.samples, tuple(layers), sqnr, float_score, score)
 
 
-class _Names(NamedTuple):
-    """What tells a layer in the model and in the twin."""
+class _LayerNames(NamedTuple):
+    """A layer's main node, and its output's name in the quantized and in the float model."""
 
     node: str | None
     tensor: str
@@ -86,12 +90,14 @@ class _Names(NamedTuple):
 class _Sums:
     """Sums of squares over some samples."""
 
-    names: tuple[_Names, ...]
+    names: tuple[_LayerNames, ...]
     samples: int
     signal: float  # of the model's outputs
     noise: float
-    layers: Array  # a row for each
-    outputs: list[list[list[Array]]]  # by batch; by layer, then twin and model; by output
+    layers: Array  # a row for each layer, with the columns above
+    # For the metric: outputs[batch][run][output]. There is one run with each layer's error, then
+    # the float model's run, and then the quantized model's.
+    outputs: list[list[list[Array]]]
 
     def merged(self, other: "_Sums") -> "_Sums":
         if other.names != self.names:
@@ -106,8 +112,8 @@ class _Sums:
         )
 
 
-class _Worker:
-    """Turns batches into sums. Where a model leaves sizes open, it is cut up for each shape."""
+class _AnyShapeComparer:
+    """Turns batches into sums, with one `_Comparer` for each input shape that it meets."""
 
     def __init__(self, float_graph: Graph, graph: Graph, keeps_outputs: bool) -> None:
         self._open = open_inputs(graph)
@@ -115,11 +121,11 @@ class _Worker:
         @lru_cache(_SHAPES_REMEMBERED)
         def comparer(*shapes: Shape) -> _Comparer:
             model = Layers(graph, dict(zip(self._open, shapes, strict=True)))
-            return _Comparer(twin_layers(float_graph, model), model, keeps_outputs)
+            return _Comparer(float_model_layers(float_graph, model), model, keeps_outputs)
 
         self._comparer = comparer
         if not self._open:
-            comparer()  # so models that are no twins are refused before their data is
+            comparer()  # refuse models that do not match before any data is read
 
     def __call__(self, batch: Batch) -> _Sums:
         return self._comparer(*(batch.stacks[name].shape[1:] for name in self._open))(batch)
@@ -128,67 +134,86 @@ class _Worker:
 class _Comparer:
     """Turns batches of one shape into sums."""
 
-    def __init__(self, twin: Layers, model: Layers, keeps_outputs: bool) -> None:
-        names = match_layers(twin, model)
-        orders = align(twin, model, names) if differ_in_layout(twin, model) else {}
+    def __init__(self, float_model: Layers, model: Layers, keeps_outputs: bool) -> None:
+        names = match_layers(float_model, model)
+        permutations = (
+            align(float_model, model, names) if differ_in_layout(float_model, model) else {}
+        )
         self._model = model
         self._names = names
         self._keeps_outputs = keeps_outputs
         self._pairs = {
-            name: LayerPair.of(twin, model, layer, names, orders)
+            name: LayerPair.of(float_model, model, layer, names, permutations)
             for name, layer in model.by_output.items()
         }
-        self._ends = model.ends()
+        self._output_names = model.output_names()
         self._layer_names = tuple(
-            _Names(_blamed(model.graph, layer), name, names[name])
+            _LayerNames(_node_to_blame(model.graph, layer), name, names[name])
             for name, layer in model.by_output.items()
         )
 
     def __call__(self, batch: Batch) -> _Sums:
-        # `actual` holds the model's real values, and `clean` the twin's, each by its own names.
-        actual = real_inputs(self._model.graph, batch)
-        clean = {
-            pair.names[name]: actual[name]
+        # Run both models. Each one's real values are kept under its own tensor names.
+        model_values = real_inputs(self._model.graph, batch)
+        float_values = {
+            pair.names[name]: model_values[name]
             for pair in self._pairs.values()
             if pair.is_input
-            for name in pair.own.inputs
+            for name in pair.quantized.inputs
         }
         for name, pair in self._pairs.items():
-            actual[name] = pair.own(actual)
-            clean[self._names[name]] = pair.twin(clean)
-        expected = [clean[self._names[name]] for name in self._ends]
-        found = [actual[n].reshape(e.shape) for n, e in zip(self._ends, expected, strict=True)]
+            model_values[name] = pair.quantized(model_values)
+            float_values[self._names[name]] = pair.in_float(float_values)
+        expected = [float_values[self._names[name]] for name in self._output_names]
+        found = [
+            model_values[n].reshape(e.shape)
+            for n, e in zip(self._output_names, expected, strict=True)
+        ]
 
+        # Add each layer's own error, alone, to the float model, and see how far the outputs move.
         rows, outputs = [], []
         for name, pair in self._pairs.items():
-            exact = clean[self._names[name]]
-            causes = pair.errors(clean)
+            exact = float_values[self._names[name]]
+            causes = pair.errors(float_values)
             own = causes[0] + causes[1] + causes[2]
-            outputs.append(self._outputs_after(name, exact + own, clean))
-            inherited = actual[name].reshape(exact.shape) - exact
-            effect = _gap(outputs[-1], expected)
-            rows.append([*map(_power, (exact, inherited, own)), effect, *map(_power, causes)])
+            outputs.append(self._outputs_after(name, exact + own, float_values))
+            inherited = model_values[name].reshape(exact.shape) - exact
+            effect = _squared_error(outputs[-1], expected)
+            rows.append(
+                [
+                    *map(_sum_of_squares, (exact, inherited, own)),
+                    effect,
+                    *map(_sum_of_squares, causes),
+                ]
+            )
         kept = [[*outputs, expected, found]] if self._keeps_outputs else []
-        signal = sum(map(_power, expected))
+        signal = sum(map(_sum_of_squares, expected))
         return _Sums(
-            self._layer_names, batch.count, signal, _gap(found, expected), np.array(rows), kept
+            self._layer_names,
+            batch.count,
+            signal,
+            _squared_error(found, expected),
+            np.array(rows),
+            kept,
         )
 
-    def _outputs_after(self, changed: str, values: Array, clean: Stacks) -> list[Array]:
-        """Run the rest of the twin, with other values for one layer's output."""
+    def _outputs_after(self, changed: str, values: Array, float_values: Stacks) -> list[Array]:
+        """Give the float model's outputs when the layer output `changed` has these `values`."""
         new = {self._names[changed]: values}
         for name, pair in self._pairs.items():
-            if name != changed and not new.keys().isdisjoint(pair.twin.inputs):
-                new[self._names[name]] = pair.twin({**clean, **new})
-        return [{**clean, **new}[self._names[name]] for name in self._ends]
+            if name != changed and not new.keys().isdisjoint(pair.in_float.inputs):
+                new[self._names[name]] = pair.in_float({**float_values, **new})
+        return [{**float_values, **new}[self._names[name]] for name in self._output_names]
 
 
-def _power(values: Array) -> float:
+def _sum_of_squares(values: Array) -> float:
     return float(np.square(values, dtype=np.float64).sum())
 
 
-def _gap(found: list[Array], expected: list[Array]) -> float:
-    return sum(_power(first - second) for first, second in zip(found, expected, strict=True))
+def _squared_error(found: list[Array], expected: list[Array]) -> float:
+    return sum(
+        _sum_of_squares(first - second) for first, second in zip(found, expected, strict=True)
+    )
 
 
 def _scores(
@@ -205,7 +230,7 @@ def _scores(
     return scores
 
 
-def _blamed(graph: Graph, layer: Layer) -> str | None:
+def _node_to_blame(graph: Graph, layer: Layer) -> str | None:
     """Give the name of a layer's main node, or of the node that quantizes an input."""
     writers = (graph.producer(tensor.name) for tensor in layer.chain if tensor.is_quantized)
     node = layer.main or next(writers, None)

@@ -1,4 +1,4 @@
-"""Changing single layers of a quantized model, and scoring the result."""
+"""The numbers behind `qlab.widgets.what_if`: changing single layers, and scoring the result."""
 
 import time
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ from qlab.analysis.compare.labels import class_numbers
 from qlab.analysis.compare.layer_runner import real_inputs
 from qlab.analysis.compare.layers import Layers
 from qlab.analysis.compare.layouts import differ_in_layout
-from qlab.analysis.compare.matching import match_layers, twin_layers, weights_of
+from qlab.analysis.compare.matching import float_model_layers, match_layers, weights_of
 from qlab.analysis.compare.result import decibels
 from qlab.analysis.info.node_ranges import NodeRange, node_ranges
 from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
@@ -31,7 +31,7 @@ from qlab.support.frozen import Array
 from qlab.support.text import percent
 
 Change: TypeAlias = Mapping[str, Any]
-"""Any of "low", "high" and "bits"."""
+"""What to change in a layer: its range's "low" and "high" ends, or its weights' "bits"."""
 
 _QUICK_SECONDS = 0.15
 _MOST_CODES = 1 << 16  # wider integers hold sums or indexes
@@ -39,7 +39,10 @@ _MOST_CODES = 1 << 16  # wider integers hold sums or indexes
 
 @dataclass(frozen=True)
 class Score:
-    """How near a model's outputs are to the reference's, and its top-1 accuracy, if known."""
+    """The SQNR of a model's outputs against the `reference` model's, and its top-1 accuracy.
+
+    `accuracy` is None if there are no labels.
+    """
 
     sqnr: float
     reference: str
@@ -55,7 +58,10 @@ class Score:
 
 
 def _has_a_range_of_its_own(row: NodeRange) -> bool:
-    """Tell whether a node gives codes whose one range is neither its input's nor its op's."""
+    """Tell whether a node's output range can be chosen freely.
+
+    A max pool's cannot, since it is its input's, nor can a softmax's, which the op fixes.
+    """
     op = current_registry().ops.get(row.node.op)
     if not (op and row.clamp and row.output and row.output.quant):
         return False
@@ -64,16 +70,20 @@ def _has_a_range_of_its_own(row: NodeRange) -> bool:
     return not op.ties_quantization
 
 
-class Workbench:
-    """A quantized model with its data. `layers` are the nodes whose range can be changed."""
+class Experiment:
+    """A quantized model and its data, on which changes are tried and scored.
+
+    `layers` has the nodes whose range can be changed, by name. Scores are against `float_model`, or
+    against the unchanged model if that is None.
+    """
 
     def __init__(
-        self, graph: Graph, data: Any, labels: ArrayLike | None, twin: Graph | None
+        self, graph: Graph, data: Any, labels: ArrayLike | None, float_model: Graph | None
     ) -> None:
         check_graph(graph)
-        if twin is not None:
-            check_graph(twin)
-        self._given = graph
+        if float_model is not None:
+            check_graph(float_model)
+        self._given_graph = graph
         self.graph = graph = as_its_runtime_runs_it(graph)
         self._ops = current_registry().ops
         rows = filter(_has_a_range_of_its_own, node_ranges(graph))
@@ -87,10 +97,10 @@ class Workbench:
         self._x = {n: np.concatenate([batch[n] for batch in batches]) for n in graph.inputs}
         self._model = Layers(graph, {name: stack.shape[1:] for name, stack in self._x.items()})
 
-        self._twin = twin_layers(twin, self._model) if twin else None
-        if self._twin and differ_in_layout(self._twin, self._model):
-            raise Error("The twin holds its images in another layout. Take one in the same format.")
-        self._names = match_layers(self._twin, self._model) if self._twin else {}
+        self._float_model = float_model_layers(float_model, self._model) if float_model else None
+        if self._float_model and differ_in_layout(self._float_model, self._model):
+            raise Error("The float model has another image layout. Take one in the same format.")
+        self._names = match_layers(self._float_model, self._model) if self._float_model else {}
         self._profile = profile(graph, self._x)
         started = time.perf_counter()
         own = self._outputs(graph)
@@ -100,34 +110,34 @@ class Workbench:
             scores = np.atleast_1d(own[0])
             self._labels = class_numbers(labels, len(scores), scores[0].size)
         self._expected = own
-        self._twin_profile: Profile | None = None
-        if self._twin:
-            self._expected, self._twin_profile = self._run_twin(self._twin)
+        self._float_profile: Profile | None = None
+        if self._float_model:
+            self._expected, self._float_profile = self._run_float_model(self._float_model)
         self.first_score = self._scored(own)
 
     def layer(self, ref: NodeRef) -> Node:
-        """Find one of the `layers`."""
+        """Find a node by index or name, and raise unless it is one of the `layers`."""
         if isinstance(ref, str):
             with suppress(Error):  # folding a QDQ model drops tensors that name a node in its file
-                names = (node.name for node in reversed(self._given.nodes_named(ref)))
+                names = (node.name for node in reversed(self._given_graph.nodes_named(ref)))
                 ref = next((name for name in names if name in self.layers), ref)
         check_choice("layer with a range of its own", self.graph.node(ref).name, self.layers)
         return self.graph.node(ref)
 
-    def settings(self, layer: str) -> dict[str, Any]:
+    def original(self, layer: str) -> dict[str, Any]:
         """Give a layer's "low" and "high" before any change, and its "bits" if it has weights."""
         low, high = self.layers[layer].representable or (0, 0)
-        settings: dict[str, Any] = {"low": float(f"{low:.6g}"), "high": float(f"{high:.6g}")}
+        original: dict[str, Any] = {"low": float(f"{low:.6g}"), "high": float(f"{high:.6g}")}
         for weights in inputs_by_role(self.graph.node(layer), self.graph.tensors).weights[:1]:
             if weights.data is not None and weights.quant and weights.is_quantized:
                 steps = np.abs(weights.data - weights.quant.zero_points(weights.data.ndim)).max()
                 fitting = (bits for bits in range(2, 8) if steps <= code_range(f"int{bits}")[1])
-                settings["bits"] = next(fitting, 8)
-        return settings
+                original["bits"] = next(fitting, 8)
+        return original
 
     def tied_to(self, layer: str) -> list[str]:
         """Give the other layers whose range changes with this one's, as before a concatenation."""
-        own = self.settings(layer)
+        own = self.original(layer)
         wider = {"output_range": (2 * own["low"], 2 * own["high"])}
         changed = transform(self.graph, "change-range", overrides={layer: wider}).graph.tensors
         return [
@@ -141,17 +151,17 @@ class Workbench:
         return self._profile[self.graph.node(layer).outputs[0]].activation_bounds
 
     def values(self, layer: str) -> Distribution:
-        """Give a layer's values: the twin's, or else the model's own before the clamp."""
+        """Give a layer's values: the float model's, or else this model's before the clamp."""
         output = self.graph.node(layer).outputs[0]
-        if self._twin_profile and output in self._names:
-            return self._twin_profile[self._names[output]].distribution
+        if self._float_profile and output in self._names:
+            return self._float_profile[self._names[output]].distribution
         return self._profile[output].distribution
 
     def changed(self, changes: Mapping[str, Change]) -> Graph:
         """Give the model with some layers changed."""
         overrides: dict[NodeRef, dict[str, Any]] = {}
         for layer, change in changes.items():
-            own = self.settings(layer)
+            own = self.original(layer)
             options = overrides[layer] = {}
             for name in change:
                 check_choice(f"setting of {layer}", name, own)
@@ -159,7 +169,10 @@ class Workbench:
                 now = {**own, **change}
                 options["output_range"] = (now["low"], now["high"])
             if "bits" in change:
-                options |= {"weight_bits": change["bits"], "real_weights": self._weights(layer)}
+                options |= {
+                    "weight_bits": change["bits"],
+                    "real_weights": self._float_weights(layer),
+                }
         trace = transform(self.graph, "change-weight-bits", "change-range", overrides=overrides)
         if refusals := [decision for decision in trace.decisions if not decision.applied]:
             raise Error(str(refusals[0]))
@@ -171,18 +184,19 @@ class Workbench:
 
     def _outputs(self, graph: Graph) -> list[Array]:
         x = {name: merge_samples(stack) for name, stack in self._x.items()}
-        ends = self._model.ends()
+        ends = self._model.output_names()
         result = run(for_one_sample(graph), x, outputs=ends)
         return [result.real(name) for name in ends]
 
-    def _run_twin(self, twin: Layers) -> tuple[list[Array], Profile]:
+    def _run_float_model(self, float_model: Layers) -> tuple[list[Array], Profile]:
+        """Give the float model's outputs on the data, and its profile."""
         starts = {layer.chain[0].name: name for name, layer in self._model.by_output.items()}
         x = {
-            twin.by_output[self._names[starts[name]]].chain[0].name: merge_samples(stack)
+            float_model.by_output[self._names[starts[name]]].chain[0].name: merge_samples(stack)
             for name, stack in self._x.items()
         }
-        ends = [self._names[name] for name in self._model.ends()]
-        return list(run(twin.graph, x, outputs=ends).outputs), profile(twin.graph, x)
+        ends = [self._names[name] for name in self._model.output_names()]
+        return list(run(float_model.graph, x, outputs=ends).outputs), profile(float_model.graph, x)
 
     def _scored(self, outputs: list[Array]) -> Score:
         pairs = [(a.ravel(), b.ravel()) for a, b in zip(outputs, self._expected, strict=True)]
@@ -192,17 +206,24 @@ class Workbench:
         if self._labels is not None:
             best = outputs[0].reshape(len(self._labels), -1).argmax(axis=1)
             accuracy = float(np.mean(best == self._labels))
-        reference = "its float twin" if self._twin else "the unchanged model"
+        reference = "its float model" if self._float_model else "the unchanged model"
         return Score(decibels(signal, noise), reference, accuracy)
 
-    def _weights(self, layer: str) -> Array | None:
-        """Give the twin's weights for a layer, unless a converter has folded more into them."""
+    def _float_weights(self, layer: str) -> Array | None:
+        """Give a layer's weights in the float model, from which to quantize them afresh.
+
+        It gives None if there is no float model, or if a converter has folded more into the weights
+        or laid them out in another way.
+        """
         own = next((each for each in self._model.by_output.values() if each.name == layer), None)
-        if self._twin is None or own is None:
+        if self._float_model is None or own is None:
             return None
-        theirs = self._twin.by_output[self._names[own.output.name]]
-        if not (self._twin.is_plain(theirs) and self._model.is_plain(own)):
+        float_layer = self._float_model.by_output[self._names[own.output.name]]
+        if not (
+            self._float_model.has_nothing_to_fold(float_layer)
+            and self._model.has_nothing_to_fold(own)
+        ):
             return None
         # Equal shapes are not enough, since a square matrix may be transposed.
-        is_alike = self._twin.weight_layout(theirs) == self._model.weight_layout(own)
-        return weights_of(self._twin, theirs) if is_alike else None
+        is_alike = self._float_model.weight_layout(float_layer) == self._model.weight_layout(own)
+        return weights_of(self._float_model, float_layer) if is_alike else None

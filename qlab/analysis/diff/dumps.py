@@ -28,12 +28,12 @@ def read_dump(graph: Graph, source: Any) -> dict[str, Array]:
         source = _files_in(folder) if folder.is_dir() else read_arrays(source)
     if not isinstance(source, Mapping):
         raise Error(
-            "against must be a profile's name, a dict of arrays, an .npz file or a folder, "
+            "against must be an arithmetic's name, a dict of arrays, an .npz file or a folder, "
             f"not a {type(source).__name__}."
         )
     if list(source) == [""] and len(graph.outputs) == 1:  # a lone .npy file
         source = {graph.outputs[0]: source[""]}
-    names, dump = _names(graph), {}
+    names, dump = _aliases(graph), {}
     for key, value in source.items():
         name = key if key in graph.tensors else names.get(_file_safe(str(key)))
         name = name or tensor_named(graph, key)
@@ -59,11 +59,12 @@ def _files_in(folder: Path) -> dict[str, Array | bytes]:
 
 
 def _file_safe(name: str) -> str:
+    """Give a name as a file would have it: "conv/Relu" gives "conv_Relu", and "007" gives "7"."""
     return str(int(name)) if name.isdecimal() else re.sub(r"\W", "_", name)
 
 
-def _names(graph: Graph) -> dict[str, str]:
-    """Give each tensor under the other names that a dump may use, unless two would share one."""
+def _aliases(graph: Graph) -> dict[str, str]:
+    """Map the other names that a dump may use to tensor names. Ambiguous ones are left out."""
     pairs = {(_file_safe(name), name) for name in graph.tensors}
     pairs |= {(_file_safe(node.name), node.outputs[0]) for node in graph.nodes if node.outputs}
     uses = Counter(key for key, _ in pairs)
@@ -72,6 +73,7 @@ def _names(graph: Graph) -> dict[str, str]:
 
 
 def _in_type_of(tensor: Tensor, value: Any) -> Array:
+    """Convert a dumped array, or raw little-endian bytes, to the tensor's type."""
     start, dtype = f"The dump of {tensor.name!r}", tensor.dtype
     if isinstance(value, bytes | bytearray):
         if dtype is None or dtype.hasobject or len(value) % dtype.itemsize:
@@ -91,11 +93,14 @@ def _in_type_of(tensor: Tensor, value: Any) -> Array:
 
 
 def as_stack(name: str, values: Array, count: int, shape: Shape) -> Array:
-    """Cut a dumped tensor into samples of the shape that qlab computed."""
+    """Reshape a dumped tensor to (count, *shape), and raise if its own shape contradicts that."""
     joined = (count * math.prod(shape[:1]), *shape[1:])
     # A flat dump has no order to check. Any other must agree, or channels may have been moved.
-    found = _long_axes(values.shape)
-    fits = len(found) <= 1 or found in (_long_axes(joined), _long_axes((count, *shape)))
+    found = _sizes_other_than_1(values.shape)
+    fits = len(found) <= 1 or found in (
+        _sizes_other_than_1(joined),
+        _sizes_other_than_1((count, *shape)),
+    )
     if values.size != count * math.prod(shape) or not fits:
         raise Error(
             f"The dump of {name!r} has the shape {values.shape}, but {count} samples of the "
@@ -104,5 +109,5 @@ def as_stack(name: str, values: Array, count: int, shape: Shape) -> Array:
     return values.reshape(count, *shape)
 
 
-def _long_axes(shape: Shape) -> list[int]:
+def _sizes_other_than_1(shape: Shape) -> list[int]:
     return [size for size in shape if size != 1]

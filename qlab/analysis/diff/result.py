@@ -26,7 +26,10 @@ _MOST_ROWS_SHOWN = 19
 
 @dataclass(frozen=True)
 class Gaps:
-    """How many of `size` values differ, and by how much at most. `worst` is where, counted flat."""
+    """How two arrays differ: `count` of their `size` values do, by `largest` at most.
+
+    `worst` is the index of the largest difference in the flattened array.
+    """
 
     size: int = 0
     count: int = 0
@@ -47,7 +50,7 @@ class Gaps:
         return f"{self.count:,} by up to {number(self.largest)}" if self.count else "none"
 
 
-def gaps_between(ours: Array, theirs: Array) -> Gaps:
+def differences_between(ours: Array, theirs: Array) -> Gaps:
     """Compare integers exactly, and floats beyond their rounding error."""
     with np.errstate(invalid="ignore"):
         gaps = np.abs(np.subtract(ours, theirs, dtype=np.result_type(ours, np.float64))).ravel()
@@ -62,7 +65,11 @@ def gaps_between(ours: Array, theirs: Array) -> Gaps:
 
 @dataclass(frozen=True)
 class NodeDiff:
-    """The differences in one output of a node: in all, and when both sides start it alike."""
+    """The differences in one output of a node.
+
+    `total` is what differs when each side runs the whole model. `own` is what still differs when
+    the node gets the same inputs on both sides.
+    """
 
     node: Node
     tensor: str
@@ -87,10 +94,12 @@ class NodeDiff:
 class Diff:
     """The comparison node by node, and the cause at the first op that has an error of its own.
 
-    There, `explanation` follows qlab to one element for which the other side has `their_value`.
-    `rules` names the roundings that give all of the other side's values at that op, on the first
-    few samples that differ. `near_rules` give only that one element. `unseen` are inputs of the op
-    which a dump lacks.
+    - `ours` and `theirs`: the names of the two sides.
+    - `explanation`: how qlab computes one element of that op, for which the other side has
+      `their_value`.
+    - `rules`: the rounding rules that give all of the other side's values at that op, on the first
+      few samples that differ. `near_rules` give only that one element.
+    - `unseen`: the inputs of that op which a dump lacks.
     """
 
     ours: str

@@ -1,4 +1,4 @@
-"""The story of one output value, and its forms: text, HTML, JSON and a C header."""
+"""The steps that lead to one output value, as text, HTML, JSON or a C header."""
 
 import json
 import re
@@ -53,12 +53,12 @@ class Explanation:
 
     @property
     def real(self) -> Any:
-        """What `value` stands for."""
+        """The real number that `value` stands for: scale * (value - zero_point)."""
         return self.value if self.scale is None else self.scale * (self.value - self.zero_point)
 
     @property
     def exact_code(self) -> float | None:
-        """Where `exact` lies among the codes."""
+        """The code for `exact` before any rounding: exact / scale + zero_point."""
         if self.exact is None or self.scale is None or self.zero_point is None:
             return None
         return self.exact / self.scale + self.zero_point
@@ -67,12 +67,14 @@ class Explanation:
     def title(self) -> str:
         """The element and its value, in a sentence."""
         meaning = "" if self.scale is None else f", which means {number(self.real)}"
-        return f"{self.node}{list(self.index)} is {_spell(self.value)}{meaning} ({self.arithmetic})"
+        return (
+            f"{self.node}{list(self.index)} is {_as_text(self.value)}{meaning} ({self.arithmetic})"
+        )
 
     @property
     def rows(self) -> list[tuple[str, str]]:
         """The steps as text, and then the exact answer."""
-        rows = [(label, _spell(value)) for label, value in self.steps]
+        rows = [(label, _as_text(value)) for label, value in self.steps]
         if self.exact is not None and (code := self.exact_code) is not None:
             rows.append(("over the real numbers", f"{number(self.exact)}, at the code {code:.4f}"))
         return rows + ([("may differ", self.caveat)] if self.caveat else [])
@@ -136,10 +138,10 @@ class Explanation:
         return html_table(self.title, ("step", "value"), self.rows)
 
 
-def _spell(value: Any) -> str:
+def _as_text(value: Any) -> str:
     if not isinstance(value, np.ndarray):
         return f"{value:.9g}" if isinstance(value, float) else str(value)
-    shown = " ".join(map(_spell, value.ravel()[:_MOST_VALUES_SHOWN].tolist()))
+    shown = " ".join(map(_as_text, value.ravel()[:_MOST_VALUES_SHOWN].tolist()))
     return (
         f"[{shown}]" if value.size <= _MOST_VALUES_SHOWN else f"[{shown} ...] ({value.size} values)"
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.explain.result import Explanation, Step
-from qlab.analysis.isolated_node import Call
+from qlab.analysis.isolated_node import IsolatedNode
 from qlab.analysis.real_values import real_values
 from qlab.graph import Graph, NodeRef, Shape
 from qlab.quant import bias_params
@@ -35,15 +35,17 @@ def explain(
     entry also picks the sample. The default is the first element. `output` picks among the outputs
     of a node that has several.
     """
-    profile = Planner(graph, arithmetic).arithmetic
+    arithmetic = Planner(graph, arithmetic).arithmetic
     chosen = graph.node(node)
     check_numbers(output=output, whole=True)
     if output not in range(len(chosen.outputs)):
         raise Error(
             f"Node {chosen} has {len(chosen.outputs)} outputs, so there is no output {output!r}."
         )
-    samples = list(samples_of(graph, x, arithmetic=profile))
-    runner = prepare(graph, arithmetic=profile, outputs=[*chosen.present_inputs, *chosen.outputs])
+    samples = list(samples_of(graph, x, arithmetic=arithmetic))
+    runner = prepare(
+        graph, arithmetic=arithmetic, outputs=[*chosen.present_inputs, *chosen.outputs]
+    )
     if chosen.outputs[output] not in runner.per_sample:
         samples = samples[:1]
     shape = runner(samples[0])[chosen.outputs[output]].shape
@@ -56,11 +58,12 @@ def explain(
     runner.reset()
     for earlier in samples[:sample] if stateful else ():
         runner(earlier)
-    call = Call.during(runner, chosen, samples[sample])
-    return explain_call(call, profile, (row, *place[1:]) if shape else (), output, place)
+    isolated = IsolatedNode.during(runner, chosen, samples[sample])
+    return explain_isolated(isolated, arithmetic, (row, *place[1:]) if shape else (), output, place)
 
 
 def _checked_index(index: Any, shape: Shape) -> tuple[int, ...]:
+    """Give an index as a tuple with no negative entry, or raise if it is outside the shape."""
     try:
         entries = (0,) * len(shape) if index is None else index if np.ndim(index) else (index,)
         return tuple(range(size)[as_integer(i)] for i, size in zip(entries, shape, strict=True))
@@ -70,19 +73,23 @@ def _checked_index(index: Any, shape: Shape) -> tuple[int, ...]:
         ) from None
 
 
-def explain_call(
-    call: Call,
+def explain_isolated(
+    isolated: IsolatedNode,
     arithmetic: Arithmetic,
     index: tuple[int, ...],
     output: int = 0,
     place: tuple[int, ...] | None = None,
 ) -> Explanation:
-    """Explain an element of one call. `place` is its index among all samples, if that differs."""
-    choice, arrays = call.prepare(arithmetic)
+    """Run an isolated node's plain kernel, and record each step towards the element `index`.
+
+    `index` points into this one sample's output. `place` is the index to show, among all samples.
+    """
+    choice, arrays = isolated.prepare(arithmetic)
     plan, tensor, watch = choice.plan, choice.outputs[output], Watch(index, output=output)
+    # An integer kernel reports its own steps to the watch. Of any other, show inputs and result.
     shares_clamp = plan.clamp is not None and tensor.dtype == choice.outputs[0].dtype
     if plan.unclamped and plan.clamp and shares_clamp:
-        with at_node(call.node, choice.culprit), np.errstate(all="ignore"):
+        with at_node(isolated.node, choice.culprit), np.errstate(all="ignore"):
             unclamped = int(plan.unclamped(watch, *arrays)[index])
         low, high = plan.clamp.low, plan.clamp.high
         value = np.asarray(min(max(unclamped, low), high), tensor.dtype)
@@ -91,20 +98,21 @@ def explain_call(
         for position, array in enumerate(arrays):
             if array is not None and _broadcasts(array.shape, tensor.shape):
                 watch(f"input {position}", array)
-        value = np.asarray(call.outputs(arithmetic)[output][index])
-        watch.note(call.node.op, value)
+        value = np.asarray(isolated.outputs(arithmetic)[output][index])
+        watch.note(isolated.node.op, value)
 
+    # A second watch picks the scale and zero point of this element's channel.
     params, channel = tensor.quant if tensor.is_quantized else None, Watch(index)
     if params:
         channel("scale", params.scales(tensor.rank))
         channel("zero point", params.zero_points(tensor.rank))
     scale, zero_point = [value.item() for _, value in channel.notes] or (None, None)
-    exact = _exact(call, arithmetic, output) if params else None
+    exact = _exact_output(isolated, arithmetic, output) if params else None
     return Explanation(
-        call.node,
+        isolated.node,
         index if place is None else place,
         arithmetic.name,
-        tuple(call.tensors[name] for name in call.node.present_inputs),
+        tuple(isolated.tensors[name] for name in isolated.node.present_inputs),
         tensor,
         tuple(
             Step(label, x.item() if x.ndim == 0 else frozen_array(x)) for label, x in watch.notes
@@ -123,18 +131,18 @@ def _broadcasts(shape: Shape, target: Shape) -> bool:
     return len(shape) <= len(target) and all(size in (1, wanted) for size, wanted in pairs)
 
 
-def _exact(call: Call, arithmetic: Arithmetic, output: int) -> Array | None:
+def _exact_output(isolated: IsolatedNode, arithmetic: Arithmetic, output: int) -> Array | None:
     """Run the op's float kernel, if it has one, on what the input codes stand for."""
-    node = call.node
+    node = isolated.node
     definition = current_registry().ops[node.op]
-    data, weights, biases = inputs_by_role(node, call.tensors)
+    data, weights, biases = inputs_by_role(node, isolated.tensors)
     if definition.converts and data[0].data is not None:
         return real_values(data[0].data, data[0])
     # A bias that declares no scale has that of the sum which it is added to.
     if len(weights) == 1 and data[0].quant and weights[0].quant:
         params = bias_params(data[0].quant, weights[0].quant)
         scaled = {bias.name: replace(bias, quant=params) for bias in biases if not bias.quant}
-        call = replace(call, tensors={**call.tensors, **scaled})
+        isolated = replace(isolated, tensors={**isolated.tensors, **scaled})
     with suppress(Error):
-        return call.over_the_reals().outputs(arithmetic)[output]
+        return isolated.over_the_reals().outputs(arithmetic)[output]
     return None

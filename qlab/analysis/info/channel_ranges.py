@@ -13,7 +13,11 @@ from qlab.support.frozen import Array
 
 @dataclass(frozen=True, eq=False)
 class ChannelRanges:
-    """Real (lowest, highest) pairs, one row per channel. Floats have no `representable` range."""
+    """The range that each channel's weights have `used`, and that their type can represent.
+
+    Both are arrays with one real (lowest, highest) row per channel. For float weights,
+    `representable` is None.
+    """
 
     weights: Tensor
     used: Array
@@ -21,7 +25,7 @@ class ChannelRanges:
 
 
 def channel_ranges(graph: Graph, node: Node) -> ChannelRanges | None:
-    """Measure a node's weights, if it has constant ones with usable parameters."""
+    """Measure a node's weights. Give None unless it has constant ones with usable parameters."""
     if not (all_weights := inputs_by_role(node, graph.tensors).weights):
         return None
     weights, axis = all_weights[0], current_registry().ops[node.op].channel_axis(node)

@@ -75,6 +75,7 @@ def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | NodeRef | None = None) 
 
 
 def _clamp(planner: Planner, node: Node, output: Tensor) -> Clamp | None:
+    """Give the clamp of a node's kernel, or None if its output holds no usable codes."""
     if output.quant is None or not output.is_quantized or output.quant_fault:
         return None
     with suppress(Error):

@@ -1,4 +1,4 @@
-"""Counts that merge: the same values give the same counts, in whatever parts they arrive."""
+"""Histograms that merge, so that the counts do not depend on how the data is cut into batches."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,31 +12,31 @@ _FINEST = -100  # the least exponent of a bin's width
 
 
 @dataclass(eq=False)
-class CodeTally:
-    """One count for each whole number from `first` on. The two end bins take all beyond them."""
+class CodeHistogram:
+    """`counts[i]` counts the code `first + i`. The two end bins also take all beyond them."""
 
     first: int
     counts: Array
 
     def add(self, values: Array) -> None:
         """Count some integers."""
-        if values.dtype.itemsize == 1:  # all lie well inside, and bytes are counted as they are
+        if values.dtype.itemsize == 1:  # a fast path: every 8-bit value has a bin of its own
             codes = np.arange(256, dtype=np.uint8).view(values.dtype).astype(np.int64)
             self.counts[codes - self.first] += np.bincount(
                 values.ravel("K").view(np.uint8), minlength=256
             )
             return
-        places = np.subtract(values.ravel("K"), self.first, dtype=np.int64)
-        np.clip(places, 0, len(self.counts) - 1, out=places)
-        self.counts += np.bincount(places, minlength=len(self.counts))
+        bins = np.subtract(values.ravel("K"), self.first, dtype=np.int64)
+        np.clip(bins, 0, len(self.counts) - 1, out=bins)
+        self.counts += np.bincount(bins, minlength=len(self.counts))
 
-    def merge(self, other: "CodeTally") -> None:
-        """Take in another tally of the same tensor."""
+    def merge(self, other: "CodeHistogram") -> None:
+        """Take in another histogram of the same tensor."""
         self.counts += other.counts
 
 
 @dataclass(eq=False)
-class FloatTally:
+class FloatHistogram:
     """Bins of the width 2**exponent on both sides of 0.
 
     The width is the least that takes in the largest value so far. When it doubles, two bins become
@@ -51,7 +51,7 @@ class FloatTally:
     first_invalid: int | None = None  # the first sample with NaN or infinity, which are left out
 
     def add(self, stack: Array, first: int) -> None:
-        """Count the values of some samples, of which the first has this index."""
+        """Count a stack of samples. `first` is the index of its first sample in the data set."""
         if not stack.size:
             return
         values = stack.astype(np.promote_types(stack.dtype, np.float32), copy=False).ravel("K")
@@ -62,12 +62,12 @@ class FloatTally:
             self.add(values[np.isfinite(values)], first)
             return
         self._widen(lowest, highest)
-        places = np.floor(np.ldexp(values, -self.exponent)).astype(np.int64) + _BINS_PER_SIDE
-        self.counts += np.bincount(places, minlength=len(self.counts))
+        bins = np.floor(np.ldexp(values, -self.exponent)).astype(np.int64) + _BINS_PER_SIDE
+        self.counts += np.bincount(bins, minlength=len(self.counts))
         self.zeros += int(np.count_nonzero(values == 0))
 
-    def merge(self, other: "FloatTally") -> None:
-        """Take in another tally of the same tensor."""
+    def merge(self, other: "FloatHistogram") -> None:
+        """Take in another histogram of the same tensor."""
         if other.lowest <= other.highest:
             self._widen(other.lowest, other.highest)
             self.counts += _coarser(other.counts, self.exponent - other.exponent)
@@ -85,6 +85,7 @@ class FloatTally:
             self.first_invalid = sample
 
     def _widen(self, lowest: float, highest: float) -> None:
+        """Make the bins wide enough for values from `lowest` to `highest`."""
         self.lowest, self.highest = min(self.lowest, lowest), max(self.highest, highest)
         if largest := max(-self.lowest, self.highest):
             exponent = max(math.frexp(largest / _BINS_PER_SIDE)[1], self.exponent)
@@ -92,9 +93,10 @@ class FloatTally:
 
 
 def _coarser(counts: Array, doublings: int) -> Array:
+    """Give the counts for bins that are 2**doublings times as wide."""
     if not doublings:
         return counts
-    merged, places = np.zeros_like(counts), np.flatnonzero(counts)
-    wider = ((places - _BINS_PER_SIDE) >> min(doublings, 63)) + _BINS_PER_SIDE
-    np.add.at(merged, wider, counts[places])
+    merged, bins = np.zeros_like(counts), np.flatnonzero(counts)
+    wider = ((bins - _BINS_PER_SIDE) >> min(doublings, 63)) + _BINS_PER_SIDE
+    np.add.at(merged, wider, counts[bins])
     return merged

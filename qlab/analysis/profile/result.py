@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.profile.histograms import CodeTally, FloatTally
+from qlab.analysis.profile.histograms import CodeHistogram, FloatHistogram
 from qlab.graph import Graph, Tensor, plain
 from qlab.graph.names import tensor_named
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
@@ -21,15 +21,15 @@ _COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")
 class TensorProfile:
     """The values of one tensor before its clamp: `histogram[i]` of them lie between two `edges`.
 
-    The edges are real values. Codes have a bin each, which reaches well beyond their type, and the
-    two outermost bins take all that lies further out, if it `reaches_further`.
-
-    `below` and `above` count all values outside the clamp, a ReLU's own zeros included. `clipped`
-    leaves out those that the activation would cut in float too, so it counts real damage. But a
-    converter may drop a ReLU and let the range start at 0 instead. So where a node's range does,
-    `cut_at_zero` says how many of the clipped values may be meant to be cut.
-    Floats have no clamp. NaN and infinity are not counted, and `first_invalid` is the first sample
-    that has any.
+    - `edges` are real values. Each code has a bin, and so do values well beyond the type's codes.
+      If `reaches_further`, the two outermost bins also hold what lies beyond them.
+    - `below` and `above` count all values outside the clamp, a ReLU's own zeros included. Floats
+      have no clamp.
+    - `clipped` leaves out those that the activation would cut in float too, so it counts real
+      damage.
+    - `cut_at_zero` counts the clipped values below a range that starts at 0. They may be meant to
+      be cut, since a converter can drop a ReLU and let such a range do its work.
+    - `first_invalid` is the first sample with NaN or infinity. Those values are not counted.
     """
 
     tensor: Tensor
@@ -49,10 +49,10 @@ class TensorProfile:
 
     @classmethod
     def of(
-        cls, tensor: Tensor, tally: CodeTally | FloatTally, clamp: Clamp | None
+        cls, tensor: Tensor, tally: CodeHistogram | FloatHistogram, clamp: Clamp | None
     ) -> "TensorProfile":
-        """Sum up a finished tally."""
-        if isinstance(tally, CodeTally):
+        """Make a tensor's profile from `tally`, its histogram over all of the data."""
+        if isinstance(tally, CodeHistogram):
             return _of_codes(tensor, tally, clamp)
         ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
         counts, edges = _trimmed(tally.counts, tally.edges)
@@ -70,7 +70,11 @@ class TensorProfile:
 
     @property
     def harm(self) -> float:
-        """The share that is worth a worry: not cut at zero, nor one code off as a softmax's 1."""
+        """The share of values whose clipping does harm, from 0 to 1.
+
+        It leaves out what is `cut_at_zero`. It is 0 if no value misses the clamp by more than one
+        code, as a softmax's 1 does.
+        """
         if not (self.clamp and self.tensor.quant and self.clipped):
             return 0.0
         lowest, highest = unclamped_codes([self.lowest, self.highest], self.tensor.quant)
@@ -79,7 +83,7 @@ class TensorProfile:
 
     @property
     def activation_bounds(self) -> tuple[float, float]:
-        """The real bounds of the node's activation, or of the ReLU that its range stands in for."""
+        """The real bounds of the node's activation, or a ReLU's if values are `cut_at_zero`."""
         activation = "relu" if self.cut_at_zero else self.clamp.activation if self.clamp else "none"
         return ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS["none"])
 
@@ -117,9 +121,11 @@ class TensorProfile:
         return f"<Profile of {name}: {counted(self.count, 'value')}, {self.verdict}>"
 
 
-def _of_codes(tensor: Tensor, tally: CodeTally, own_clamp: Clamp | None) -> TensorProfile:
+def _of_codes(tensor: Tensor, tally: CodeHistogram, own_clamp: Clamp | None) -> TensorProfile:
+    """Make a quantized tensor's profile. With no `own_clamp`, the type's ends are the clamp."""
     assert tensor.quant is not None
-    clamp = own_clamp or Clamp(*code_range(tensor.type_name) * 2)
+    type_low, type_high = code_range(tensor.type_name)
+    clamp = own_clamp or Clamp(type_low, type_high, type_low, type_high)
     scale, zero_point = float(tensor.quant.scales()), int(tensor.quant.zero_point)
     codes = tally.first + np.arange(len(tally.counts))
     bounds = ACTIVATION_BOUNDS.get(clamp.activation, ACTIVATION_BOUNDS["none"])

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.profile.histograms import CodeTally, FloatTally
+from qlab.analysis.profile.histograms import CodeHistogram, FloatHistogram
 from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.graph import Graph, Node, Tensor, check_graph
 from qlab.quant import Clamp, code_range, dequantize, unclamped_codes
@@ -41,32 +41,32 @@ def profile(
     single = for_one_sample(graph)
     planner = Planner(single, arithmetic, backend)
     executor = None if any(map(planner.is_stateful, graph.nodes)) else executor
-    counter = partial(_Counter, single, arithmetic, backend)
-    total = _Counts(single)
-    for counts in map_batches(counter, single, data, executor, "Profiling"):
+    profiler = partial(_BatchProfiler, single, arithmetic, backend)
+    total = _Histograms(single)
+    for counts in map_batches(profiler, single, data, executor, "Profiling"):
         total.merge(counts)
     tensors = {
-        name: TensorProfile.of(graph.tensors[name], tally, total.clamps.get(name))
+        name: TensorProfile.of(graph.tensors[name], histogram, total.clamps.get(name))
         for name in computable_tensors(single)
-        if (tally := total.tallies.get(name))
+        if (histogram := total.histograms.get(name))
     }
     return Profile(graph, total.samples, FrozenMap(tensors, "profiled tensor"))
 
 
-class _Counter:
-    """Turns batches into counts."""
+class _BatchProfiler:
+    """Runs a model on a batch, and gives the histograms of its tensors."""
 
     def __init__(self, graph: Graph, arithmetic: str | Arithmetic | None, backend: str) -> None:
         self._graph, planner = graph, Planner(graph, arithmetic, backend)
         self._rounding = planner.arithmetic.input_rounding
         self._program = Program(planner, computable_tensors(graph), graph.inputs, keep="nothing")
 
-    def __call__(self, batch: Batch) -> "_Counts":
+    def __call__(self, batch: Batch) -> "_Histograms":
         inputs = in_input_types(self._graph, batch.stacks, self._rounding, batch.first)
-        counts = _Counts(self._graph, batch.first, batch.count)
+        counts = _Histograms(self._graph, batch.first, batch.count)
         for name, given in batch.stacks.items():
             tensor = self._graph.tensors[name]
-            if tensor.quant and _has_codes(tensor) and given.dtype.kind == "f":
+            if tensor.quant and _has_a_bin_per_code(tensor) and given.dtype.kind == "f":
                 counts.saw(name, unclamped_codes(given, tensor.quant, self._rounding), 0)
             else:
                 counts.saw(name, inputs[name], 0)
@@ -74,65 +74,75 @@ class _Counter:
         return counts
 
 
-class _Counts:
-    """The tallies of some samples. It fills them as a program's observer."""
+class _Histograms:
+    """The histogram of each tensor over some samples.
+
+    It is the observer of a running `Program`, which calls `instrument` and `saw`.
+    """
 
     def __init__(self, graph: Graph, first: int = 0, samples: int = 0) -> None:
         self._tensors: Mapping[str, Tensor] = graph.tensors
         self._first, self.samples = first, samples
-        self.tallies: dict[str, Any] = {}
-        self.clamps: dict[str, Clamp] = {}  # of the tensors that are counted before them
+        self.histograms: dict[str, Any] = {}
+        self.clamps: dict[str, Clamp] = {}  # for the tensors that are counted before their clamp
 
     def instrument(self, node: Node, plan: Plan) -> Run:
+        """Give a function that runs a node's plan, and counts its values before the clamp.
+
+        A plan that cannot give those values runs as it is, and `saw` counts its output.
+        """
         clamp, unclamped = plan.clamp, plan.unclamped
         if not (clamp and unclamped and len(node.outputs) == 1):
             return plan.run
-        if not _has_codes(output := self._tensors[node.outputs[0]]):
+        if not _has_a_bin_per_code(output := self._tensors[node.outputs[0]]):
             return plan.run
-        self.clamps[output.name], tally = clamp, self._tally(output)
+        self.clamps[output.name], histogram = clamp, self._histogram_of(output)
         if plan.tallied:
-            return partial(plan.tallied, tally.counts, tally.first)
+            return partial(plan.tallied, histogram.counts, histogram.first)
 
         def run(*inputs: Array | None) -> Array:
-            tally.add(values := unclamped(UNWATCHED, *inputs))
+            histogram.add(values := unclamped(UNWATCHED, *inputs))
             return np.asarray(np.clip(values, clamp.low, clamp.high), output.dtype)
 
         return run
 
     def saw(self, name: str, stack: Array, first: int) -> None:
+        """Count a tensor's values, unless they were counted before the clamp already."""
         tensor = self._tensors[name]
         if name in self.clamps or stack.dtype.kind not in "iuf":
             return
-        if _has_codes(tensor):
-            self._tally(tensor).add(stack)
+        if _has_a_bin_per_code(tensor):
+            self._histogram_of(tensor).add(stack)
             return
         if tensor.quant and tensor.is_quantized:
             params = tensor.quant
             stack = np.stack([dequantize(sample, params) for sample in stack])
-        self._tally(tensor).add(stack, self._first + first)
+        self._histogram_of(tensor).add(stack, self._first + first)
 
-    def merge(self, other: "_Counts") -> None:
+    def merge(self, other: "_Histograms") -> None:
         self.samples += other.samples
         self.clamps |= other.clamps
-        for name, tally in other.tallies.items():
-            self._tally(self._tensors[name]).merge(tally)
+        for name, histogram in other.histograms.items():
+            self._histogram_of(self._tensors[name]).merge(histogram)
 
-    def _tally(self, tensor: Tensor) -> Any:
-        if tensor.name not in self.tallies:
-            self.tallies[tensor.name] = _code_tally(tensor) if _has_codes(tensor) else FloatTally()
-        return self.tallies[tensor.name]
+    def _histogram_of(self, tensor: Tensor) -> Any:
+        if tensor.name not in self.histograms:
+            self.histograms[tensor.name] = (
+                _empty_code_histogram(tensor) if _has_a_bin_per_code(tensor) else FloatHistogram()
+            )
+        return self.histograms[tensor.name]
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_tensors": {}}  # a worker's answer need not carry the model back
 
 
-def _has_codes(tensor: Tensor) -> bool:
-    """Tell whether each of a tensor's values can have a bin of its own."""
+def _has_a_bin_per_code(tensor: Tensor) -> bool:
+    """Tell whether a tensor holds 8-bit or 16-bit codes with one scale for all of them."""
     if tensor.quant is None or tensor.dtype is None or not tensor.is_quantized:
         return False
     return tensor.dtype.itemsize in _MARGINS and not tensor.quant.per_channel
 
 
-def _code_tally(tensor: Tensor) -> CodeTally:
+def _empty_code_histogram(tensor: Tensor) -> CodeHistogram:
     (low, high), margin = code_range(tensor.type_name), _MARGINS[np.dtype(tensor.dtype).itemsize]
-    return CodeTally(low - margin, np.zeros(high - low + 1 + 2 * margin, np.int64))
+    return CodeHistogram(low - margin, np.zeros(high - low + 1 + 2 * margin, np.int64))

@@ -30,7 +30,7 @@ class Counterexample:
     after: float
 
     def __str__(self) -> str:
-        inputs = "; ".join(f"{name} = {_spell(values)}" for name, values in self.inputs.items())
+        inputs = "; ".join(f"{name} = {_as_text(values)}" for name, values in self.inputs.items())
         return printable(
             f"Step {self.step} ({self.decision.pass_name} at {self.decision.node}) is not "
             f"{self.guarantee}. With {inputs or 'no input'}, {self.tensor}{list(self.index)} was "
@@ -81,7 +81,8 @@ class Verification:
         return html_table(repr(self), (), ())
 
 
-def _spell(values: Array) -> str:
+def _as_text(values: Array) -> str:
+    """Give a small array in full, and a large one as its commonest value and the exceptions."""
     flat = values.ravel()
     if flat.size <= _MOST_VALUES_SHOWN:
         return f"[{', '.join(number(x) for x in flat.tolist())}]"

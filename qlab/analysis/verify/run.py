@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qlab.analysis.real_values import real_values
-from qlab.analysis.verify.generated_inputs import probes_for
+from qlab.analysis.verify.generated_inputs import generate_inputs
 from qlab.analysis.verify.result import Counterexample, Sample, Verification
 from qlab.graph import Graph, Tensor
 from qlab.quant import quantize
@@ -33,38 +33,43 @@ def verify(trace: Trace, data: Any = None) -> Verification:
     """
     check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
     first = trace.original
-    samples = probes_for(first) if data is None else list(samples_of(first, data))
+    samples = generate_inputs(first) if data is None else list(samples_of(first, data))
     changes = {}
     for step, before, after in trace.rewrites():
         decision = trace.decisions[step]
         guarantee = trace.passes[decision.pass_name].guarantee
         try:
-            comparison = _Comparison(first, before, after, guarantee)
-            with warnings.catch_warnings(action="ignore", category=DataWarning):  # probes go far
-                changes[step], culprit = comparison.over(samples)
+            check = _StepCheck(first, before, after, guarantee)
+            # Generated inputs lie far outside the usual range on purpose.
+            with warnings.catch_warnings(action="ignore", category=DataWarning):
+                changes[step], failure = check.over(samples)
         except Error as problem:
             raise Error(
                 f"At step {step} ({decision.pass_name} at {decision.node}): {problem}"
             ) from None
-        if culprit is not None:
+        if failure is not None:
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                small, evidence = _shrunk(first, *culprit, comparison)
+                small, evidence = _shrunk(first, *failure, check)
             case = Counterexample(step, decision, guarantee, small, *evidence)
             return Verification(len(samples), changes, case)
     return Verification(len(samples), changes, None)
 
 
 Evidence = tuple[str, tuple[int, ...], float, float]
+"""A value that breaks a guarantee: its tensor, its index, and its real value before and after."""
 
 
-class _Comparison:
-    """Runs the two sides of one step. Samples are given in the types of the trace's first graph."""
+class _StepCheck:
+    """Runs the graphs before and after one step, and holds them to the pass's guarantee.
+
+    Samples are given in the input types of `first`, the graph at the start of the trace.
+    """
 
     def __init__(self, first: Graph, before: Graph, after: Graph, guarantee: str) -> None:
         self._first, self._guarantee = first, guarantee
         reached = set(computable_tensors(after))
         common = [name for name in computable_tensors(before) if name in reached]
-        # Where an opaque node blocks the way, the tensors that it reads stand in for the outputs.
+        # Where an opaque node blocks the way, the tensors that it reads count as outputs.
         blocked = {
             name for n in after.nodes if not reached.issuperset(n.outputs) for name in n.inputs
         }
@@ -91,14 +96,16 @@ class _Comparison:
 
     def on(self, sample: Sample) -> tuple[float, Evidence | None]:
         """Give the largest change of an output on one sample, and what breaks the promise."""
-        old, new = (self._reals(runner, sample) for runner in self._runners)
+        old, new = (self._run(runner, sample) for runner in self._runners)
         for name in self._outputs:
             if old[name].shape != new[name].shape:
                 raise Error(
                     f"The shape of {name!r} changes from {old[name].shape} to {new[name].shape}."
                 )
         gaps = {
-            name: _gaps(old[name], new[name]) for name in old if old[name].shape == new[name].shape
+            name: _absolute_differences(old[name], new[name])
+            for name in old
+            if old[name].shape == new[name].shape
         }
         change = max((float(gaps[name].max(initial=0)) for name in self._outputs), default=0)
         if change == 0 or self._guarantee == "lossy":
@@ -107,19 +114,21 @@ class _Comparison:
         # A rewrite may also only rewire nodes, and then the outputs have to tell.
         rewritten = [name for name in self._rewritten if name in gaps] or self._outputs
         for name in self._outputs if exact else rewritten:
-            if gaps[name].max(initial=0) > (0 if exact else self._allowance(name, old[name])):
+            if gaps[name].max(initial=0) > (0 if exact else self._tolerance(name, old[name])):
                 index = tuple(map(int, np.unravel_index(gaps[name].argmax(), gaps[name].shape)))
                 return change, (name, index, float(old[name][index]), float(new[name][index]))
         return change, None
 
-    def _allowance(self, name: str, values: Array) -> float:
+    def _tolerance(self, name: str, values: Array) -> float:
+        """Give how far a tensor may move and be "equal over the reals": a code and float error."""
         tensors = [runner.graph.tensors[name] for runner in self._runners]
         steps = [float(np.max(t.quant.scales())) for t in tensors if t.quant and t.is_quantized]
         return max(steps, default=0) + _FLOAT_NOISE * float(
             np.abs(values[np.isfinite(values)]).max(initial=0)
         )
 
-    def _reals(self, runner: Runner, sample: Sample) -> dict[str, Array]:
+    def _run(self, runner: Runner, sample: Sample) -> dict[str, Array]:
+        """Run one sample from a fresh state, and give each kept tensor's real values."""
         graph = runner.graph
         runner.reset()
         result = runner(
@@ -132,33 +141,34 @@ class _Comparison:
 
 
 def _as_input(given: Tensor, wanted: Tensor, values: Array) -> Array:
-    """A pass may change how an input is stored. It then gets the same real values."""
+    """Convert a sample for an input whose type or parameters a pass may have changed."""
     same = given.dtype == wanted.dtype and (not given.is_quantized or given.quant == wanted.quant)
     return values if same else real_values(values, given).astype(np.float32)
 
 
-def _gaps(old: Array, new: Array) -> Array:
+def _absolute_differences(old: Array, new: Array) -> Array:
+    """Give |old - new|. It is 0 where both are NaN, and infinite where only one is."""
     with np.errstate(invalid="ignore"):
         gaps = np.nan_to_num(np.abs(old - new), nan=np.inf, posinf=np.inf)
     return np.where((old == new) | (np.isnan(old) & np.isnan(new)), 0, gaps)
 
 
 def _shrunk(
-    graph: Graph, sample: Sample, evidence: Evidence, comparison: _Comparison
+    graph: Graph, sample: Sample, evidence: Evidence, check: _StepCheck
 ) -> tuple[Sample, Evidence]:
-    """Set ever smaller stretches of the inputs to real zero, as long as the step still fails."""
+    """Simplify a failing sample: set ever smaller parts to real zero, as long as it fails."""
     current = dict(sample)
-    for _, (name, stretch) in zip(
-        range(_MOST_SHRINKING_RUNS), _stretches(graph, current), strict=False
+    for _, (name, part) in zip(
+        range(_MOST_SHRINKING_RUNS), _slices_to_zero(graph, current), strict=False
     ):
         tried = current[name].copy()
-        tried.flat[stretch] = _zeros(graph.tensors[name], tried).flat[stretch]
-        if still := comparison.on({**current, name: tried})[1]:
+        tried.flat[part] = _real_zeros(graph.tensors[name], tried).flat[part]
+        if still := check.on({**current, name: tried})[1]:
             current[name], evidence = tried, still
     return current, evidence
 
 
-def _zeros(tensor: Tensor, like: Array) -> Array:
+def _real_zeros(tensor: Tensor, like: Array) -> Array:
     zeros = np.zeros_like(like)
     return (
         quantize(zeros, tensor.quant, tensor.type_name)
@@ -167,13 +177,14 @@ def _zeros(tensor: Tensor, like: Array) -> Array:
     )
 
 
-def _stretches(graph: Graph, current: Sample) -> Iterator[tuple[str, slice]]:
+def _slices_to_zero(graph: Graph, current: Sample) -> Iterator[tuple[str, slice]]:
+    """Give (input name, flat slice) for each part that is not zero yet, halving their length."""
     length = max((values.size for values in current.values()), default=0)
     while length:
         for name in current:
             for start in range(0, current[name].size, length):
-                stretch = slice(start, start + length)
-                is_nonzero = current[name] != _zeros(graph.tensors[name], current[name])
-                if is_nonzero.flat[stretch].any():
-                    yield name, stretch
+                part = slice(start, start + length)
+                is_nonzero = current[name] != _real_zeros(graph.tensors[name], current[name])
+                if is_nonzero.flat[part].any():
+                    yield name, part
         length //= 2

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.explain.run import explain, explain_call
-from qlab.analysis.isolated_node import Call
+from qlab.analysis.explain.run import explain, explain_isolated
+from qlab.analysis.isolated_node import IsolatedNode
 from qlab.graph import Graph, NodeRef
 from qlab.plot.figures.rounding import draw_element, element_figure
 from qlab.registry import current_registry
@@ -69,11 +69,13 @@ def explainer(
         if runtime not in results:
             results[runtime] = run(graph, x, arithmetic=runtime, outputs=wanted)
         chosen, tensors = graph.node(name), results[runtime]
-        call = Call.of(graph, chosen, tensors, {})
-        story = explain_call(call, current_registry().arithmetics[runtime], place)
+        isolated = IsolatedNode.of(graph, chosen, tensors, {})
+        explanation = explain_isolated(isolated, current_registry().arithmetics[runtime], place)
         plane, cell = _plane_through(tensors[chosen.outputs[0]], place)
         return Scene(
-            story.title, story.rows, draw=partial(draw_element, plane=plane, cell=cell, story=story)
+            explanation.title,
+            explanation.rows,
+            draw=partial(draw_element, plane=plane, cell=cell, explanation=explanation),
         )
 
     def follow_node(_: object) -> None:

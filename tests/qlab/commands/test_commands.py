@@ -103,7 +103,7 @@ def test_plugins_lists_the_built_in_ones():
         ("transform model.tflite -o model.tflite", "would replace model.tflite"),
         ("explain model.tflite -i x.npy --index one", "whole numbers with commas"),
         ("explain model.tflite -i x.npy -o case.txt", "End it in .json or .h"),
-        ("diff model.tflite -i x.npy --against nowhere", "no profile, file or folder"),
+        ("diff model.tflite -i x.npy --against nowhere", "no arithmetic, file or folder"),
         ("runn", "No such command"),
     ],
 )

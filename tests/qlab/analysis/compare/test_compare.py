@@ -166,7 +166,7 @@ def test_a_fixed_range_is_not_to_be_narrowed():
 @pytest.mark.parametrize(
     ("twin", "model", "message"),
     [
-        ("digits-float", "digits-mixed", "no twins.*nothing like fully_connected_5"),
+        ("digits-float", "digits-mixed", "do not match.*nothing like fully_connected_5"),
         ("digits-int8", "digits-float", "swapped"),
         ("mnist_lstm_int8", "mnist_lstm_int8", "keeps state"),
     ],

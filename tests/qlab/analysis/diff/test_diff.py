@@ -136,7 +136,7 @@ FIRST = COMPUTED[0]
         ("xnpack", "Did you mean 'xnnpack'"),
         ({"nothing": [1]}, "no tensor 'nothing'"),
         ({}, "nothing to compare"),
-        ([1, 2], "must be a profile's name"),
+        ([1, 2], "must be an arithmetic's name"),
         ({FIRST: CLEAN[FIRST][:2]}, "3 samples of the shape"),
         ({FIRST: CLEAN[FIRST][:1]}, "3 samples of the shape"),
         ({FIRST: np.moveaxis(CLEAN[FIRST], 3, 1)}, r"has the shape \(3, 12, 8, 8\)"),
