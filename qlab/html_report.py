@@ -44,7 +44,7 @@ article p { margin: .2em 0 }
 def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None = None) -> None:
     """Write a page with a model's findings, graph and ranges.
 
-    With `data` it has the profile too, and with a float `twin` as well, the ranking of the layers.
+    With `data` it has the profile too. With `twin`, the float model, it also ranks the layers.
     """
     check_graph(graph)
     if as_path(path).suffix.lower() not in (".html", ".htm"):  # nor can it replace a model then
@@ -52,16 +52,16 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
     if twin is not None:
         check_graph(twin)
     if twin is not None and data is None:
-        raise Error("Ranking the layers against a float twin needs data too.")
+        raise Error("Ranking the layers against a float model needs data too.")
     data = replayable(data) if twin else data
     running = as_its_runtime_runs_it(graph)
-    counts = None if data is None else profile(running, data)
+    profiled = None if data is None else profile(running, data)
     comparison = compare(twin, graph, data) if twin else None
     sections = {
-        "Findings": _findings(audit(graph), counts, comparison),
+        "Findings": _findings(audit(graph), profiled, comparison),
         "Graph": _drawing(graph),
-        "Ranges": _ranges(running, counts),
-        "Profile": counts._repr_html_() if counts else "",
+        "Ranges": _ranges(running, profiled),
+        "Profile": profiled._repr_html_() if profiled else "",
         "Ranking": _ranking(comparison) if comparison else "",
     }
     title = _text(graph.name)
@@ -77,12 +77,12 @@ def _text(words: object) -> str:
     return escape(printable(str(words)))
 
 
-def _findings(found: Audit, counts: Profile | None, comparison: Comparison | None) -> str:
+def _findings(found: Audit, profiled: Profile | None, comparison: Comparison | None) -> str:
     parts = []
     if comparison:
         parts.append(f"<p>{_text(comparison.summary)}. <b>{_text(comparison.verdict)}</b></p>")
-    if counts:
-        parts.append(f"<p>{_text(counts.summary)}.</p>")
+    if profiled:
+        parts.append(f"<p>{_text(profiled.summary)}.</p>")
     parts.append(f"<p>{_text(found.summary)}.</p>")
     return "\n".join([*parts, *map(_article, found.findings)])
 
@@ -106,12 +106,12 @@ def _drawing(graph: Graph) -> str:
     return graph_html(graph)
 
 
-def _ranges(graph: Graph, counts: Profile | None) -> str:
+def _ranges(graph: Graph, profiled: Profile | None) -> str:
     from qlab.plot import ranges
 
     shown = range(min(len(graph.nodes), _MOST_NODES_DRAWN))
     pages = [shown[start : start + _ROWS_PER_PICTURE] for start in shown[::_ROWS_PER_PICTURE]]
-    return "".join(_picture(ranges(graph, counts, nodes=page)) for page in pages)
+    return "".join(_picture(ranges(graph, profiled, nodes=page)) for page in pages)
 
 
 def _ranking(comparison: Comparison) -> str:

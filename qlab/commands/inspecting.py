@@ -13,7 +13,7 @@ from qlab.data.writing import writer_for
 from qlab.records import SEVERITIES
 from qlab.support.text import printable
 
-_FINDINGS = 1  # the exit status of a failed audit
+_AUDIT_FAILED = 1  # an exit status
 
 
 @click.command()
@@ -64,10 +64,10 @@ def explain(
     graph = load_model(model)
     check_results_output(output, [model_path(model), *data.paths(graph)])
     chosen, place = parse_node(graph, node), parse_index(index)
-    story = qlab.explain(graph, data.load(graph), chosen, place, arithmetic=arithmetic)
+    explanation = qlab.explain(graph, data.load(graph), chosen, place, arithmetic=arithmetic)
     if output is not None:
-        story.export(output)
-    shared_options.show(story, as_json)
+        explanation.export(output)
+    shared_options.show(explanation, as_json)
 
 
 @click.command()
@@ -76,8 +76,8 @@ def explain(
 @click.option(
     "--against",
     default="xnnpack",
-    metavar="PROFILE|DUMP",
-    help="A profile, an .npz file or a folder. Default: xnnpack.",
+    metavar="ARITHMETIC|DUMP",
+    help="An arithmetic, an .npz file or a folder. Default: xnnpack.",
 )
 @shared_options.arithmetic
 @shared_options.as_json
@@ -104,7 +104,7 @@ def audit(model: str, fail_on: str | None, as_json: bool) -> int:
     """Find the faults that show in a model itself."""
     found = qlab.audit(load_model(model))
     shared_options.show(found, as_json)
-    return _FINDINGS if fail_on and found.at_least(fail_on) else 0
+    return _AUDIT_FAILED if fail_on and found.at_least(fail_on) else 0
 
 
 @click.command()

@@ -44,19 +44,24 @@ def lab(
         passed_on.append("--allow-root")
     # JupyterLab's terminals must find this `qlab` and `pip`, even if no environment is activated.
     os.environ["PATH"] = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    _become([sys.executable, "-m", "jupyterlab", tour, *_with_shell(passed_on)], handout.folder)
+    _replace_process(
+        [sys.executable, "-m", "jupyterlab", tour, *_with_shell(passed_on)], handout.folder
+    )
 
 
 def _with_shell(options: list[str]) -> list[str]:
-    """Name the terminals' shell where Jupyter would start a login shell, which resets PATH."""
+    """Add the Jupyter option that keeps its terminals from starting a login shell.
+
+    A login shell would reset PATH. Jupyter starts one only if it is not run from a terminal.
+    """
     setting = "--ServerApp.terminado_settings"
     if sys.platform == "win32" or sys.stdout.isatty() or setting in " ".join(options):
         return options
     return [*options, f"{setting}=shell_command={shlex.quote(os.environ.get('SHELL') or 'sh')}"]
 
 
-def _become(command: list[str], folder: os.PathLike[str]) -> NoReturn:
-    """Hand the process over, so that Ctrl-C and other signals reach the command itself."""
+def _replace_process(command: list[str], folder: os.PathLike[str]) -> NoReturn:
+    """Run `command` in place of this process, so that Ctrl-C and other signals reach it."""
     os.chdir(folder)
     if sys.platform == "win32":  # there, exec would return to the prompt at once
         sys.exit(subprocess.call(command))

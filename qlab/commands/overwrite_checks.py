@@ -19,7 +19,7 @@ def check_output(output: str | None, sources: Iterable[Path]) -> None:
 
 
 def check_results_output(output: str | None, sources: Iterable[Path]) -> None:
-    """Do as `check_output` does, and raise too if results would replace a model of any name."""
+    """Raise if writing results to `output` would replace a source, or any other model file."""
     check_output(output, sources)
     if output is None or not os.path.isfile(as_path(output)):  # noqa: PTH113
         return

@@ -1,4 +1,4 @@
-"""From what is typed on a command line to graphs, nodes and options."""
+"""Parsing what is typed on a command line into graphs, nodes and options."""
 
 import ast
 import re
@@ -24,13 +24,13 @@ def load_model(model: str) -> Graph:
     return load(model_path(model))
 
 
-def parse_options(settings: Iterable[str]) -> dict[str, Any]:
+def parse_options(arguments: Iterable[str]) -> dict[str, Any]:
     """Read NAME=VALUE arguments. A value is a Python literal if it can be, and otherwise text."""
     options = {}
-    for setting in settings:
-        name, equals, value = setting.partition("=")
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
         if not equals:
-            raise Error(f"An option is written NAME=VALUE, not {setting!r}.")
+            raise Error(f"An option is written NAME=VALUE, not {argument!r}.")
         try:
             options[name] = ast.literal_eval(value)
         except (ValueError, SyntaxError):

@@ -16,14 +16,16 @@ from qlab.support.text import printable
 @click.command()
 @shared_options.model
 @click.argument("passes", nargs=-1, metavar="[PASS]...")
-@click.option("--option", "-O", "settings", multiple=True, metavar="NAME=VALUE", help="For a pass.")
+@click.option(
+    "--option", "-O", "pass_options", multiple=True, metavar="NAME=VALUE", help="For a pass."
+)
 @shared_options.data
 @click.option("--output", "-o", metavar="FILE.tflite", help="Save the new model here.")
 @shared_options.as_json
 def transform(
     model: str,
     passes: Sequence[str],
-    settings: Sequence[str],
+    pass_options: Sequence[str],
     data: DataFiles,
     output: str | None,
     as_json: bool,
@@ -32,7 +34,7 @@ def transform(
 
     Without a PASS, this runs remove-trivial-activation. `qlab plugins` lists the others.
     """
-    graph, options = load_model(model), parse_options(settings)
+    graph, options = load_model(model), parse_options(pass_options)
     check_output(output, [model_path(model), *data.paths(graph)])
     options |= {"data": data.stream(graph)} if data else {}
     trace = qlab.transform(graph, *(passes or ["remove-trivial-activation"]), **options)
@@ -81,10 +83,10 @@ def quantize(
     if not data:
         raise qlab.Error("Quantizing needs some typical inputs. Give them with --data FILE.npy.")
     overrides: dict[Any, dict[str, Any]] = {}
-    for setting in override:
-        node, colon, option = setting.rpartition(":")
+    for argument in override:
+        node, colon, option = argument.rpartition(":")
         if not colon:
-            raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {setting!r}.")
+            raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {argument!r}.")
         overrides.setdefault(parse_node(graph, node).name, {}).update(parse_options([option]))
     skipped = [parse_node(graph, node) for node in skip]
     samples = data.stream(graph)

@@ -68,5 +68,5 @@ data = _data_files("--data", purpose="Typical samples.")
 
 
 def show(result: Any, as_json: bool, text: str | None = None) -> None:
-    """Print a result."""
+    """Print a result: as JSON, or else as `text`, or else in its own text form."""
     click.echo(json.dumps(result.to_dict()) if as_json else text or str(result))

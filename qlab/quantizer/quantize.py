@@ -57,46 +57,50 @@ def quantize(
     if data is None:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
     if any(tensor.is_quantized for tensor in float_graph.tensors.values()):
-        _check_has_floats(float_graph)
-    # A fused activation costs nothing, and tells a profile which values are meant to be cut.
+        _check_not_quantized_yet(float_graph)
+    # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
     trace = transform(float_graph, "to-integer", keep_activations=True, **options)
     if not any(decision.pass_name == "quantize-nodes" for decision in trace.decisions) and not skip:
         raise _nothing_to_do(float_graph)
     for ref, own in (overrides or {}).items():
         _check_took_effect(trace, float_graph.node(ref), own)
     kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
-    tensors = {name: _without_plans(tensor) for name, tensor in trace.graph.tensors.items()}
+    tensors = {name: _without_quantization(tensor) for name, tensor in trace.graph.tensors.items()}
     quantized = replace(trace.graph, name=f"{float_graph.name}-as-{kind}", tensors=tensors)
     return quantized.with_tensors_renamed(_old_names(trace))
 
 
 def _old_names(trace: Trace) -> dict[str, str]:
-    """Give each tensor of codes the name of the floats that it stands for, where that is free.
+    """Map the new names of quantized tensors back to those of the floats that they replace.
 
-    While the passes run, the two exist side by side, and so the codes get names of their own.
+    While the passes run, both exist side by side, so the codes get names of their own. A name that
+    is still in use is not given back.
     """
     before, after = trace.original, trace.graph
     old_nodes, new_nodes = ({node.name: node for node in each.nodes} for each in (before, after))
-    heirs: dict[str, str] = {}
+    successors: dict[str, str] = {}
     for decision in trace.applied:
         if decision.pass_name == "quantize-nodes" and (new := new_nodes.get(decision.node.name)):
-            heirs |= zip(decision.node.outputs, new.outputs, strict=True)
+            successors |= zip(decision.node.outputs, new.outputs, strict=True)
             for was, now in zip(old_nodes.get(new.name, new).inputs, new.inputs, strict=False):
                 if now and after.tensors[now].data is not None:
-                    heirs.setdefault(was, now)
+                    successors.setdefault(was, now)
     return {
         now: was
-        for was, now in heirs.items()
+        for was, now in successors.items()
         if was in before.tensors and was not in after.tensors and now not in before.tensors
     }
 
 
 def _nothing_to_do(graph: Graph) -> Error:
-    return Error(f"{graph.name} has no float node to quantize. Start from its float twin.")
+    return Error(f"{graph.name} has no float node to quantize. Start from its float model.")
 
 
-def _check_has_floats(graph: Graph) -> None:
-    """Refuse a QDQ model: its layers look like float ones until its runtime has folded them."""
+def _check_not_quantized_yet(graph: Graph) -> None:
+    """Raise if every layer is quantized already.
+
+    A QDQ model's layers look like float ones, so its pairs are first folded as its runtime would.
+    """
     registry = current_registry()
     if (arithmetic := registry.arithmetics.get(graph.arithmetic)) and arithmetic.on_load:
         graph = transform(graph, arithmetic.on_load).graph
@@ -107,7 +111,7 @@ def _check_has_floats(graph: Graph) -> None:
 
 
 def _check_took_effect(trace: Trace, node: Node, options: Mapping[str, Any]) -> None:
-    """Raise if a node's overrides have been passed over."""
+    """Raise if one of the `overrides` for this node could have no effect, and say why."""
     decisions = {d.pass_name: d for d in trace.decisions if d.node.name == node.name}
     for option in options:
         check_choice("option for a single node", option, (*_FOR_OUTPUTS, *_FOR_WEIGHTS))
@@ -126,8 +130,8 @@ def _check_took_effect(trace: Trace, node: Node, options: Mapping[str, Any]) -> 
             raise Error(f"{start}: {asked.reason}.")
 
 
-def _without_plans(tensor: Tensor) -> Tensor:
-    """Take from a tensor that has stayed in float what was planned for its codes."""
+def _without_quantization(tensor: Tensor) -> Tensor:
+    """Clear the range and parameters that calibration noted on a tensor that stayed in float."""
     if tensor.is_quantized:
         return tensor
     return replace(tensor, quant=None, real_range=None, code_type=None)

@@ -47,7 +47,7 @@ def draw_clamp(figure: LiveFigure, row: NodeRange, zoom: float) -> None:
         axes.set_xlabel(f"steps from the {side} code, {code}" + (", zoomed in" if zoom > 1 else ""))
         in_steps = [(x - value) / step for x in (*whole, *used, *bounds)]
         _draw_end(axes, in_steps, inward=1 if side == "lowest" else -1)
-        marks.label(axes, 0, 0.6, _gap(bound, value, step), style.CLAMP)
+        marks.label(axes, 0, 0.6, _distance_text(bound, value, step), style.CLAMP)
 
 
 def _label_pair(
@@ -70,6 +70,11 @@ def _label_pair(
 
 
 def _draw_end(axes: Axes, in_steps: list[float], inward: int) -> None:
+    """Draw one magnified end of the range, on an axis that counts steps from the end code.
+
+    `in_steps` has three (low, high) pairs: the representable range, the part that the clamp lets
+    through, and the activation's bounds. `inward` is 1 at the low end and -1 at the high end.
+    """
     # Agg is slow to hatch a bar that runs far outside the picture.
     reach = 1.1 * axes.get_xlim()[1]
     low, high, first, last = (min(max(x, -reach), reach) for x in in_steps[:4])
@@ -83,7 +88,7 @@ def _draw_end(axes: Axes, in_steps: list[float], inward: int) -> None:
     marks.label(axes, 0, -0.97, "rounds to this code", style.FAINT)
 
 
-def _gap(bound: float, value: float, step: float) -> str:
+def _distance_text(bound: float, value: float, step: float) -> str:
     if math.isinf(bound):
         return "no bound on this side"
     if bound == value:

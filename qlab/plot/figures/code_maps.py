@@ -12,22 +12,26 @@ _INT8_TICKS, _UINT8_TICKS = (-128, -64, 0, 64, 127), (0, 64, 128, 192, 255)
 _DOT = {"color": style.INK, "marker": "o", "markersize": 7, "zorder": 5}
 
 
-def _over_codes(axes: Axes, ticks: Sequence[int], title: str) -> Axes:
+def _with_code_axis(axes: Axes, ticks: Sequence[int], title: str) -> Axes:
     axes.set(xlim=(ticks[0] - 6, ticks[-1] + 6), xticks=ticks, xlabel=title)
     axes.grid(color=style.RULE)
     return axes
 
 
-def _two_ways(figure: LiveFigure, first: str, second: str) -> None:
-    lines = (marks.sample_line(**look) for look in (style.DATA_LINE, style.RIVAL_LINE))
+def _add_two_line_legend(figure: LiveFigure, first: str, second: str) -> None:
+    lines = (marks.sample_line(**look) for look in (style.DATA_LINE, style.SECOND_LINE))
     figure.add_legend(dict(zip((first, second), lines, strict=True)))
 
 
 def dequantize_figure() -> LiveFigure:
     """Make the axes for the real value of each int8 code."""
     figure = LiveFigure(8.0, 3.0)
-    _over_codes(figure.axes_at(0.75, 0.5, 7.0, 2.1), _INT8_TICKS, "code").set(ylabel="real value")
-    _two_ways(figure, "the dequantize kernel", "the same formula, subtracting in int8 (if ticked)")
+    _with_code_axis(figure.axes_at(0.75, 0.5, 7.0, 2.1), _INT8_TICKS, "code").set(
+        ylabel="real value"
+    )
+    _add_two_line_legend(
+        figure, "the dequantize kernel", "the same formula, subtracting in int8 (if ticked)"
+    )
     return figure
 
 
@@ -40,17 +44,17 @@ def draw_dequantize(
     axes.set_ylim(-limit, limit)
     marks.line(axes, "kernel", codes, reals, **style.DATA_LINE)
     if wrapped is not None:
-        marks.line(axes, "wrapped", codes, wrapped, **style.RIVAL_LINE)
+        marks.line(axes, "wrapped", codes, wrapped, **style.SECOND_LINE)
     marks.line(axes, "chosen", [codes[chosen]], [reals[chosen]], **_DOT)
 
 
 def minmax_figure() -> LiveFigure:
     """Make the axes for a [min, max] range, and for the map from input codes to output codes."""
     figure = LiveFigure(8.0, 3.3)
-    code_map = _over_codes(figure.axes_at(0.7, 0.5, 2.9, 2.4), _UINT8_TICKS, "input code")
+    code_map = _with_code_axis(figure.axes_at(0.7, 0.5, 2.9, 2.4), _UINT8_TICKS, "input code")
     code_map.set(ylim=code_map.get_xlim(), yticks=_UINT8_TICKS, ylabel="output code")
     marks.number_line(figure.axes_at(4.0, 1.3, 3.8, 1.0), "real value")
-    _two_ways(figure, "with min and max", "with a scale and a zero point")
+    _add_two_line_legend(figure, "with min and max", "with a scale and a zero point")
     return figure
 
 
@@ -59,19 +63,19 @@ def draw_minmax(
     span: marks.Span,
     bounds: marks.Span,
     outputs: Array,
-    rival_outputs: Array | None,
+    zero_point_outputs: Array | None,
 ) -> None:
     """Draw what a clamp to `bounds` makes of the 256 codes that cover `span`."""
     code_map, reals = figure.axes
     marks.line(code_map, "min/max", range(256), outputs, **style.DATA_LINE)
-    if rival_outputs is not None:
-        marks.line(code_map, "zero point", range(256), rival_outputs, **style.RIVAL_LINE)
+    if zero_point_outputs is not None:
+        marks.line(code_map, "zero point", range(256), zero_point_outputs, **style.SECOND_LINE)
         # A gap of one code is less than a pixel.
-        (parting,) = (outputs != rival_outputs).nonzero()
-        if parting.size:
+        (differing,) = (outputs != zero_point_outputs).nonzero()
+        if differing.size:
             strip = {"color": style.INK, "marker": "|", "linestyle": "none"}
-            marks.line(code_map, "parting", parting, [8] * parting.size, **strip)
-            marks.label(code_map, parting.mean(), 20, "they differ here")
+            marks.line(code_map, "parting", differing, [8] * differing.size, **strip)
+            marks.label(code_map, differing.mean(), 20, "they differ here")
     low, high = span
     limit = marks.roomy_limit(max(abs(low), abs(high)), least=13)
     reals.set_xlim(-limit, limit)
@@ -88,10 +92,10 @@ def two_orders_figure(channels: int) -> LiveFigure:
     figure, pitch = LiveFigure(8.0, 3.0), 7.4 / channels
     for channel in range(channels):
         axes = figure.axes_at(0.7 + channel * pitch, 0.5, pitch - 0.3, 2.1)
-        _over_codes(axes, _INT8_TICKS[::2], f"code in channel {channel}")
+        _with_code_axis(axes, _INT8_TICKS[::2], f"code in channel {channel}")
         axes.tick_params(labelleft=channel == 0)
     figure.axes[0].set_ylabel("real output")
-    _two_ways(figure, "scale, then ReLU", "ReLU, then scale")
+    _add_two_line_legend(figure, "scale, then ReLU", "ReLU, then scale")
     return figure
 
 
@@ -101,6 +105,6 @@ def draw_two_orders(figure: LiveFigure, codes: Array, original: Array, moved: Ar
     for axes, first, second in zip(figure.axes, original.T, moved.T, strict=True):
         axes.set_ylim(-limit, limit)
         marks.line(axes, "original", codes, first, **style.DATA_LINE)
-        marks.line(axes, "moved", codes, second, **style.RIVAL_LINE)
+        marks.line(axes, "moved", codes, second, **style.SECOND_LINE)
         if (first != second).any():
             marks.label(axes, 0, 0.8 * limit, "the orders differ", style.CLAMP)

@@ -14,15 +14,16 @@ def integer_share(trace: Trace) -> Figure:
     check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
     points = [(0, *share_of(trace.original))]
     points += [(step + 1, *share_of(after)) for step, _, after in trace.rewrites()]
-    steps, work, nodes = zip(*points, strict=True)
+    steps, operations, nodes = zip(*points, strict=True)
     figure = Figure(
         8.0,
         3.3,
-        f"{work[0]:.1%} of the arithmetic is on integers at first, and {work[-1]:.1%} at the end",
+        f"{operations[0]:.1%} of the arithmetic is on integers at first, "
+        f"and {operations[-1]:.1%} at the end",
     )
     axes = figure.axes_at(0.75, 0.5, 7.0, 2.1)
-    (first,) = axes.step(steps, work, where="post", clip_on=False, **style.DATA_LINE)
-    (second,) = axes.step(steps, nodes, where="post", clip_on=False, **style.RIVAL_LINE)
+    (first,) = axes.step(steps, operations, where="post", clip_on=False, **style.DATA_LINE)
+    (second,) = axes.step(steps, nodes, where="post", clip_on=False, **style.SECOND_LINE)
     axes.set(xlim=(0, max(steps[-1], 1)), ylim=(0, 1), xlabel="steps taken", ylabel="on integers")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -50,7 +50,7 @@ def ranges(
 
 
 def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
-    """Raise unless there is no profile, or one of this graph."""
+    """Give `profile` back, or raise if it was made from another graph."""
     if profile is not None:
         check_type("profile", profile, Profile, "qlab.profile(graph, data)")
     if profile and any(graph.tensors.get(name) != each.tensor for name, each in profile.items()):
@@ -60,7 +60,7 @@ def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
 
 def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None = None) -> Figure:
     """Draw one row per node: real values in the first axes, and codes in the second."""
-    seen = {
+    profiled_rows = {
         y: profile[row.output.name]
         for y, row in enumerate(rows)
         if profile and row.output and row.output.name in profile
@@ -81,12 +81,12 @@ def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None =
         axes.spines[["left", "bottom"]].set_visible(False)
         axes.tick_params(left=False, bottom=False, labeltop=True, labelbottom=len(rows) > 20)
         axes.xaxis.set_label_position("top")
-    _draw_reals(reals, rows, [(each.lowest, each.highest) for each in seen.values()])
+    _draw_reals(reals, rows, [(each.lowest, each.highest) for each in profiled_rows.values()])
     _draw_codes(codes, rows)
     figure.add_heading(range_legend())
     if profile:
         figure.add_legend(histogram_legend(), below_top=0.3 + _ROW)
-    for y, each in seen.items():
+    for y, each in profiled_rows.items():
         _draw_profile(reals, codes, y, rows[y], each)
     return figure
 
@@ -98,7 +98,7 @@ def row_place(row: int, *, profiled: bool = False) -> tuple[float, float]:
 
 
 def summarize(rows: Sequence[NodeRange]) -> str:
-    """Count the activations of each kind."""
+    """Say how many activations do nothing, and how many really clamp."""
     if not any(row.clamp for row in rows):
         return "no node has a quantized output"
     idle, busy = sum(row.is_idle for row in rows), sum(row.clamps for row in rows)
@@ -108,21 +108,22 @@ def summarize(rows: Sequence[NodeRange]) -> str:
     )
 
 
-def _draw_profile(reals: Axes, codes: Axes, y: int, row: NodeRange, seen: TensorProfile) -> None:
-    half_step = (seen.edges[1] - seen.edges[0]) / 2
+def _draw_profile(reals: Axes, codes: Axes, y: int, row: NodeRange, values: TensorProfile) -> None:
+    """Draw a node's histogram over its bar in row `y`, and write how much is clipped."""
+    half_step = (values.edges[1] - values.edges[0]) / 2
     low, high = row.reachable or ACTIVATION_BOUNDS["none"]
-    bounds = seen.activation_bounds
+    bounds = values.activation_bounds
     # A miss by one code, such as a softmax's 1, is not worth the alarm.
-    slack = half_step if seen.harm else 3 * half_step
-    histogram, kept = (seen.histogram, seen.edges), (low - slack, high + slack)
+    slack = half_step if values.harm else 3 * half_step
+    histogram, kept = (values.histogram, values.edges), (low - slack, high + slack)
     draw_histogram(
         reals, histogram, kept, bounds, base=y + _BAR / 2, height=-0.8, bars=90, lowest_bar=0.1
     )
-    is_grave = seen.harm >= _GRAVE_CLIPPING
+    is_grave = values.harm >= _GRAVE_CLIPPING
     codes.text(
         1.02 + _VERDICTS / _CODES,
         y,
-        seen.verdict,
+        values.verdict,
         verticalalignment="center",
         fontsize=style.FONT_SIZE,
         fontweight="bold" if is_grave else "normal",
@@ -131,6 +132,7 @@ def _draw_profile(reals: Axes, codes: Axes, y: int, row: NodeRange, seen: Tensor
 
 
 def _draw_reals(axes: Axes, rows: Sequence[NodeRange], data: list[tuple[float, float]]) -> None:
+    """Draw each node's range and clamp bounds. The axis also takes in the spans in `data`."""
     whole = {y: span for y, row in enumerate(rows) if (span := row.representable)}
     used = {y: span for y, row in enumerate(rows) if (span := row.reachable)}
     _draw_bars(axes, whole, used)

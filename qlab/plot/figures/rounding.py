@@ -1,4 +1,4 @@
-"""Pictures of how one integer comes about."""
+"""Pictures of rounding: a rescaling rule's error, and an output value among its nearest codes."""
 
 from typing import Any
 
@@ -63,7 +63,7 @@ def element_figure() -> LiveFigure:
 
 
 def draw_element(
-    figure: LiveFigure, plane: Array, cell: tuple[int, int], story: Explanation
+    figure: LiveFigure, plane: Array, cell: tuple[int, int], explanation: Explanation
 ) -> None:
     """Mark a cell of a 2-D slice, and show its value among the neighbouring codes."""
     picture, codes = figure.axes
@@ -78,20 +78,25 @@ def draw_element(
         Rectangle(corner, width, height, fill=False, color=style.INK, linewidth=2, gid="cell")
     )
 
-    if story.scale is None or story.clamp is None or story.zero_point is None:
+    if explanation.scale is None or explanation.clamp is None or explanation.zero_point is None:
         marks.label(codes, 0, 0, "this output holds no codes", style.FAINT)
         return
-    low, high = story.clamp.low - story.value, story.clamp.high - story.value
+    low, high = (
+        explanation.clamp.low - explanation.value,
+        explanation.clamp.high - explanation.value,
+    )
     offsets = [offset for offset in range(-2, 3) if low <= offset <= high]
     marks.line(codes, "codes", offsets, [0] * len(offsets), **_CODES)
     marks.line(codes, "result", [0], [0], **_RING)
     for offset in offsets:
-        real = story.scale * (story.value + offset - story.zero_point)
-        marks.label(codes, offset, -0.6, f"code {story.value + offset}", style.RANGE)
+        real = explanation.scale * (explanation.value + offset - explanation.zero_point)
+        marks.label(codes, offset, -0.6, f"code {explanation.value + offset}", style.RANGE)
         marks.label(codes, offset, -0.95, f"{real:.4g}", style.RANGE)
     if low > -3 or high < 3:
         marks.clamp_bounds(codes, (low, high))
-    if story.exact is not None and (code := story.exact_code) is not None:
-        place = min(max(code - story.value, -2.45), 2.45)
+    if explanation.exact is not None and (code := explanation.exact_code) is not None:
+        place = min(max(code - explanation.value, -2.45), 2.45)
         marks.line(codes, "exact", [place], [0.42], color=style.DATA, marker="v", markersize=8)
-        marks.label(codes, place, 0.7, f"{story.exact:.6g}, at the code {code:.4f}", style.DATA)
+        marks.label(
+            codes, place, 0.7, f"{explanation.exact:.6g}, at the code {code:.4f}", style.DATA
+        )

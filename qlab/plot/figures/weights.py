@@ -12,7 +12,7 @@ _MOST_BARS = 100  # more would be thinner than their outlines
 
 
 def weight_figure() -> LiveFigure:
-    """Make the axes."""
+    """Make the axes for one bar per output channel."""
     figure = LiveFigure(9.8, 2.4)
     axes = figure.axes_at(0.85, 0.5, 8.7, 1.5)
     axes.set(xlabel="output channel", ylabel="real value")
@@ -27,7 +27,7 @@ def weight_figure() -> LiveFigure:
 
 
 def draw_weights(figure: LiveFigure, channels: ChannelRanges) -> None:
-    """Draw two bars per channel."""
+    """Draw each channel's representable range, and over it the range that its weights use."""
     (axes,), count = figure.axes, len(channels.used)
     widest = channels.used if channels.representable is None else channels.representable
     limit = 1.05 * float(np.abs(widest[np.isfinite(widest)]).max(initial=0)) or 1.0

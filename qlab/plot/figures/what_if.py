@@ -11,8 +11,8 @@ from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True)
-class Trial:
-    """One range on one tensor. The errors are root mean squares."""
+class RangeChoice:
+    """A range that is tried on a tensor, with the root mean square errors that it makes."""
 
     histogram: tuple[Array, Array]  # counts and edges
     limits: marks.Span  # of the picture
@@ -35,26 +35,26 @@ def what_if_figure() -> LiveFigure:
     return figure
 
 
-def draw_trial(figure: LiveFigure, trial: Trial) -> None:
+def draw_range_choice(figure: LiveFigure, choice: RangeChoice) -> None:
     """Draw a range with its histogram, and the errors."""
     values, totals = figure.axes
-    values.set_xlim(trial.limits)
-    (low, high), (floor, ceiling) = trial.representable, trial.activation
+    values.set_xlim(choice.limits)
+    (low, high), (floor, ceiling) = choice.representable, choice.activation
     kept = (max(low, floor), min(high, ceiling))
     draw_histogram(
         values,
-        trial.histogram,
+        choice.histogram,
         kept,
-        trial.activation,
+        choice.activation,
         base=0.4,
         height=3.9,
         bars=190,
         lowest_bar=0.025,
     )
-    marks.range_bar(values, trial.representable, kept)
+    marks.range_bar(values, choice.representable, kept)
     ends = [kept[0], kept[0], float("nan"), kept[1], kept[1]]
     marks.line(values, "bounds", ends, [-0.4, 4.3, 0, -0.4, 4.3], zorder=3, **style.BOUND_LINE)
 
-    largest = 1.5 * max(trial.rounding_error, trial.clipping_error)
-    totals.set_xlim(0, marks.roomy_limit(largest, (trial.limits[1] - trial.limits[0]) / 1024))
-    marks.error_bars(totals, trial.rounding_error, trial.clipping_error)
+    largest = 1.5 * max(choice.rounding_error, choice.clipping_error)
+    totals.set_xlim(0, marks.roomy_limit(largest, (choice.limits[1] - choice.limits[0]) / 1024))
+    marks.error_bars(totals, choice.rounding_error, choice.clipping_error)

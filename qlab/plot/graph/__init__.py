@@ -1,1 +1,6 @@
-"""Drawing a graph as boxes and arrows."""
+"""Drawing a graph as boxes and arrows.
+
+cards.py says what is written for each node. panels.py places the cards, with the algorithm in
+rows.py, and gives a `Drawing`. drawing.py turns that into SVG or pixels. diagrams.py calls them in
+turn.
+"""

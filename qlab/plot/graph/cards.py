@@ -29,18 +29,28 @@ def cards_of(graph: Graph, nodes: Sequence[Node]) -> list[Card]:
     whole = len(nodes) == len(graph.nodes)
     names = {node.name for node in nodes}
     written = dict.fromkeys(name for node in nodes for name in node.outputs)
-    read = [name for node in nodes for name in node.present_inputs if _flows(graph.tensors[name])]
+    read = [
+        name
+        for node in nodes
+        for name in node.present_inputs
+        if _is_not_constant(graph.tensors[name])
+    ]
     entering = dict.fromkeys([*(graph.inputs + graph.outputs if whole else ()), *read])
 
     cards = [
-        Card(("in", name), _source(graph, name), writes=(graph.tensors[name],), tip=printable(name))
+        Card(
+            ("in", name),
+            _entry_title(graph, name),
+            writes=(graph.tensors[name],),
+            tip=printable(name),
+        )
         for name in entering
         if name not in written
     ]
     cards += [_node_card(graph, node) for node in nodes]
     outputs = set(graph.outputs)
     for name in {**written, **entering}:
-        if title := _target(graph, name, outputs, names if name in written else None):
+        if title := _exit_title(graph, name, outputs, names if name in written else None):
             cards.append(Card(("out", name), title, reads=(name,), tip=printable(name)))
     return cards
 
@@ -51,18 +61,20 @@ def edge_label(tensor: Tensor) -> str:
     return (f"{printable(tensor.name)}: " if named else "") + tensor.describe()
 
 
-def _flows(tensor: Tensor) -> bool:
+def _is_not_constant(tensor: Tensor) -> bool:
     return tensor.data is None
 
 
-def _source(graph: Graph, name: str) -> str:
+def _entry_title(graph: Graph, name: str) -> str:
+    """Give the title of the card for a tensor that comes from outside the drawn nodes."""
     if producer := graph.producer(name):
         return f"from {shorten(producer.name, 24)}"
     tensor = graph.tensors[name]
-    return "state" if tensor.is_state else "input" if _flows(tensor) else "constant"
+    return "state" if tensor.is_state else "input" if _is_not_constant(tensor) else "constant"
 
 
-def _target(graph: Graph, name: str, outputs: set[str], shown: Collection[str] | None) -> str:
+def _exit_title(graph: Graph, name: str, outputs: set[str], shown: Collection[str] | None) -> str:
+    """Give the title of the card for a tensor that leaves the drawn nodes, or "" if it stays."""
     if name in outputs:
         return "output"
     hidden = [] if shown is None else [n for n in graph.readers(name) if n.name not in shown]
@@ -76,21 +88,21 @@ def _node_card(graph: Graph, node: Node) -> Card:
         title += f" ({shorten(node.op, 24)})"
     if (activation := node.attrs.get("activation", "none")) != "none":
         title += f" + {shorten(str(activation), 16)}"
-    details = [_constant(tensor) for tensor in inputs if not _flows(tensor)]
+    details = [_constant_text(tensor) for tensor in inputs if not _is_not_constant(tensor)]
     tip = [f"{name} = {value}" for name, value in node.to_dict()["attrs"].items()]
     tip += [f"reads {tensor.name}: {tensor.describe()}" for tensor in inputs]
     return Card(
         ("node", node.name, node.inputs, node.outputs),
         title,
         (", ".join(details[:_MOST_DETAILS]),) if details else (),
-        tuple(dict.fromkeys(tensor.name for tensor in inputs if _flows(tensor))),
+        tuple(dict.fromkeys(tensor.name for tensor in inputs if _is_not_constant(tensor))),
         tuple(graph.tensors[name] for name in node.outputs),
         node,
         "\n".join(printable(line)[:300] for line in (node.op, *tip)),
     )
 
 
-def _constant(tensor: Tensor) -> str:
+def _constant_text(tensor: Tensor) -> str:
     data = tensor.data
     if data is None or data.size > _MOST_VALUES_SHOWN or data.dtype.kind not in "iuf":
         return tensor.describe().split()[0]

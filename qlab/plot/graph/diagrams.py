@@ -63,7 +63,7 @@ def change_drawing(before: Graph, after: Graph, focus: Node) -> Drawing:
 
 
 def _surroundings(graph: Graph, names: Iterable[str]) -> set[str]:
-    """Add the nearest nodes, up to a number that fits a screen."""
+    """Give these nodes' names, and those of their nearest neighbours until a screen is full."""
     found = list(dict.fromkeys(names))
     for name in found:  # it grows as we go, breadth first
         node = graph.node(name)

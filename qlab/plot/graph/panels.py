@@ -78,11 +78,13 @@ def arrange(*panels: Panel) -> Drawing:
 
 
 def _sources(cards: Sequence[Card]) -> dict[Hashable, list[Card]]:
+    """Give, for each card's key, the cards that write what it reads."""
     writers = {tensor.name: card for card in cards for tensor in card.writes}
     return {card.key: [writers[name] for name in card.reads] for card in cards}
 
 
 def _rows(panels: Sequence[Panel]) -> list[dict[Hashable, int]]:
+    """Give each panel's row for each card. A card has the same row in all, if that can be."""
     parents: dict[Hashable, list[Hashable]] = defaultdict(list)
     for panel in panels:
         for key, sources in _sources(panel.cards).items():
@@ -116,7 +118,7 @@ def _items(cards: Sequence[Card], rows: Mapping[Hashable, int]) -> dict[Hashable
 
 
 def _share_slots(items: Sequence[Mapping[Hashable, _Item]]) -> list[dict[Hashable, Hashable]]:
-    """Give each item a slot. An item that one panel alone has takes turns with another's."""
+    """Give each item a slot. Items that only some panels have share their row's spare slots."""
     places = []
     for own in items:
         taken: Counter[int] = Counter()
@@ -149,6 +151,7 @@ def _height(card: Card | None) -> float:
 def _arrows(
     items: Mapping[Hashable, _Item], xs: Mapping[Hashable, float], tops: Sequence[float]
 ) -> Iterator[tuple[Point, ...]]:
+    """Give each arrow's path, from the card that writes a tensor down to one that reads it."""
     for key, item in items.items():
         parents = sorted(item.parents, key=xs.__getitem__) if item.card else []
         room = _box_size(item.card)[0] if item.card else 0

@@ -1,4 +1,4 @@
-"""Placing boxes in rows, so that every arrow points down. It knows nothing of graphs' meaning."""
+"""Placing boxes in rows, so that every arrow points down. It sees only keys, widths and parents."""
 
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
@@ -12,7 +12,7 @@ _GAP = 16.0
 
 @dataclass(frozen=True)
 class Slot:
-    """A place in a row, and the slots in higher rows that it would like to be under."""
+    """Room for one box in a row. It is placed as nearly as possible under its `parents`."""
 
     row: int
     width: float
@@ -38,16 +38,16 @@ def assign_centres(slots: Mapping[Hashable, Slot]) -> dict[Hashable, float]:
         by_row[slot.row].append(key)
     centres: dict[Hashable, float] = {}
     for row in sorted(by_row):
-        wishes = {
+        targets = {
             key: fmean(centres[parent] for parent in _main_parents(slots, key))
             for key in by_row[row]
             if slots[key].parents
         }
         # A slot with no parent goes to the right of the others, and pushes none of them aside.
-        keys = sorted(wishes, key=wishes.__getitem__)
-        centres |= zip(keys, _pack([(wishes[k], slots[k].width) for k in keys]), strict=True)
+        keys = sorted(targets, key=targets.__getitem__)
+        centres |= zip(keys, _pack([(targets[k], slots[k].width) for k in keys]), strict=True)
         edge = centres[keys[-1]] + slots[keys[-1]].width / 2 if keys else 0.0
-        for key in (key for key in by_row[row] if key not in wishes):
+        for key in (key for key in by_row[row] if key not in targets):
             centres[key] = edge + _GAP + slots[key].width / 2
             edge += _GAP + slots[key].width
     return centres
@@ -60,15 +60,15 @@ def _main_parents(slots: Mapping[Hashable, Slot], key: Hashable) -> Sequence[Has
 
 
 def _pack(items: Sequence[tuple[float, float]]) -> list[float]:
-    """Place (wished centre, width) items in order, without overlap, and moved least.
+    """Give centres for (target centre, width) items: in order, apart, and near their targets.
 
-    Items that would overlap join into a block, which sits at the mean of its members' wishes.
+    Items that would overlap join into a block, which sits at the mean of its members' targets.
     """
     ends = accumulate(width + _GAP for _, width in items)
     offsets = [end - (width + _GAP) / 2 for end, (_, width) in zip(ends, items, strict=True)]
     blocks: list[tuple[float, int]] = []  # (the sum of the shifts that its members want, how many)
-    for (wish, _), offset in zip(items, offsets, strict=True):
-        total, count = wish - offset, 1
+    for (target, _), offset in zip(items, offsets, strict=True):
+        total, count = target - offset, 1
         while blocks and blocks[-1][0] / blocks[-1][1] > total / count:
             joined_total, joined_count = blocks.pop()
             total, count = total + joined_total, count + joined_count

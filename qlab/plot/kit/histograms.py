@@ -20,7 +20,7 @@ _LOOKS: dict[str, dict[str, Any]] = {
 
 
 def histogram_legend() -> dict[str, Artist]:
-    """Give the legend."""
+    """Give the legend's entries for the three kinds of value in a histogram."""
     titles = ("values before the clamp", "cut by the activation, as in float", "clipped")
     return {title: Patch(**look) for title, look in zip(titles, _LOOKS.values(), strict=True)}
 

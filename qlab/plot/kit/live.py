@@ -48,7 +48,7 @@ class LiveFigure(Figure):
         picture = Image.frombytes("RGB", size, self.raster.buffer_rgba(), "raw", "RGBX")
         for mark in self.marks:
             if isinstance(mark, Text):
-                _stamp(picture, mark)
+                _paste_label(picture, mark)
         stream = BytesIO()
         picture.save(stream, "png", compress_level=1)
         return stream.getvalue()
@@ -73,9 +73,9 @@ class LiveFigure(Figure):
         return self._backgrounds[key]
 
 
-def _stamp(picture: Image.Image, label: Text) -> None:
-    """Write a centred label from stored words. matplotlib would render every letter anew."""
-    words = [_word(f"{word} ") for word in label.get_text().split(" ")]
+def _paste_label(picture: Image.Image, label: Text) -> None:
+    """Write a centred label from cached pictures of its words. matplotlib is slower."""
+    words = [_rendered_word(f"{word} ") for word in label.get_text().split(" ")]
     x, y = label.get_transform().transform(label.get_position())
     left, top = round(x - sum(w.width for w in words) / 2), round(picture.height - y) - _ASCENT
     for word in words:
@@ -84,7 +84,7 @@ def _stamp(picture: Image.Image, label: Text) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _word(text: str) -> Image.Image:
+def _rendered_word(text: str) -> Image.Image:
     mask = Image.new("L", (round(_font().getlength(text)), 2 * _ASCENT))
     ImageDraw.Draw(mask).text((0, _ASCENT), text, 255, _font(), anchor="ls")
     return mask

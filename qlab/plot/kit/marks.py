@@ -89,7 +89,10 @@ def number_line(axes: Axes, title: str) -> Axes:
 
 
 def roomy_limit(largest: float, least: float) -> float:
-    """Give an axis limit that moves only in doublings, so that a mark is seen to move, not it."""
+    """Give an axis limit above `largest`: `least`, doubled as often as it takes.
+
+    So the axis mostly stays still while a slider moves a mark, and its picture can be reused.
+    """
     return least * 2.0 ** max(0, math.ceil(math.log2(max(1.05 * largest, least) / least)))
 
 

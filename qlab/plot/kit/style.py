@@ -32,5 +32,5 @@ WASTED_BAR: dict[str, Any] = {
 DATA_BAR: dict[str, Any] = {"facecolor": DATA, "linewidth": 0}
 DATA_LINE: dict[str, Any] = {"color": DATA, "linewidth": 2.4}
 # A second way to compute the same thing. It is dashed, so that the first shows through.
-RIVAL_LINE: dict[str, Any] = {"color": INK, "linewidth": 1.1, "linestyle": (0, (4, 3))}
+SECOND_LINE: dict[str, Any] = {"color": INK, "linewidth": 1.1, "linestyle": (0, (4, 3))}
 BOUND_LINE: dict[str, Any] = {"color": CLAMP, "linewidth": 1.4}

@@ -1,4 +1,4 @@
-"""Sliders and menus, all of one size, that start at a user's value or say why they cannot."""
+"""Sliders and menus, all of one size. A starting value that does not fit raises an `Error`."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -12,7 +12,7 @@ from qlab.graph import Node, NodeRef
 from qlab.support.errors import Error, check_choice
 from qlab.support.text import quoted
 
-_BEYOND_THE_ENDS = 1000
+_BOX_REACH = 1000  # how many times further than its slider a number box may go
 
 
 def _look(title: str) -> dict[str, Any]:
@@ -56,7 +56,7 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         )
         super().__init__()
         self._box, self._position = box, position
-        self._mount(slider)
+        self._use_slider(slider)
         traitlets.link((box, "value"), (self, "value"))
         self.observe(self._follow_value, "value")
 
@@ -69,14 +69,14 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         old, low = self.slider, step * math.floor(low / step)
         new = ipywidgets.FloatSlider(value, min=low, max=high, step=step, **_look(old.description))
         new.continuous_update = old.continuous_update
-        self._mount(new)
+        self._use_slider(new)
         for widget in (old, old.layout, old.style):
             widget.close()
         with self._box.hold_trait_notifications():  # in between, min may lie above max
-            self._box.min, self._box.max = _BEYOND_THE_ENDS * low, _BEYOND_THE_ENDS * high
+            self._box.min, self._box.max = _BOX_REACH * low, _BOX_REACH * high
         self.value = value
 
-    def _mount(self, slider: Any) -> None:
+    def _use_slider(self, slider: Any) -> None:
         slider.readout, slider.layout.width = False, "286px"
         slider.observe(self._follow_slider, "value")
         self.slider, self.children = slider, (slider, self._box)
@@ -86,6 +86,7 @@ class RealSlider(ipywidgets.HBox):  # type: ignore[misc]
         return float(min(max(proposal.value, self._box.min), self._box.max))
 
     def _is_on_step(self, value: float) -> bool:
+        """Tell whether the slider's present step is the nearest one to `value`."""
         place = min(max(self._position(value), self.slider.min), self.slider.max)
         gap = place - self._position(self.slider.value)
         return bool(abs(gap) < 0.51 * self.slider.step)
@@ -131,7 +132,7 @@ def menu(title: str, value: str, choices: Iterable[str]) -> Any:
 
 
 def node_menu(title: str, value: str, names: Iterable[str], find: Callable[[NodeRef], Node]) -> Any:
-    """Make a menu of nodes. `View.set` takes any name for one that `find` knows."""
+    """Make a menu of node names. `find` lets `View.set` take an index or another name too."""
     made = menu(title, value, names)
     made.choice_for = lambda ref: find(ref).name
     return made

@@ -1,4 +1,4 @@
-"""What a view shows for one setting of its controls."""
+"""What a view shows for one set of values of its controls."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -16,8 +16,8 @@ _CELL = "padding:0 1.2em 0 0;text-align:left;vertical-align:top"
 class Scene:
     """A verdict in one sentence, the numbers behind it, and a picture.
 
-    The picture is a function that `draw`s on the view's figure, or else a `drawing`. `source` is
-    code to show beneath.
+    The picture is either `draw`, a function that draws on the view's figure, or a graph's
+    `drawing`. `facts` are (label, text) rows. `source` is code to show beneath.
     """
 
     verdict: str

@@ -29,8 +29,11 @@ _LIVE_FORM = "application/vnd.jupyter.widget-view+json"
 class View(ipywidgets.VBox):  # type: ignore[misc]
     """A live view. `make_scene` gets each control's value by its name, on every change.
 
-    `call` is the function that makes the view again and, after a space, its first arguments.
-    `spell` turns the settings into the others. A preset is a button that applies some settings.
+    - `call`: the name of the function that makes this view and, after a space, its first arguments,
+      as in "explainer graph, x". `code` starts with them.
+    - `spell`: turns the controls' values into that function's keyword arguments.
+    - `presets`: buttons by title, each with the values to which it moves the controls.
+    - `rows`: the widgets to show above the picture, if not simply the controls.
     """
 
     # ipywidgets 7 would show the view through this method, and leave the picture out.
@@ -143,7 +146,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         return [self.figure.pixels()] if self.figure and self.scene.draw else []
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
-        # Where there is no kernel the PNG stands in for the view, so it has the words too.
+        # A notebook that is not running shows only the PNG, so that has the words too.
         parts = [*self.pictures(), _caption(repr(self))]
         width = max(part.shape[1] for part in parts)
         padded = [

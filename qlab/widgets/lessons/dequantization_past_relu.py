@@ -48,7 +48,8 @@ def dequantization_past_relu(
     )
 
 
-def _chain(scales: Sequence[float], zero_point: int, *, relu_first: bool) -> Graph:
+def _dequantize_and_relu(scales: Sequence[float], zero_point: int, *, relu_first: bool) -> Graph:
+    """Build cast, subtract, multiply and ReLU, with the last two swapped if `relu_first`."""
     b = Builder()
     x = b.op("cast", b.input("q", "int8", (len(_CODES), 1)), to="float32")
     if zero_point:
@@ -60,7 +61,9 @@ def _chain(scales: Sequence[float], zero_point: int, *, relu_first: bool) -> Gra
 
 
 def _scene(scales: Sequence[float], zero_point: int, subtract: str) -> Scene:
-    graph, forced = (_chain(scales, zero_point, relu_first=first) for first in (False, True))
+    graph, forced = (
+        _dequantize_and_relu(scales, zero_point, relu_first=first) for first in (False, True)
+    )
     trace = transform(graph, "move-dequantization-after-relu", subtract=subtract)
     original, moved = (run(each, _CODES[:, np.newaxis]).outputs[0] for each in (graph, forced))
 

@@ -1,4 +1,4 @@
-"""From a code to its real value, and the slip of subtracting in too narrow a type."""
+"""From a code to its real value, and the mistake of subtracting in too narrow a type."""
 
 from functools import partial
 

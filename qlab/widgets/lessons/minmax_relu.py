@@ -51,22 +51,23 @@ def _scene(low: float, high: float, activation: str) -> Scene:
             missed = "" if low <= bound <= high else f"; the range misses {number(bound)}"
             facts.append((f"{number(bound)} becomes", meaning + missed))
 
-    verdict, rival = f"{activation} lets the codes {outputs[0]} to {outputs[-1]} through.", None
+    verdict, others = f"{activation} lets the codes {outputs[0]} to {outputs[-1]} through.", None
     if low <= 0 <= high and low < high:
         params = choose_params(float(np.float32(low)), float(np.float32(high)), "uint8")
-        rival = _with_zero_point(activation, params)
-        facts.append(("with a zero point", f"{params} lets {rival[0]} to {rival[-1]} through"))
-        if differing := int(np.sum(rival != outputs)):
+        others = _with_zero_point(activation, params)
+        facts.append(("with a zero point", f"{params} lets {others[0]} to {others[-1]} through"))
+        if differing := int(np.sum(others != outputs)):
             verdict += f" The two conventions part on {counted(differing, 'input code')}."
     else:
         facts.append(("with a zero point", "there is none: the range must hold 0 and not be empty"))
     draw = partial(
-        draw_minmax, span=(low, high), bounds=bounds, outputs=outputs, rival_outputs=rival
+        draw_minmax, span=(low, high), bounds=bounds, outputs=outputs, zero_point_outputs=others
     )
     return Scene(verdict, facts, draw=draw)
 
 
 def _with_zero_point(activation: str, params: QuantParams) -> Array:
+    """Give what the activation makes of all 256 codes, under a scale and a zero point."""
     b = Builder()
     graph = b.build(b.op(activation, b.input("q", "uint8", _CODES.shape, params)))
     return run(graph, _CODES).outputs[0]
