@@ -5,6 +5,7 @@ import pytest
 
 import qlab
 from qlab import QuantParams
+from qlab.plot.figures.ranges import draw_ranges
 
 X = np.int8([[100, -100]])
 
@@ -39,10 +40,10 @@ def test_a_picture_has_the_row_that_its_title_names(monkeypatch):
     assert title.endswith("no clipping to worry about here")
 
     def noted(*arguments):
-        figures.append(qlab.plot.range_plot.draw_ranges(*arguments))
+        figures.append(draw_ranges(*arguments))
         return figures[-1]
 
-    monkeypatch.setattr(qlab.widgets.explorer_view, "draw_ranges", noted)
+    monkeypatch.setattr("qlab.widgets.models.explorer.draw_ranges", noted)
     qlab.widgets.explorer(CLIPS_LATE, profile, whole=False)
     assert "quantize_50 clips most" in figures[0].summary
     assert figures[0].axes[0].get_yticklabels()[-1].get_text() == "quantize_50"
