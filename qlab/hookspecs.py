@@ -14,7 +14,18 @@ from typing import Any
 
 import pluggy
 
-from qlab.records import Arithmetic, AuditRule, Calibrator, Format, Kernel, OpDef, Pass, Pipeline
+from qlab.records import (
+    Arithmetic,
+    AuditRule,
+    Calibrator,
+    DataReader,
+    Format,
+    Kernel,
+    OpDef,
+    Pass,
+    Pipeline,
+    ViewDef,
+)
 
 PROJECT = "qlab"
 hookspec = pluggy.HookspecMarker(PROJECT)
@@ -56,6 +67,16 @@ def qlab_calibrators() -> Iterable[Calibrator]:
     """Give calibrators, which choose a tensor's range from data."""
 
 
+@hookspec
+def qlab_data_readers() -> Iterable[DataReader]:
+    """Give readers of data files. `qlab.load_data` takes the first that recognizes a file."""
+
+
+@hookspec
+def qlab_views() -> Iterable[ViewDef]:
+    """Give views: functions for `qlab.widgets`, or a notebook's picture of a graph or a diff."""
+
+
 RECORD_TYPES: dict[str, tuple[type[Any], ...]] = {
     "qlab_ops": (OpDef,),
     "qlab_kernels": (Kernel,),
@@ -64,4 +85,6 @@ RECORD_TYPES: dict[str, tuple[type[Any], ...]] = {
     "qlab_arithmetics": (Arithmetic,),
     "qlab_audits": (AuditRule,),
     "qlab_calibrators": (Calibrator,),
+    "qlab_data_readers": (DataReader,),
+    "qlab_views": (ViewDef,),
 }

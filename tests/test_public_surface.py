@@ -18,7 +18,7 @@ SUBPACKAGES = ("quant", "plot", "widgets", "examples", "exercises", "testing")
 MODULES = ["qlab", *(f"qlab.{name}" for name in SUBPACKAGES)]
 # Only qlab calls the constructors of these.
 RESULTS = {"Audit", "Comparison", "Diff", "Explanation", "Feedback", "LayerError", "Profile"}
-RESULTS |= {"Result", "TensorProfile", "Trace", "Verification", "View", "WhatIf"}
+RESULTS |= {"Result", "TensorProfile", "Trace", "Verification", "WhatIf"}
 DUNDERS = ("__init__", "__call__", "__getitem__", "__iter__", "__len__", "__contains__", "__bool__")
 
 
@@ -56,6 +56,9 @@ def python_names():
                 yield from parameters(name, value)
             elif inspect.isclass(value):
                 yield from members(name, value)
+            elif name == "qlab.widgets.controls":
+                for control in value.__all__:
+                    yield from parameters(f"{name}.{control}", getattr(value, control))
 
 
 def hooks_and_records():
@@ -108,9 +111,9 @@ def json_keys():
         "audit": qlab.audit(graph),
         "profile": qlab.profile(graph, x),
         "compare": qlab.compare(twin, graph, x[:2]),
-        "plugins.plugins[]": qlab.Registry().plugins[-1],
     }
-    for name, result in results.items():
+    plugins = [("plugins.plugins[]", p) for p in qlab.Registry().plugins if p.source == "built-in"]
+    for name, result in [*results.items(), *plugins]:
         yield from keys(name, json.loads(json.dumps(result.to_dict(), allow_nan=False)))
 
 

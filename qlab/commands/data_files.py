@@ -12,9 +12,9 @@ import click
 from qlab.data import read_arrays
 from qlab.data.folders import files_in
 from qlab.data.loading import read_whole
-from qlab.data.reader import Request
 from qlab.data.streams import DataStream, open_stream
 from qlab.graph import Graph
+from qlab.records.data_readers import DataRequest
 from qlab.runtime.inputs import is_stack
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
@@ -53,7 +53,7 @@ class DataFiles:
 
     def _streams(self, graph: Graph) -> dict[str, DataStream]:
         streams = {
-            name: open_stream(as_path(path), Request(graph.tensors[name], **self.options))
+            name: open_stream(as_path(path), DataRequest(graph.tensors[name], **self.options))
             for name, path in self._by_input(graph).items()
         }
         for note in dict.fromkeys(note for stream in streams.values() for note in stream.notes()):

@@ -9,7 +9,7 @@ import click
 
 from qlab.commands.data_files import DataFiles
 from qlab.data.loading import OPTIONS
-from qlab.data.reader import RESIZINGS, VALUE_KINDS
+from qlab.records.data_readers import RESIZINGS, VALUE_KINDS
 
 Command = Callable[..., Any]
 

@@ -1,4 +1,4 @@
-"""Data in files, as people have it."""
+"""Reading and writing files: samples from arrays, images, sounds and tables, and models."""
 
 from qlab.data.arrays import read_arrays
 from qlab.data.loading import load_data, stream_data

@@ -11,7 +11,7 @@ import numpy as np
 
 from qlab.data.fitting import as_stated, scaled_pixels
 from qlab.data.raw import RAW_SUFFIXES
-from qlab.data.reader import Reader, Request, Warn
+from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.runtime.inputs import fits_input, is_stack
 from qlab.support.errors import Error, check_choice
 from qlab.support.frozen import Array
@@ -75,8 +75,8 @@ def _is_array(file: Path, start: bytes) -> bool:
     return start.startswith(starts) or suffix in (".npy", ".npz")
 
 
-def read_samples(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
-    """Give the array that holds the samples, as `pixels` and `values` say that it is meant."""
+def read_samples(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
+    """Yield the file's array of samples, converted as the options `pixels` and `values` ask."""
     array, tensor = _pick(read_arrays(file), request, file), request.tensor
     if request.pixels is not None:
         if array.dtype == np.uint8:
@@ -86,8 +86,8 @@ def read_samples(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
     yield as_stated(array, tensor, request.values, file)
 
 
-def _pick(arrays: Mapping[str, Array], request: Request, file: Path) -> Array:
-    """Give the array that is named, or the only one that fits: the images beside the labels."""
+def _pick(arrays: Mapping[str, Array], request: DataRequest, file: Path) -> Array:
+    """Choose an array: by `key`, by the input's name, or as the only one whose shape fits."""
     tensor = request.tensor
     if request.key is not None and "" not in arrays:
         check_choice(f"array in {file} named", request.key, arrays)
@@ -110,4 +110,9 @@ def _pick(arrays: Mapping[str, Array], request: Request, file: Path) -> Array:
     )
 
 
-READER = Reader("NumPy", _is_array, read_samples)
+def _folder_rank(file: Path) -> int | None:
+    """Rank an .npz file after other samples, since beside them it holds their labels."""
+    return {".npy": 0, ".npz": 1}.get(file.suffix.lower())
+
+
+READER = DataReader("NumPy", _is_array, read_samples, folder_rank=_folder_rank)

@@ -23,7 +23,10 @@ def sample_shape(tensor: Tensor) -> Shape | None:
 
 
 def as_samples(flat: Array, tensor: Tensor, source: str) -> Array:
-    """Cut a list of values into samples. `source` starts the error if some would be left over."""
+    """Reshape a flat array into samples for the input `tensor`.
+
+    If the values make no whole number of samples, raise an error that starts with `source`.
+    """
     if (shape := sample_shape(tensor)) is None:
         if tensor.shape is not None and tensor.shape.count(None) == 1:
             sizes = [-1 if size is None else size for size in tensor.shape]
@@ -54,7 +57,10 @@ def as_codes(numbers: Array, tensor: Tensor, file: Path) -> Array:
 
 
 def as_stated(numbers: Array, tensor: Tensor, values: str | None, file: Path) -> Array:
-    """Give numbers the type by which `run` knows them for "real" values or for "codes"."""
+    """Convert numbers to floats if `values` is "real", or to the input's type if it is "codes".
+
+    `run` tells the two apart by the array's type. With `values` None, nothing is converted.
+    """
     if values == "real" and tensor.is_quantized and numbers.dtype.kind in "biu":
         return numbers.astype(np.float32)
     if values == "codes" and is_integer(tensor.dtype) and numbers.dtype.kind in "iuf":

@@ -10,8 +10,8 @@ import numpy as np
 
 from qlab.data.fitting import pixel_range, scaled_pixels, takes_bytes
 from qlab.data.raw import RAW_SUFFIXES
-from qlab.data.reader import Reader, Request, Warn
 from qlab.graph import Tensor
+from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.storage import read_file
@@ -52,7 +52,7 @@ def _is_image(file: Path, start: bytes) -> bool:
     return True
 
 
-def read_image(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
+def read_image(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     """Give each page in the input's size, channels and layout, with a batch axis if it has one."""
     tensor = request.tensor
     shape = tensor.shape or ()
@@ -75,7 +75,7 @@ def read_image(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
         yield scaled_pixels(sample, tensor, request.pixels)
 
 
-def _describe(file: Path, request: Request) -> str:
+def _describe(file: Path, request: DataRequest) -> str:
     tensor = request.tensor
     fitted = "stretched" if request.resize == "stretch" else "cropped in the middle and scaled"
     if request.pixels is None and takes_bytes(tensor):
@@ -88,7 +88,7 @@ def _describe(file: Path, request: Request) -> str:
     )
 
 
-def _flattened(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
+def _flattened(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     """Give grey pixels row after row. Such an input does not say what to resize them to."""
     for page in _pages(file, request, 1, warn):
         levels = np.asarray(page).reshape(1, -1)
@@ -104,7 +104,7 @@ def _misfit(file: Path, tensor: Tensor, size: str = "") -> Error:
     )
 
 
-def _pages(file: Path, request: Request, channels: int, warn: Warn) -> Iterator["Picture"]:
+def _pages(file: Path, request: DataRequest, channels: int, warn: Warn) -> Iterator["Picture"]:
     """Give each page upright, with levels from 0 to 255. Those of a deep image are floats."""
     from PIL import Image, ImageOps
 
@@ -135,7 +135,7 @@ def _pages(file: Path, request: Request, channels: int, warn: Warn) -> Iterator[
 
 
 def _loses_depth(image: Any) -> bool:
-    """Pillow has no mode for deep colours. They show only in what it tells its decoder."""
+    """Tell whether Pillow will cut 16-bit colours to 8 bits. Only its decoder's settings say so."""
     settings = [tile[3] for tile in getattr(image, "tile", None) or ()]
     is_deep = any(f";16{order}" in str(settings) for order in "BLN")
     if image.format == "PPM":
@@ -143,7 +143,9 @@ def _loses_depth(image: Any) -> bool:
     return is_deep and not image.mode.startswith(("I", "F"))
 
 
-def _deep(image: "Picture", kind: str | None, request: Request, remarks: list[str]) -> "Picture":
+def _deep(
+    image: "Picture", kind: str | None, request: DataRequest, remarks: list[str]
+) -> "Picture":
     """Scale grey levels of more than 8 bits, which Pillow's `convert` would clip."""
     from PIL import Image
 
@@ -177,7 +179,10 @@ def _converted(image: "Picture", mode: str, remarks: list[str]) -> "Picture":
 
 
 def _on_a_background(image: "Picture", remarks: list[str]) -> "Picture":
-    """Show what a viewer would. The colours of transparent pixels are arbitrary, often black."""
+    """Put an RGBA image on white, as a viewer would, or on black if all that shows is white.
+
+    Simply dropping alpha would expose the colours of transparent pixels, which are arbitrary.
+    """
     from PIL import Image
 
     values = np.asarray(image)
@@ -203,4 +208,4 @@ def _with_channels(levels: Array, channels: int) -> Array:
     return np.stack([levels, levels, levels, np.full_like(levels, 255)][:channels], axis=2)
 
 
-READER = Reader("image", _is_image, read_image, _describe)
+READER = DataReader("image", _is_image, read_image, _describe)

@@ -8,9 +8,9 @@ import numpy as np
 
 from qlab.data.arrays import read_arrays
 from qlab.data.fitting import pixel_range
-from qlab.data.reader import RESIZINGS, VALUE_KINDS, Request
 from qlab.data.streams import DataStream, open_stream
 from qlab.graph import Graph, Tensor, check_graph
+from qlab.records.data_readers import RESIZINGS, VALUE_KINDS, DataRequest
 from qlab.runtime.inputs import is_stack
 from qlab.support.errors import Error, check_choice
 from qlab.support.frozen import Array
@@ -39,8 +39,8 @@ def load_data(
     Whatever has to be left out or changed gets a `DataWarning`.
 
     Args:
-        path: An .npy, .npz, raw .bin, image, WAV, CSV or text file. Or a folder of such files,
-            which are taken in the order of their names, subfolders included.
+        path: An .npy, .npz, raw .bin, image, WAV, CSV or text file, or one that a plugin reads.
+            Or a folder of such files, taken in the order of their names, subfolders included.
         graph: The model, which settles the shape and the type.
         input_name: Which input it is for, if the model has several.
         pixels: The real values of black and white, such as "-1..1" or "0..255". By default, an
@@ -112,7 +112,7 @@ def _parts(stream: DataStream) -> Iterator[tuple[Path, Array]]:
 
 def _open(path: PathLike, graph: Graph, name: str | None, options: dict[str, Any]) -> DataStream:
     check_choice("input", name := name or graph.inputs[0], graph.inputs)
-    request = Request(graph.tensors[name], **options)
+    request = DataRequest(graph.tensors[name], **options)
     check_choice("resize setting", request.resize, RESIZINGS)
     pixel_range(request.pixels)
     if request.values is not None:

@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 
 from qlab.data.fitting import ASK_FOR_VALUES, as_samples, as_stated, sample_shape
-from qlab.data.reader import Reader, Request, Warn
 from qlab.graph import Tensor
 from qlab.quant import DType
+from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.storage import read_file
@@ -33,7 +33,7 @@ def _is_raw(file: Path, start: bytes) -> bool:
     return file.suffix.lower() in RAW_SUFFIXES and not is_table
 
 
-def read_raw(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
+def read_raw(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     """Give the samples that a file holds one after another, little-endian."""
     content, tensor = read_file(file), request.tensor
     dtype = _named(request.dtype) if request.dtype else _stored_type(file, content, request, warn)
@@ -53,8 +53,11 @@ def _named(name: str) -> DType:
     raise Error(f"dtype names a type of numbers, such as 'float64' or '>i2', not {name!r}.")
 
 
-def _stored_type(file: Path, content: bytes, request: Request, warn: Warn) -> DType:
-    """Give the input's own type, or float32 for real values, unless the bytes speak against it."""
+def _stored_type(file: Path, content: bytes, request: DataRequest, warn: Warn) -> DType:
+    """Choose the type to read a file in: the input's own, or float32 for real values.
+
+    If the bytes look like another type, warn or raise, so that they are not silently misread.
+    """
     tensor = request.tensor
     is_real = request.values == "real" and tensor.is_quantized
     dtype = np.dtype(np.float32 if is_real or tensor.dtype is None else tensor.dtype)
@@ -112,9 +115,12 @@ def _is_ordinary(values: Array, smallest: float = 1e-18, largest: float = 1e18) 
 
 
 def _could_be_floats(values: Array) -> bool:
-    """Codes that are read as floats jump over dozens of orders of magnitude, or are constant."""
+    """Tell whether bytes that were read as floats look like real data.
+
+    Integer codes misread as floats jump over dozens of orders of magnitude, or are constant.
+    """
     is_varied = values.size >= 4 and len(set(values.tobytes())) >= 3
     return is_varied and bool(_is_ordinary(values, 1e-10, 1e6).all())
 
 
-READER = Reader("raw", _is_raw, read_raw)
+READER = DataReader("raw", _is_raw, read_raw)

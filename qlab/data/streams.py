@@ -2,24 +2,23 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 from pathlib import Path
 
 import numpy as np
 
-from qlab.data import arrays, images, raw, tables, wav
 from qlab.data.folders import files_in
-from qlab.data.reader import Reader, Request, warner
+from qlab.records.data_readers import DataReader, DataRequest, Warn
+from qlab.registry import current_registry
 from qlab.runtime.batches import batch_size
 from qlab.runtime.inputs import fits_input, is_stack, takes_batches
 from qlab.support.errors import Error, warn_about_data
 from qlab.support.frozen import Array
 from qlab.support.storage import read_file
-from qlab.support.text import counted, join_words, shorten
+from qlab.support.text import counted, join_words, quoted, shorten
 
-# The first that recognizes a file reads it, so those that go by the content come first.
-READERS = (arrays.READER, wav.READER, images.READER, raw.READER, tables.READER)
 _TELLING_BYTES = 4096
 _MOST_FILES_NAMED = 3
 _PICKLES = (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")
@@ -30,8 +29,8 @@ class DataStream:
     """The samples for one input. Each loop over it reads the files again, one at a time."""
 
     path: Path
-    files: Sequence[tuple[Path, Reader]]
-    request: Request
+    files: Sequence[tuple[Path, DataReader]]
+    request: DataRequest
     _said: set[str] = field(default_factory=set)
 
     def __iter__(self) -> Iterator[Array]:
@@ -44,12 +43,11 @@ class DataStream:
             while batch := list(islice(alike, size)):
                 yield np.concatenate(batch) if len(batch) > 1 else batch[0]
 
-    def read(self, file: Path, reader: Reader) -> Iterator[Array]:
+    def read(self, file: Path, reader: DataReader) -> Iterator[Array]:
         """Give the samples of one of the files."""
         tensor, in_folder = self.request.tensor, file != self.path
         batch = (tensor.shape or (1,))[0] or 1  # several files may make up a fixed batch
-        warn = warner(file, self._said, among_many=len(self.files) > 1)
-        for array in reader.read(file, self.request, warn):
+        for array in _arrays_from(reader, file, self.request, self._warner(file)):
             # Among a thousand files, an error about the shape has to name the one.
             shapes = (array.shape, (batch, *array.shape[1:]))
             if in_folder and not any(fits_input(tensor, s) or is_stack(tensor, s) for s in shapes):
@@ -59,37 +57,86 @@ class DataStream:
                 )
             yield array
 
-    def notes(self, reader: Reader | None = None) -> list[str]:
+    def notes(self, reader: DataReader | None = None) -> list[str]:
         """Say what reading does to the values, for all files or for those of one reader."""
-        described = (
-            each.describe(file, self.request)
-            for file, each in self.files
-            if each.describe and reader in (None, each)
-        )
-        return list(dict.fromkeys(filter(None, described)))
+        notes = []
+        for file, each in self.files:
+            if each.describe and reader in (None, each):
+                with _calling(each, file):
+                    notes.append(each.describe(file, self.request))
+        return list(dict.fromkeys(filter(None, notes)))
+
+    def _warner(self, file: Path) -> Warn:
+        """Return a reader's `warn`. It says each thing once, so 1,000 files give one warning."""
+
+        def warn(remark: str) -> None:
+            if remark not in self._said:
+                self._said.add(remark)
+                others = " Later files are not named." if len(self.files) > 1 else ""
+                warn_about_data(f"{file} {remark}{others}")
+
+        return warn
 
     def __repr__(self) -> str:
         return f"<DataStream {shorten(self.path.name)}: {counted(len(self.files), 'file')}>"
 
 
-def open_stream(path: Path, request: Request) -> DataStream:
+def open_stream(path: Path, request: DataRequest) -> DataStream:
     """Find the files at a path, and the reader of each."""
     if not path.is_dir():
         return DataStream(path, [(path, _reader_of(path) or _no_data(path))], request)
     stream = DataStream(path, _sample_files(path), request)
-    for reader in READERS:  # such as sounds of two rates, or tables with other columns
+    # A folder may mix sounds of two rates, or tables with different columns.
+    for reader in current_registry().data_readers.values():
         if len(notes := stream.notes(reader)) > 1:
             warn_about_data(f"The {reader.name} files in {path} differ. {notes[0]} {notes[1]}")
     return stream
 
 
-def _reader_of(file: Path) -> Reader | None:
+def _reader_of(file: Path) -> DataReader | None:
     is_pipe = file.exists() and not file.is_file()  # which can be read only once
     start = b"" if is_pipe else read_file(file, _TELLING_BYTES)
-    return next((reader for reader in READERS if reader.recognizes(file, start)), None)
+    for reader in current_registry().data_readers.values():
+        with _calling(reader, file):
+            if reader.recognizes(file, start):
+                return reader
+    return None
 
 
-def _no_data(file: Path) -> Reader:
+@contextmanager
+def _calling(reader: DataReader, file: Path) -> Iterator[None]:
+    """Turn a crash in a reader into an error that names its plugin and the file."""
+    try:
+        yield
+    except (Error, MemoryError, Warning):  # a warning is raised if the user has asked for that
+        raise
+    except Exception as crash:
+        culprit = current_registry().culprit(reader)
+        raise Error(f"{culprit} raised {type(crash).__name__} on {file}: {crash}") from crash
+
+
+def _arrays_from(
+    reader: DataReader, file: Path, request: DataRequest, warn: Warn
+) -> Iterator[Array]:
+    """Yield what a reader finds in a file. Raise unless that is one or more arrays."""
+    found_any = False
+    with _calling(reader, file):
+        arrays = reader.read(file, request, warn)
+        # A loop over a lone array would take it apart into rows.
+        for array in [arrays] if isinstance(arrays, np.ndarray) else arrays:
+            if not isinstance(array, np.ndarray):
+                culprit = current_registry().culprit(reader)
+                raise Error(f"{culprit} must give arrays, but gave {quoted(array)} for {file}.")
+            found_any = True
+            yield array
+    if not found_any:
+        raise Error(f"{current_registry().culprit(reader)} found no samples in {file}.")
+
+
+def _no_data(file: Path) -> DataReader:
+    """Raise the error for a file that no reader recognizes."""
+    if not current_registry().data_readers:
+        raise Error(f"Cannot read {file}, because no plugin with data readers is loaded.")
     if read_file(file, 2).startswith(_PICKLES):
         raise Error(f"{file} is a pickle, which could run any code. Save it with numpy.save.")
     raise Error(
@@ -98,25 +145,21 @@ def _no_data(file: Path) -> Reader:
     )
 
 
-def _sample_files(folder: Path) -> list[tuple[Path, Reader]]:
-    """Give a folder's samples, and warn of any other file.
+def _sample_files(folder: Path) -> list[tuple[Path, DataReader]]:
+    """Return a folder's sample files, each with its reader, and warn of any other file.
 
-    Text and .npz files beside other samples hold labels or notes, so they count only on their own.
+    Only the files of the lowest `folder_rank` count, so that labels.csv beside images is left out.
     """
     files = files_in(folder)
     # A broken link is asked for too, since it is a missing sample. A pipe might never answer.
     readers = {file: _reader_of(file) for file in files if file.is_file() or not file.exists()}
-    known = [(file, reader) for file, reader in readers.items() if reader]
-    texts = [pair for pair in known if pair[1] is tables.READER]
-    archives = [
-        pair for pair in known if pair[0].suffix.lower() != ".npy" and pair[1] is arrays.READER
-    ]
-    aside = {file for file, _ in (*texts, *archives)}
-    chosen = (
-        [pair for pair in known if pair[0] not in aside]
-        or [pair for pair in archives if pair[0].suffix.lower() == ".npz"]
-        or [pair for pair in texts if pair[0].suffix.lower() in tables.TABLE_SUFFIXES]
-    )
+    by_rank: dict[int, list[tuple[Path, DataReader]]] = {}
+    for file, reader in readers.items():
+        if reader:
+            with _calling(reader, file):
+                if (rank := reader.folder_rank(file)) is not None:
+                    by_rank.setdefault(rank, []).append((file, reader))
+    chosen = by_rank[min(by_rank)] if by_rank else []
     if not chosen:
         raise Error(f"The folder {folder} holds no image, sound, array, table or .bin file.")
     if left := sorted(set(files).difference(file for file, _ in chosen)):

@@ -9,9 +9,9 @@ import numpy as np
 
 from qlab.data.fitting import are_codes, as_codes, as_samples, sample_shape
 from qlab.data.raw import RAW_SUFFIXES
-from qlab.data.reader import Reader, Request, Warn
 from qlab.data.table_text import Table, is_numbering, parse_table, text_of
 from qlab.quant import is_integer, representable_range
+from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.storage import read_file
@@ -29,8 +29,12 @@ def _is_text(file: Path, start: bytes) -> bool:
     return not start.startswith(b"\x80") and "\0" not in text_of(start)  # a pickle starts so
 
 
-def read_table(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
-    """Give a table's samples. A row is a sample, a row of one, or one of a list of values."""
+def read_table(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
+    """Yield a table's samples.
+
+    Each line of the table is one sample, or one row of a sample such as an image. A table with a
+    single row or column is a flat list of values, and is cut into samples.
+    """
     tensor, text = request.tensor, text_of(read_file(file))
     size = None if (shape := sample_shape(tensor)) is None else math.prod(shape)
     try:
@@ -58,7 +62,7 @@ def read_table(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
         yield as_samples(typed.ravel(), tensor, source)
 
 
-def _describe(file: Path, request: Request) -> str:
+def _describe(file: Path, request: DataRequest) -> str:
     """Name the columns. A model has no names for them, so only the user can check their order."""
     size = math.prod(sample_shape(request.tensor) or (0,))
     start = read_file(file, _BYTES_WITH_THE_HEADER) if file.is_file() else b""
@@ -106,7 +110,7 @@ def _starts_with_header(table: Table, size: int | None, stated: bool | None, war
     return bool(width >= _SURELY_A_HEADER)
 
 
-def _typed(numbers: Array, request: Request, file: Path) -> Array:
+def _typed(numbers: Array, request: DataRequest, file: Path) -> Array:
     """Give a table's numbers as floats, or as integers where that is what they are."""
     tensor, values = request.tensor, request.values
     if tensor.type_name == "bool" and np.isin(numbers, (0, 1)).all():
@@ -128,4 +132,9 @@ def _typed(numbers: Array, request: Request, file: Path) -> Array:
     return as_codes(numbers, tensor, file)
 
 
-READER = Reader("table", _is_text, read_table, _describe)
+def _folder_rank(file: Path) -> int | None:
+    """Rank a table last, since text beside other samples holds their labels or notes."""
+    return 2 if file.suffix.lower() in TABLE_SUFFIXES else None
+
+
+READER = DataReader("table", _is_text, read_table, _describe, _folder_rank)

@@ -14,9 +14,9 @@ from pathlib import Path
 import numpy as np
 
 from qlab.data.fitting import as_codes
-from qlab.data.reader import Reader, Request, Warn
 from qlab.graph import Tensor
 from qlab.quant import is_integer
+from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.storage import read_file
@@ -55,7 +55,7 @@ def _is_wav(file: Path, start: bytes) -> bool:
     return start[:4] == b"RIFF" and start[8:12] == b"WAVE" and len(start) > 12
 
 
-def read_wav(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
+def read_wav(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     """Give a recording as samples of the input's length. Silence fills up the last one."""
     tensor, sound = request.tensor, _parse(file)
     length, channels, channels_first = _layout(tensor, sound.channels, file)
@@ -79,7 +79,7 @@ def read_wav(file: Path, request: Request, warn: Warn) -> Iterator[Array]:
         yield samples[0] if len(samples) == 1 else samples
 
 
-def _describe(file: Path, request: Request) -> str:
+def _describe(file: Path, request: DataRequest) -> str:
     return f"Sound is taken at its own rate of {_parse(file).rate:,} Hz."
 
 
@@ -135,7 +135,7 @@ def _layout(tensor: Tensor, recorded: int, file: Path) -> tuple[int | None, int,
     return shape[time], channels, any(axis < time for axis in others)
 
 
-def _typed(values: Array, sound: _Sound, request: Request, file: Path, warn: Warn) -> Array:
+def _typed(values: Array, sound: _Sound, request: DataRequest, file: Path, warn: Warn) -> Array:
     """Give real values from -1 to 1, or PCM integers for an input that takes those."""
     tensor = request.tensor
     if not is_integer(tensor.dtype) or (tensor.is_quantized and request.values != "codes"):
@@ -149,4 +149,4 @@ def _typed(values: Array, sound: _Sound, request: Request, file: Path, warn: War
     return as_codes(codes + half * (dtype.kind == "u"), tensor, file)
 
 
-READER = Reader("WAV", _is_wav, read_wav, _describe)
+READER = DataReader("WAV", _is_wav, read_wav, _describe)

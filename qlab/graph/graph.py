@@ -12,13 +12,14 @@ from qlab.graph.order import execution_order
 from qlab.graph.tensor import Tensor
 from qlab.support.errors import Error, unknown
 from qlab.support.frozen import FrozenMap
+from qlab.support.notebook_form import ShownByView, notebook_form
 from qlab.support.text import counted, quoted, shorten
 
 NodeRef: TypeAlias = int | str | Node
 
 
 @dataclass(frozen=True, repr=False)
-class Graph:
+class Graph(ShownByView):
     """A model. It never changes: a pass gives a new one.
 
     `arithmetic` names the runtime that the model was made for, and `file_format` the format that it
@@ -128,9 +129,7 @@ class Graph:
         return f"<Graph {shorten(self.name)}: {size}, {inputs} -> {outputs}>"
 
     def _repr_mimebundle_(self, **_: object) -> dict[str, Any]:
-        from qlab.plot.graph.diagrams import notebook_forms  # only now, since it loads matplotlib
-
-        return notebook_forms(self)
+        return notebook_form(self)
 
 
 def cut_out(

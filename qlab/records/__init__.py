@@ -2,12 +2,14 @@
 
 from qlab.records.arithmetic import Arithmetic, Method, Rounding
 from qlab.records.audits import SEVERITIES, AuditRule, Finding, audit_rule
+from qlab.records.data_readers import DataReader, DataRequest
 from qlab.records.decisions import Check, Decision
 from qlab.records.error_context import at_node, blaming
 from qlab.records.extensions import Calibrator, Format
 from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape
 from qlab.records.passes import GraphView, Pass, Pipeline, rule
+from qlab.records.views import ViewDef
 
 __all__ = [
     "SEVERITIES",
@@ -17,6 +19,8 @@ __all__ = [
     "AuditRule",
     "Calibrator",
     "Check",
+    "DataReader",
+    "DataRequest",
     "Decision",
     "Declined",
     "Finding",
@@ -34,6 +38,7 @@ __all__ = [
     "Run",
     "Site",
     "Spelling",
+    "ViewDef",
     "Watch",
     "at_node",
     "audit_rule",

@@ -39,7 +39,10 @@ def op(name: str, **fields: Any) -> Callable[[Prepare], tuple[OpDef, Kernel]]:
 
 
 def plan_over_reals(site: Site, function: Callable[..., Any], *inputs: Operand | None) -> Plan:
-    """Plan y = function(*inputs) for floats, and quantize(function(*real values)) for codes.
+    """Return a `Plan` for an op that is given as a function of real values.
+
+    On floats it computes y = function(*inputs). On codes it dequantizes the inputs, calls
+    `function` and quantizes the result.
 
     That is all it takes for an op to be quantized, plotted, profiled and explained. It computes in
     float32, rounds as `site.rounding.mode` says, and applies the attribute "activation", if any.

@@ -1,5 +1,6 @@
 """Finding plugins, and gathering the records from their hooks."""
 
+import traceback
 import warnings
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
@@ -19,7 +20,11 @@ _ALL_RECORD_TYPES = tuple(kind for kinds in hookspecs.RECORD_TYPES.values() for 
 
 @dataclass(frozen=True, repr=False)
 class Plugin:
-    """A plugin, where it came from, and its records, or the `failure` that left it with none."""
+    """A loaded plugin and its records.
+
+    `source` is "built-in", "registered" or the name of the package that installed it. If it could
+    not be loaded, `failure` says why, and it has no records.
+    """
 
     name: str
     source: str
@@ -65,6 +70,17 @@ def installed_plugins(blocked: Container[str]) -> list[Plugin]:
             plugins.append(Plugin(entry.name, source, failure=failure))
     # Entry points come in no fixed order.
     return sorted(plugins, key=lambda plugin: (plugin.source == BUILT_IN, plugin.name))
+
+
+def plugins_being_imported() -> list[str]:
+    """List the installed plugins, built-in ones aside, whose import has led to this call."""
+    packages = {
+        frame.f_globals.get("__name__", "").partition(".")[0]
+        for frame, _ in traceback.walk_stack(None)
+        if frame.f_code.co_name == "<module>"
+    } - {"__main__", hookspecs.PROJECT}
+    entries = entry_points(group=hookspecs.PROJECT) if packages else ()
+    return [entry.name for entry in entries if entry.module.partition(".")[0] in packages]
 
 
 def gather(provider: object, name: str) -> tuple[Any, ...]:

@@ -9,7 +9,18 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
-from qlab.records import Arithmetic, AuditRule, Calibrator, Format, Kernel, OpDef, Pass, Pipeline
+from qlab.records import (
+    Arithmetic,
+    AuditRule,
+    Calibrator,
+    DataReader,
+    Format,
+    Kernel,
+    OpDef,
+    Pass,
+    Pipeline,
+    ViewDef,
+)
 from qlab.registry.discovery import BUILT_IN, Plugin, gather, installed_plugins
 from qlab.support.errors import check_choice, unknown
 from qlab.support.frozen import FrozenMap
@@ -23,13 +34,16 @@ _KINDS = {
     Arithmetic: "arithmetic",
     AuditRule: "audit rule",
     Calibrator: "calibrator",
+    DataReader: "data reader",
+    ViewDef: "view",
 }
 
 
 class Registry:
-    """The installed plugins, less those `blocked` by name, plus any that are registered.
+    """The plugins in force, and their records by name: `ops`, `kernels`, `passes` and so on.
 
-    The environment variable QLAB_BLOCK lists more to block. They are not even imported.
+    It holds the installed plugins and any that are registered later. Plugins named in `blocked`,
+    or in the environment variable QLAB_BLOCK, are left out and not even imported.
     """
 
     ops: Mapping[str, OpDef]
@@ -39,6 +53,8 @@ class Registry:
     arithmetics: Mapping[str, Arithmetic]
     audits: Mapping[str, AuditRule]
     calibrators: Mapping[str, Calibrator]
+    data_readers: Mapping[str, DataReader]  # in the order in which they are asked
+    views: Mapping[str, ViewDef]
 
     def __init__(self, blocked: Iterable[str] = ()) -> None:
         listed = os.environ.get("QLAB_BLOCK", "").replace(",", " ").split()
@@ -55,7 +71,10 @@ class Registry:
 
     @property
     def backends(self) -> list[str]:
-        """The names of the kernels' back ends. A blocked plugin qlab_x may have had one named x."""
+        """The names that `backend=` accepts.
+
+        A blocked plugin "qlab_x" adds "x", so that asking for its back end is no spelling error.
+        """
         offered = (kernel.backend for kernels in self.kernels.values() for kernel in kernels)
         blocked = (name.removeprefix("qlab_") for name in sorted(self._blocked))
         return list(dict.fromkeys([*offered, *blocked]))
@@ -66,13 +85,13 @@ class Registry:
         return any(plugin.name == owner and plugin.source == BUILT_IN for plugin in self.plugins)
 
     def culprit(self, record: Any) -> str:
-        """Name a record and its plugin, to start an error's sentence with."""
+        """Return the start of an error message, such as "In the plugin 'x', the pass y"."""
         words = f"the {_KINDS.get(type(record), 'record')} {record.name}"
         owner = self._owners.get(id(record))
         return f"In the plugin {owner!r}, {words}" if owner else f"T{words[1:]}"
 
     def overridden_by(self, plugin: Plugin) -> list[str]:
-        """List the other plugins' records that a plugin's hide, or whose kernels it goes before."""
+        """List the records of other plugins that `plugin` replaces, or is tried before."""
         plugins = self.plugins
         lower = plugins[next(i for i, each in enumerate(plugins) if each is plugin) + 1 :]
         own = set(map(_claim, plugin.records))
@@ -140,6 +159,8 @@ class Registry:
         self.arithmetics = winners("arithmetic", Arithmetic)
         self.audits = winners("audit rule", AuditRule)
         self.calibrators = winners("calibrator", Calibrator)
+        self.data_readers = winners("data reader", DataReader)
+        self.views = winners("view", ViewDef)
         kernels: dict[str, tuple[Kernel, ...]] = defaultdict(tuple)
         for record in records:
             if isinstance(record, Kernel):
@@ -176,7 +197,7 @@ class Registration:
 
 
 def _claim(record: Any) -> str:
-    """Give what two plugins' records compete for."""
+    """Describe a record so that two records get the same words if one overrides the other."""
     if isinstance(record, Kernel):
         return f"the {record.backend} kernels of {record.op}"
     return f"the {_KINDS.get(type(record), 'record')} {record.name}"

@@ -9,6 +9,7 @@ import numpy as np
 from qlab.analysis.explain.result import Explanation
 from qlab.graph import Node, plain
 from qlab.support.frozen import Array
+from qlab.support.notebook_form import ShownByView, notebook_form
 from qlab.support.text import (
     abridged,
     counted,
@@ -91,7 +92,7 @@ class NodeDiff:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Diff:
+class Diff(ShownByView):
     """The comparison node by node, and the cause at the first op that has an error of its own.
 
     - `ours` and `theirs`: the names of the two sides.
@@ -190,8 +191,6 @@ class Diff:
     def _ipython_display_(self) -> None:
         from IPython.display import display
 
-        from qlab.plot.figures.growth import growth  # only now, since it loads matplotlib
-
-        if self.first:
-            display(growth(self))
+        if picture := notebook_form(self):
+            display(picture, raw=True)
         display({"text/plain": repr(self), "text/html": self._repr_html_()}, raw=True)

@@ -58,3 +58,11 @@ def growth(diff: Diff) -> Figure:
         }
     )
     return figure
+
+
+def notebook_forms(diff: Diff) -> dict[str, Any]:
+    """Return the plot by MIME type, for a notebook. A diff in which nothing differs has none."""
+    if not diff.first:
+        return {}
+    figure = growth(diff)
+    return {"text/plain": repr(figure), "image/png": figure._repr_png_()}

@@ -15,6 +15,9 @@ from qlab.support.text import quoted
 _BOX_REACH = 1000  # how many times further than its slider a number box may go
 
 
+__all__ = ["integer_slider", "menu", "ratio_slider", "real_slider", "switch"]  # for plugins
+
+
 def _look(title: str) -> dict[str, Any]:
     return {
         "description": title,
