@@ -31,6 +31,6 @@ def qlab_views() -> list[ViewDef]:
             for folder, names in _WIDGETS.items()
             for name in names
         ),
-        ViewDef("graph", "qlab.plot.graph.draw:notebook_forms", shows=Graph),
+        ViewDef("graph", "qlab.plot.graph.diagrams:notebook_forms", shows=Graph),
         ViewDef("diff", "qlab.plot.figures.growth:notebook_forms", shows=Diff),
     ]

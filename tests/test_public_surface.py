@@ -39,6 +39,8 @@ def members(name, kind):
         yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
     for base in (base for base in kind.__mro__ if base.__module__.startswith("qlab")):
         for key, value in vars(base).items():
+            if key == "set" and name.endswith("Figure"):
+                continue  # matplotlib writes this method, and changes it between its releases
             function = getattr(value, "__func__", value)
             if inspect.isfunction(function) and (key in DUNDERS or not key.startswith("_")):
                 if key != "__init__" or name.rpartition(".")[2] not in RESULTS:

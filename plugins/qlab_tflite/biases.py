@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from qlab import ABSENT, Graph, Node, QuantParams, Tensor, current_limits
-from qlab_tflite.read.tensors import TYPE_NUMBERS, unused_name
+from qlab_tflite.tensor_fields import TYPE_NUMBERS, unused_name
 
 BIAS_POSITIONS = {"conv2d": 2, "fully_connected": 2, "transpose_conv2d": 3}
 

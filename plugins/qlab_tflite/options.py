@@ -12,10 +12,9 @@ import numpy as np
 
 from qlab import Error, Node, Tensor
 from qlab_tflite.biases import BIAS_POSITIONS, is_implied
-from qlab_tflite.read.tensors import TYPE_NAMES, TYPE_NUMBERS
 from qlab_tflite.spellings import WORDS, Builtin
 from qlab_tflite.tables import Table, enum_names, field_names
-from qlab_tflite.write.tensors import int32s
+from qlab_tflite.tensor_fields import TYPE_NAMES, TYPE_NUMBERS, int32s
 
 Tensors = Sequence[Tensor | None]
 

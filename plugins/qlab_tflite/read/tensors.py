@@ -1,16 +1,15 @@
 """Reading the tensors of a subgraph."""
 
-from collections.abc import Container, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from qlab import Array, Error, QuantParams, Tensor, current_limits
 from qlab_tflite.constants import decode_constant
-from qlab_tflite.tables import Table, enum_names
+from qlab_tflite.tables import Table
+from qlab_tflite.tensor_fields import TYPE_NAMES, unused_name
 
-TYPE_NAMES = {code: name.lower() for code, name in enum_names("TensorType").items()}
-TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
 # NumPy has no such types. A tensor of one can be named and wired up, but not computed with.
 _NOT_NUMBERS = ("string", "resource", "variant", "bfloat16", "float8_e4m3fn", "float8_e5m2")
 _NEWER_QUANTIZATIONS = {2: "blockwise", 3: "multi-axis"}
@@ -40,13 +39,6 @@ def read_tensors(tables: Sequence[Table], buffers: Sequence[Array | None]) -> li
             unpacked += data.nbytes
             current_limits().check("file_bytes", unpacked, "The size in bytes of all unpacked data")
     return [_with_parameter_tensors(tensor, tensors) for tensor in tensors]
-
-
-def unused_name(name: str, taken: Container[str]) -> str:
-    """Give a name, with as many underscores behind it as make it new."""
-    while name in taken:
-        name += "_"
-    return name
 
 
 def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:

@@ -6,8 +6,8 @@ from typing import Any
 
 from qlab import Graph
 from qlab_tflite.read.nodes import code_name, is_custom
-from qlab_tflite.read.tensors import TYPE_NUMBERS
 from qlab_tflite.tables import Table
+from qlab_tflite.tensor_fields import TYPE_NUMBERS
 from qlab_tflite.write.versions import first_release
 
 RUNTIME_VERSION = b"min_runtime_version"

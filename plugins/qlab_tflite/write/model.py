@@ -11,8 +11,8 @@ from qlab_tflite.archive import with_archive
 from qlab_tflite.biases import is_implied
 from qlab_tflite.read.model import buffer_bytes
 from qlab_tflite.read.nodes import code_name, is_custom
-from qlab_tflite.read.tensors import unused_name
 from qlab_tflite.tables import SCHEMA_VERSION, Table, pack_model
+from qlab_tflite.tensor_fields import int32s, unused_name
 from qlab_tflite.write.lowering import lowered
 from qlab_tflite.write.metadata import (
     RUNTIME_VERSION,
@@ -21,7 +21,7 @@ from qlab_tflite.write.metadata import (
     runtime_version,
 )
 from qlab_tflite.write.nodes import write_node
-from qlab_tflite.write.tensors import Buffers, int32s, write_tensor
+from qlab_tflite.write.tensors import Buffers, write_tensor
 
 _LISTS = ("Subgraphs", "OperatorCodes", "Buffers", "Metadata", "MetadataBuffer", "SignatureDefs")
 _NEW_MODEL = Table(

@@ -6,8 +6,8 @@ import numpy as np
 
 from qlab import Array, Error, Tensor
 from qlab_tflite.constants import decode_constant, encode_constant
-from qlab_tflite.read.tensors import TYPE_NAMES, TYPE_NUMBERS
 from qlab_tflite.tables import Table
+from qlab_tflite.tensor_fields import TYPE_NAMES, TYPE_NUMBERS, int32s
 
 
 class Buffers:
@@ -24,11 +24,6 @@ class Buffers:
         """Give the buffers in order."""
         contents = (np.frombuffer(raw, np.uint8) if raw else None for raw in self._indexes)
         return tuple(Table("Buffer", {"Data": content}) for content in contents)
-
-
-def int32s(values: object) -> Array:
-    """Make the kind of vector that the schema uses for shapes and indexes."""
-    return np.array(values, np.int32)
 
 
 def write_tensor(tensor: Tensor, buffers: Buffers, indexes: Mapping[str, int]) -> Table:

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from qlab import Node, Tensor
-from qlab_tflite.read.tensors import TYPE_NAMES
 from qlab_tflite.tables import Table
+from qlab_tflite.tensor_fields import TYPE_NAMES
 from qlab_tflite.write.tensors import stays_sparse
 
 # For each op, its versions from 1 on: the release, and then the traits that need that version.
