@@ -8,7 +8,7 @@ from qlab_passes.low_precision.move_dequantization_after_layer import (
     move_dequantization_after_layer,
 )
 from qlab_passes.low_precision.move_dequantization_after_relu import move_dequantization_after_relu
-from qlab_passes.low_precision.move_dequantization_down import (
+from qlab_passes.low_precision.moving import (
     move_dequantization_after_add,
     move_dequantization_after_clamp,
     move_dequantization_after_concat,

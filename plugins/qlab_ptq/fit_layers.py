@@ -26,7 +26,7 @@ from qlab import (
     rule,
 )
 from qlab.quant import dequantize, quantize
-from qlab_ptq.fitting import Fit, fit_layer
+from qlab_ptq.fit_one_layer import Fit, fit_layer
 from qlab_ptq.layer_sums import Sums, run_node
 from qlab_ptq.sampling import some_batches
 

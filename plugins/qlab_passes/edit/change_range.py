@@ -7,7 +7,7 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize, quantize
 from qlab_passes.shared.biases import rescaled_bias
-from qlab_passes.shared.code_types import parameters_for
+from qlab_passes.shared.parameters import parameters_for
 from qlab_passes.shared.ranges import Span, checked_span, range_is_free, range_text
 
 

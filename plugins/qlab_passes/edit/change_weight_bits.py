@@ -8,8 +8,8 @@ from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, in
 from qlab.quant import dequantize
 from qlab_passes.shared.biases import real_bias, rescaled_bias
 from qlab_passes.shared.checks import all_passed, either, runnable
-from qlab_passes.shared.code_types import least_weight_scales, weight_codes, weight_parameters
 from qlab_passes.shared.edits import reading
+from qlab_passes.shared.parameters import least_weight_scales, weight_codes, weight_parameters
 
 
 @rule("change-weight-bits", guarantee="lossy")

@@ -6,8 +6,8 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, rule
 from qlab_passes.shared.checks import all_passed
-from qlab_passes.shared.code_types import Activations, fixed_parameters, parameters_for
 from qlab_passes.shared.lookups import is_float
+from qlab_passes.shared.parameters import Activations, fixed_parameters, parameters_for
 from qlab_passes.shared.ranges import fixed_range
 
 _WIDEST = float(np.finfo(np.float32).max)

@@ -5,15 +5,15 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize
 from qlab_passes.shared.checks import all_passed, either
-from qlab_passes.shared.code_types import (
+from qlab_passes.shared.edits import reading
+from qlab_passes.shared.lookups import float_weights, is_float
+from qlab_passes.shared.parameters import (
     Activations,
     WeightBits,
     least_weight_scales,
     parameters_as,
     weight_parameters,
 )
-from qlab_passes.shared.edits import reading
-from qlab_passes.shared.lookups import float_weights, is_float
 
 
 @rule("choose-weight-parameters", guarantee="bit-exact")

@@ -20,8 +20,8 @@ from qlab import (
     rule,
 )
 from qlab.quant import Distribution, code_range
-from qlab_passes.shared.code_types import Activations
 from qlab_passes.shared.lookups import is_float
+from qlab_passes.shared.parameters import Activations
 from qlab_passes.shared.ranges import Span
 
 

@@ -23,8 +23,8 @@ from qlab import (
 from qlab.quant import quantize
 from qlab_passes.shared.biases import bias_tensor
 from qlab_passes.shared.checks import runnable
-from qlab_passes.shared.code_types import parameters_as, parameters_for
 from qlab_passes.shared.lookups import is_float, writer_of
+from qlab_passes.shared.parameters import parameters_as, parameters_for
 
 # These work on raw numbers, and still give the same answer for codes as for real values.
 _BLIND_TO_SCALE = ("arg_max", "arg_min", "shape")

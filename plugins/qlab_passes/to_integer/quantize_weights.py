@@ -1,9 +1,9 @@
 """Store a layer's weights as codes."""
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
-from qlab_passes.shared.code_types import weight_codes
 from qlab_passes.shared.edits import reading
 from qlab_passes.shared.lookups import float_weights
+from qlab_passes.shared.parameters import weight_codes
 
 
 @rule("quantize-weights", guarantee="lossy")
