@@ -4,15 +4,19 @@ from qlab import Pass, Pipeline, hookimpl
 from qlab_passes.edit.change_range import change_range
 from qlab_passes.edit.change_weight_bits import change_weight_bits
 from qlab_passes.low_precision.expand_dequantize import expand_dequantize
+from qlab_passes.low_precision.move_dequantization_after_add import move_dequantization_after_add
+from qlab_passes.low_precision.move_dequantization_after_clamp import (
+    move_dequantization_after_clamp,
+)
+from qlab_passes.low_precision.move_dequantization_after_concat import (
+    move_dequantization_after_concat,
+)
 from qlab_passes.low_precision.move_dequantization_after_layer import (
     move_dequantization_after_layer,
 )
+from qlab_passes.low_precision.move_dequantization_after_pool import move_dequantization_after_pool
 from qlab_passes.low_precision.move_dequantization_after_relu import move_dequantization_after_relu
-from qlab_passes.low_precision.moving import (
-    move_dequantization_after_add,
-    move_dequantization_after_clamp,
-    move_dequantization_after_concat,
-    move_dequantization_after_pool,
+from qlab_passes.low_precision.move_dequantization_after_reshape import (
     move_dequantization_after_reshape,
 )
 from qlab_passes.qdq.cancel_round_trips import cancel_round_trips
@@ -88,7 +92,7 @@ _PIPELINES = {
 
 @hookimpl
 def qlab_passes() -> list[Pass | Pipeline]:
-    """Give the pipelines, the passes that they are made of, and two that change a single layer."""
+    """Return the pipelines, the passes in them, and the two passes that edit a single layer."""
     pipelines = []
     passes: dict[str, Pass] = {}
     for name, (summary, stages) in _PIPELINES.items():

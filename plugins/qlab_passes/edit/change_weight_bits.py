@@ -7,9 +7,10 @@ import numpy as np
 from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, inputs_by_role, rule
 from qlab.quant import dequantize
 from qlab_passes.shared.biases import real_bias, rescaled_bias
-from qlab_passes.shared.checks import all_passed, either, runnable
-from qlab_passes.shared.edits import reading
-from qlab_passes.shared.parameters import least_weight_scales, weight_codes, weight_parameters
+from qlab_passes.shared.checks import all_passed, either
+from qlab_passes.shared.edits import with_inputs
+from qlab_passes.shared.kernel_checks import kernel_and_tensors
+from qlab_passes.shared.weights import least_weight_scales, weight_codes, weight_parameters
 
 
 @rule("change-weight-bits", guarantee="lossy")
@@ -20,9 +21,13 @@ def change_weight_bits(
     weight_bits: int | None = None,
     real_weights: Array | None = None,
 ) -> Decision | None:
-    """Round an integer layer's weights anew, to `weight_bits` bits.
+    """Quantize an integer layer's weights again, to `weight_bits` bits.
 
-    It starts from `real_weights`, such as a float twin's, or else from what the old codes mean.
+        s_w = max|w| / (2^(bits - 1) - 1)        q_w = round(w / s_w)
+
+    w is `real_weights`, such as the float model's, or else the old codes dequantized. The bias is
+    quantized again for the new s_w. It declines if the bits are not 2 to 8, the layer is float,
+    its weights are computed, or the runtime has no kernel for the result.
     """
     data, weights, _ = inputs_by_role(node, graph.tensors)
     if weight_bits is None or len(weights) != 1:
@@ -46,12 +51,14 @@ def change_weight_bits(
     least = least_weight_scales(real_bias(graph, node), float(x.quant.scale), x.type_name)
     params = weight_parameters(reals, axis, weight_bits, least)
     new = weight_codes(graph.fresh_name("c"), reals, params, code_type)
-    if old.type_name == "uint8" and new.data is not None:  # such kernels take no other weights
+    if old.type_name == "uint8" and new.data is not None:  # uint8 kernels need uint8 weights
         codes = (new.data.astype(np.int16) + 128).astype(np.uint8)
         params = QuantParams(params.scale, 128, params.axis)
         new = replace(new, dtype=codes.dtype, bits=None, quant=params, data=codes)
 
     layer, biases = rescaled_bias(graph, node, weights=params)
-    layer = reading(layer, {old.name: new.name})
-    kernel, tensors = runnable(graph, layer, [replace(new, code_type=code_type), *(biases or [])])
+    layer = with_inputs(layer, {old.name: new.name})
+    kernel, tensors = kernel_and_tensors(
+        graph, layer, [replace(new, code_type=code_type), *(biases or [])]
+    )
     return Decision(node, action, (*checks, kernel), Patch((layer,), tensors))

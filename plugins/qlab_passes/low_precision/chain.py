@@ -1,4 +1,9 @@
-"""A dequantization written out as nodes: cast, then sub (zero point), then mul (scale)."""
+"""A dequantization written out as a chain of nodes, and the numbers in it.
+
+    q -> cast to float32 -> sub(zero point) -> mul(scale) -> s * (q - z)
+
+`Chain` holds the nodes. `Dequantization` holds s and z, where they are constants.
+"""
 
 from dataclasses import dataclass
 
@@ -11,7 +16,7 @@ from qlab_passes.shared.lookups import fused_activation
 
 @dataclass(frozen=True)
 class Chain:
-    """The links of a dequantization. `cast` and `sub` may be missing."""
+    """The nodes of a dequantization, and the tensor it starts from. Only `mul` is always there."""
 
     source: Tensor
     cast: Node | None
@@ -25,7 +30,7 @@ class Chain:
 
 
 def find_chain(graph: GraphView, tensor: str) -> Chain | None:
-    """Give the chain that ends in `tensor`. Whether its operands are constant is not checked."""
+    """Return the chain that ends in `tensor`, or None. Its s and z need not be constant."""
     mul = _link(graph, tensor, "mul")
     if mul is None:
         return None
@@ -44,7 +49,7 @@ def is_shared(graph: GraphView, chain: Chain) -> bool:
 
 
 def _link(graph: GraphView, tensor: str, op: str) -> Node | None:
-    """Give the node that writes `tensor`, if it is a plain `op` that does not give integers."""
+    """Return the node that writes `tensor`, if it is a plain `op` that does not give integers."""
     node = graph.producer(tensor)
     if node is None or node.op != op or fused_activation(node) != "none":
         return None
@@ -52,39 +57,42 @@ def _link(graph: GraphView, tensor: str, op: str) -> Node | None:
 
 
 @dataclass(frozen=True, eq=False)
-class Affine:
-    """A chain with constant operands, as its numbers: scale * (source - zero_point)."""
+class Dequantization:
+    """The numbers of a chain, which computes scale * (source - zero_point)."""
 
     source: Tensor
     zero_point: Array
     scale: Array
 
-    def uniform(self) -> list[Check]:
+    def check_per_tensor(self) -> list[Check]:
         """Check that one scale and one zero point hold for all values."""
         pairs = (("scales", self.scale), ("zero points", self.zero_point))
         return [Check(f"the number of {name}", np.unique(x).size, "==", 1) for name, x in pairs]
 
-    def per_channel(self, axis: int, rank: int) -> Check:
-        """Check that the numbers vary along one axis at most."""
+    def check_per_channel(self, axis: int, rank: int) -> Check:
+        """Check that the scale and the zero point vary along no axis other than `axis`."""
         shape = np.broadcast_shapes(self.scale.shape, self.zero_point.shape, (1,) * rank)
         varying = [at for at, size in enumerate(shape) if size > 1 and at != axis % rank]
         others = len(varying) + len(shape) - rank  # an axis that broadcasting adds counts too
         return Check(f"the number of axes but {axis} along which the scales vary", others, "==", 0)
 
-    def flat(self) -> "Affine":
-        """Give a uniform chain with scalars."""
-        return Affine(
+    def with_scalars(self) -> "Dequantization":
+        """Return a copy with a scalar scale and zero point. `check_per_tensor` must have passed."""
+        return Dequantization(
             self.source, np.asarray(self.zero_point.flat[0]), np.asarray(self.scale.flat[0])
         )
 
     def as_floats(self, b: PatchBuilder) -> str:
-        """Add the cast of the source."""
+        """Add a cast of the source to float32, unless it is float, and return the result's name."""
         if not is_integer(self.source.dtype):
             return self.source.name
         return str(b.op("cast", self.source.name, to="float32"))
 
-    def applied(self, b: PatchBuilder, x: str, *, is_float: bool = False) -> str:
-        """Add the chain behind `x`, which has the source's type unless it `is_float`."""
+    def apply_to(self, b: PatchBuilder, x: str, *, is_float: bool = False) -> str:
+        """Add nodes for scale * (x - zero_point), and return the result's name.
+
+        `x` is taken to have the source's type and is cast first, unless it `is_float` already.
+        """
         if is_integer(self.source.dtype) and not is_float:
             x = b.op("cast", x, to="float32")
         if self.zero_point.any():
@@ -92,8 +100,12 @@ class Affine:
         return str(b.op("mul", x, b.constant(self.scale, dtype="float32")))
 
 
-def affine_of(graph: GraphView, tensor: str) -> Affine | None:
-    """Give the float32 chain that ends in `tensor`, if it is constant and adds no axis."""
+def dequantization_of(graph: GraphView, tensor: str) -> Dequantization | None:
+    """Return the numbers of the chain that ends in a float32 `tensor`.
+
+    Return None if there is no chain, if its scale or zero point is computed, or if they broadcast
+    the source to a larger shape.
+    """
     chain = find_chain(graph, tensor)
     if chain is None or graph.tensors[tensor].type_name != "float32":
         return None
@@ -101,4 +113,6 @@ def affine_of(graph: GraphView, tensor: str) -> Affine | None:
     zero_point = graph.tensors[chain.sub.inputs[1]].data if chain.sub else np.zeros((), np.float32)
     if scale is None or zero_point is None or chain.source.shape != graph.tensors[tensor].shape:
         return None
-    return Affine(chain.source, zero_point, scale) if scale.size and zero_point.size else None
+    return (
+        Dequantization(chain.source, zero_point, scale) if scale.size and zero_point.size else None
+    )

@@ -3,7 +3,7 @@
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
-from qlab_passes.shared.checks import all_passed
+from qlab_passes.shared.checks import all_passed, either, failures, valid_quantization
 
 # float32 holds these codes, and their distance from a zero point, exactly.
 _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2")
@@ -11,16 +11,20 @@ _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2"
 
 @rule("expand-dequantize", guarantee="bit-exact", ops=["dequantize"])
 def expand_dequantize(graph: GraphView, node: Node) -> Decision:
-    """Turn `dequantize` into cast, sub and mul. A zero point of 0 needs no sub."""
+    """Turn `dequantize` into cast, sub and mul. A zero point of 0 needs no sub.
+
+        dequantize(q)      becomes      (cast(q) - z) * s
+
+    It declines codes that float32 cannot hold exactly, such as int32, and codes without a valid
+    scale and zero point. Scales per channel also need an input whose rank is known.
+    """
     codes = graph.tensors[node.inputs[0]]
     params = codes.quant
     action = "expand it into a chain"
     checks = [Check("the input's type", codes.type_name, "in", _EXACT_IN_FLOAT32)]
-    if params is None or codes.quant_fault:
-        found = f"invalid ({codes.quant_fault})" if params else "missing"
-        checks.append(Check("the input's quantization", found, "==", "valid"))
-    elif params.per_channel and codes.shape is None:
-        checks.append(Check("the input's rank", "unknown", "==", "known"))
+    checks += failures(valid_quantization("the input's quantization", codes))
+    if params and params.per_channel:
+        checks += failures(either("the input's rank", codes.shape is not None, "known", "unknown"))
     if params is None or not all_passed(checks):
         return Decision(node, action, tuple(checks))
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import code_range
-from qlab_passes.low_precision.chain import Affine, affine_of
-from qlab_passes.shared.checks import all_passed, either
+from qlab_passes.low_precision.chain import Dequantization, dequantization_of
+from qlab_passes.shared.checks import all_passed, either, failures
 from qlab_passes.shared.lookups import fused_activation
 
 _CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
@@ -23,24 +23,40 @@ _CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
     ops=[*_CONVOLUTIONS, "fully_connected", "matmul"],
 )
 def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | None:
-    """Sum (q_x - z_x) (q_w - z_w) in int32, and only then cast it and multiply by s_x s_w."""
+    """Let a layer multiply the codes in integers, and apply both scales to its sums.
+
+        sum(s_x (q_x - z_x) * s_w (q_w - z_w)) = s_x s_w * sum((q_x - z_x) (q_w - z_w))
+
+    The sum on the right is an int32. The bias and the activation follow in float. It declines if:
+
+    - only one of the input and the weights is dequantized, or the weights' rank is unknown;
+    - the input has several scales or zero points, or the weights have several within one output
+      channel: a factor can leave a sum only if all terms share it;
+    - the codes are not int8 or uint8, or a zero point is not one of them;
+    - depthwise weights in TFLite's layout are computed, and so cannot be rearranged.
+    """
     definition = graph.ops[node.op]
     node = definition.complete(node)
-    x, weights = (affine_of(graph, name) for name in node.inputs[:2])
+    x, weights = (dequantization_of(graph, name) for name in node.inputs[:2])
     if x is None and weights is None:
         return None
     action = "multiply the codes"
-    if x is None or weights is None or weights.source.shape is None:
-        check = Check("the number of its two inputs with codes", 1, "==", 2)
-        return Decision(node, action, (check,))
+    if x is None or weights is None:
+        count = sum(each is not None for each in (x, weights))
+        return Decision(
+            node, action, (Check("the number of its inputs with codes", count, "==", 2),)
+        )
+    shape = weights.source.shape
+    if unmet := failures(either("the weights' rank", shape is not None, "known", "unknown")):
+        return Decision(node, action, tuple(unmet))
 
-    rank = len(weights.source.shape)
+    rank = len(shape or ())
     if node.op == "matmul":
         axis = rank - 2 if node.attrs["transpose_b"] else rank - 1
     else:
         axis = definition.channel_axis(node)
-    checks = [*x.uniform(), weights.per_channel(axis, rank)]
-    checks += [*_whole_codes(x), *_whole_codes(weights)]
+    checks = [*x.check_per_tensor(), weights.check_per_channel(axis, rank)]
+    checks += [*_eight_bit_checks(x), *_eight_bit_checks(weights)]
     if node.op == "depthwise_conv2d" and axis:
         is_constant = weights.source.data is not None
         checks.append(either("the weights", is_constant, "constant", "computed"))
@@ -48,18 +64,19 @@ def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | 
         return Decision(node, action, tuple(checks))
 
     b = PatchBuilder(graph)
-    sums = _integer_sums(b, node, x.flat(), weights, axis)
-    spread = (-1, *[1] * (rank - 2)) if node.attrs.get("layout") == "NCHW" else (-1,)
-    scales = (x.flat().scale * weights.scale).reshape(spread)
+    sums = _integer_sums(b, node, x.with_scalars(), weights, axis)
+    channel_shape = (-1, *[1] * (rank - 2)) if node.attrs.get("layout") == "NCHW" else (-1,)
+    scales = (x.with_scalars().scale * weights.scale).reshape(channel_shape)
     result = b.op("mul", b.op("cast", sums, to="float32"), b.constant(scales))
     if node.op != "matmul" and node.inputs[2]:
-        result = b.op("add", result, b.op("reshape", node.inputs[2], b.constant(spread)))
+        result = b.op("add", result, b.op("reshape", node.inputs[2], b.constant(channel_shape)))
     if (activation := fused_activation(node)) != "none":
         result = b.op(activation, result)
     return Decision(node, action, tuple(checks), b.replace(node, result))
 
 
-def _whole_codes(chain: Affine) -> list[Check]:
+def _eight_bit_checks(chain: Dequantization) -> list[Check]:
+    """Check that the codes have 8 bits, and that each zero point is exactly such a code."""
     checks = [Check("the codes' type", chain.source.type_name, "in", ("int8", "uint8"))]
     if checks[0].passed:
         nearest = np.clip(np.rint(chain.zero_point), *code_range(chain.source.type_name))
@@ -68,7 +85,10 @@ def _whole_codes(chain: Affine) -> list[Check]:
     return checks
 
 
-def _integer_sums(b: PatchBuilder, node: Node, x: Affine, weights: Affine, axis: int) -> Any:
+def _integer_sums(
+    b: PatchBuilder, node: Node, x: Dequantization, weights: Dequantization, axis: int
+) -> Any:
+    """Add the integer op for sum((q_x - z_x) (q_w - z_w)), and return its output's name."""
     codes, w_codes = x.source.name, weights.source.name
     w_zeros = weights.zero_point.ravel()
     if not np.ptp(w_zeros):  # one will do for all channels

@@ -10,7 +10,7 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, Patch, PatchBuilder, Tensor, rule
 from qlab.quant import code_range
 from qlab_passes.low_precision.chain import Chain, find_chain, is_shared
-from qlab_passes.shared.checks import all_passed
+from qlab_passes.shared.checks import all_passed, constant, failures
 
 Subtract = Literal["keep", "decline", "move"]
 
@@ -23,11 +23,15 @@ def move_dequantization_after_relu(
 ) -> Decision | None:
     """Let a ReLU run before the scale is applied, since relu(s * x) = s * relu(x) for s >= 0.
 
-    Without a zero point, the ReLU then runs on the integers. With one, `subtract` decides:
+    Without a zero point, the ReLU then runs on the integers. A zero point cannot move in the same
+    way, since relu(q - z) is not relu(q) - z. There `subtract` decides:
 
     - "keep" leaves the sub in front and moves only the mul, as OpenVINO first did.
     - "decline" changes nothing, as OpenVINO does today.
-    - "move" computes max(q, z) on the integers and moves the whole chain.
+    - "move" uses relu(q - z) = max(q, z) - z, and so moves the whole chain.
+
+    It declines a scale that is negative, infinite or computed. With a zero point, it also declines
+    unless that is a constant int8 or uint8 code. "keep" lets it be up to 0.1 off a code.
     """
     chain = find_chain(graph, node.inputs[0])
     if chain is None:
@@ -45,21 +49,27 @@ def move_dequantization_after_relu(
 
 
 def _check_scale(scale: Tensor) -> list[Check]:
-    if scale.data is None:
-        return [Check("the scale", "computed at run time", "==", "constant")]
-    checks = [Check("the smallest scale", float(scale.data.min(initial=np.inf)), ">=", 0)]
-    if np.isposinf(scale.data).any():  # infinity times the ReLU's zeros would give NaN
-        checks.append(Check("the largest scale", np.inf, "<", np.inf))
-    return checks
+    """Check that the scale is a constant, finite and not negative."""
+    if unmet := failures(constant("the scale", scale)):
+        return unmet
+    values = np.asarray(scale.data)
+    smallest = Check("the smallest scale", float(values.min(initial=np.inf)), ">=", 0)
+    # Infinity times the ReLU's zeros would give NaN.
+    largest = Check("the largest scale", float(values.max(initial=0)), "<", np.inf)
+    return [smallest, *failures(largest)]
 
 
 def _check_zero_point(zero_point: Tensor, source: Tensor, subtract: Subtract) -> list[Check]:
-    if subtract == "decline":
-        return [Check('with subtract="decline", the zero point', "subtracted", "==", "absent")]
+    """Check that `subtract` allows a zero point, and that it is a code of the source's type."""
+    if unmet := failures(
+        Check(
+            "for a chain with a zero point, the option subtract", subtract, "in", ("keep", "move")
+        )
+    ):
+        return unmet
     checks = [Check("the source's type", source.type_name, "in", ("int8", "uint8"))]
-    if zero_point.data is None:
-        checks.append(Check("the zero point", "computed at run time", "==", "constant"))
-    elif checks[0].passed:
+    checks += failures(constant("the zero point", zero_point))
+    if zero_point.data is not None and all_passed(checks):
         nearest_code = np.clip(np.rint(zero_point.data), *code_range(source.type_name))
         distance = float(np.abs(zero_point.data - nearest_code).max(initial=0))
         # max(q, z) has to give a code, so there "near" is not enough.
@@ -69,7 +79,7 @@ def _check_zero_point(zero_point: Tensor, source: Tensor, subtract: Subtract) ->
 
 
 def _move(graph: GraphView, relu: Node, chain: Chain, subtract: Subtract) -> Patch:
-    """Build the links anew around the ReLU. Old ones that others still read stay for them."""
+    """Return the patch with a new chain around the ReLU. Old nodes stay if others read them."""
     b = PatchBuilder(graph)
 
     def apply_link(link: Node | None, x: str) -> str:

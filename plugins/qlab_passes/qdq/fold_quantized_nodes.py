@@ -16,16 +16,34 @@ from qlab import (
     rule,
 )
 from qlab.quant import bias_params, dequantize
-from qlab_passes.shared.checks import all_passed, integer_kernel, same_codes
+from qlab_passes.shared.checks import (
+    all_passed,
+    constant,
+    either,
+    failures,
+    same_codes,
+    valid_quantization,
+)
+from qlab_passes.shared.kernel_checks import integer_kernel
 from qlab_passes.shared.lookups import as_activation, fused_activation, is_float, writer_of
 
 
 @rule("fold-quantized-nodes", guarantee="equal-over-reals")
 def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
-    """Fold a node that reads only dequantized tensors, and whose result is quantized again.
+    """Turn a float op between `dequantize` and `quantize` nodes into one integer op.
 
-    A ReLU or a clip on the way becomes its fused activation. A bias is rescaled to the scale of the
-    accumulator, which moves it by at most half of that small step.
+        q_x -> dequantize -> conv2d -> relu -> quantize -> q_y
+        becomes      q_x -> conv2d(activation="relu") -> q_y
+
+    A ReLU or a clip on the way becomes the fused activation. A bias is quantized with the scale
+    s_x * s_w, which moves it by at most half of that small step. It declines if:
+
+    - an input or the weights do not come from a `dequantize`;
+    - anything but one `quantize` reads the result;
+    - a scale or a zero point is invalid;
+    - the op cannot rescale, as a max pool cannot, and its input and output parameters differ;
+    - the bias is computed, or quantizing it moves the output by over half a code;
+    - the runtime has no integer kernel for it.
     """
     definition = graph.ops.get(node.op)
     if definition is None or definition.converts or len(node.outputs) != 1:
@@ -51,10 +69,11 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
     inputs = {i: graph.tensors[name] for i, name in enumerate(node.inputs) if name}
     inputs |= {i: graph.tensors[source.inputs[0]] for i, source in sources.items() if source}
     output = graph.tensors[followers[-1].outputs[0]]
-    for tensor in (*inputs.values(), output):
-        if fault := tensor.quant_fault:
-            check = Check("a fault in its parameters", fault, "==", "absent")
-            return Decision(node, action, (check,))
+    quantized = [tensor for tensor in (*inputs.values(), output) if tensor.quant]
+    if unmet := failures(
+        *(valid_quantization(f"the quantization of {t.name}", t) for t in quantized)
+    ):
+        return Decision(node, action, tuple(unmet))
     if definition.ties_quantization and not _rescales_anyway(graph, node):
         checks += [same_codes(inputs[i], output) for i in data]
     added = []
@@ -77,19 +96,23 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
 
 
 def _rescales_anyway(graph: GraphView, node: Node) -> bool:
-    """A runtime that computes the op in float is free to give it other parameters."""
+    """Tell whether the runtime computes this op in float, and so can change its parameters."""
     rounding = current_registry().arithmetics[graph.arithmetic].rounding(node.op, "int8")
     return rounding is not None and rounding.method == Method.VIA_FLOAT
 
 
 def _next_node(graph: GraphView, node: Node) -> Node | None:
-    """Give the node that reads this one's result, if nothing else needs that."""
+    """Return the node that reads this one's result, if nothing else needs that."""
     readers = graph.readers(node.outputs[0])
     return readers[0] if len(readers) == 1 and not graph.is_output(node.outputs[0]) else None
 
 
 def _followers(graph: GraphView, node: Node, *, fuses: bool) -> tuple[list[Node], str | None]:
-    """Give the node after this one, or the two after it if the first can be fused."""
+    """Return the nodes that folding would absorb, and the name of the activation among them.
+
+    That is the next node, or the next two if the op `fuses` activations and the first is one.
+    The caller checks that the last is a `quantize`.
+    """
     if (first := _next_node(graph, node)) is None:
         return [], None
     has_room = fuses and fused_activation(node) == "none"
@@ -103,20 +126,25 @@ def _followers(graph: GraphView, node: Node, *, fuses: bool) -> tuple[list[Node]
 def _rescaled_bias(
     graph: GraphView, bias: Tensor, x: Tensor, weights: Tensor, output: Tensor
 ) -> tuple[Tensor | None, Check]:
+    """Return the bias as int32 codes of the scale s_x * s_w, and a check that it moves little.
+
+    If the bias is computed or that scale is unknown, return None and the check that failed.
+    """
     source = writer_of(graph, bias.name, "dequantize")
     stored = graph.tensors[source.inputs[0]] if source else bias
-    if (
-        stored.data is None
-        or not (x.quant and weights.quant and output.quant)
-        or x.quant.per_channel
+    has_scale = x.quant and weights.quant and output.quant and not x.quant.per_channel
+    if unmet := failures(
+        constant("its bias", stored),
+        either("the scale for its bias", has_scale, "known", "unknown"),
     ):
-        return None, Check("its bias", "computed, or without a known scale", "==", "constant")
+        return None, unmet[0]
+    assert x.quant and weights.quant and output.quant and stored.data is not None  # noqa: PT018
     reals = stored.data
     if source and stored.quant:
         reals = dequantize(reals, stored.quant, np.float64)
     params = bias_params(x.quant, weights.quant)
     steps = np.nan_to_num(reals.ravel() / np.asarray(params.scale))
-    # Codes beyond an int32 are cut off, and so show as a large move.
+    # A bias too large for the accumulator is clipped here, and then fails the check.
     codes = np.clip(np.rint(steps), -(2**30), 2**30)
     moved = np.abs(codes * params.scale - reals.ravel()).max(initial=0) / np.min(output.quant.scale)
     check = Check("its bias's move, in output codes", float(moved), "<=", 0.5)

@@ -1,18 +1,21 @@
-"""Bring a `dequantize` and a `quantize` up to the op between them, past nodes that only move."""
+"""Move a `dequantize` down, or a `quantize` up, past a node that only rearranges values."""
 
 from dataclasses import replace
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
-from qlab_passes.shared.lookups import is_float, writer_of
+from qlab_passes.shared.lookups import RESHAPING_OPS, is_float, writer_of
 
 
-@rule(
-    "move-conversions-past-reshapes",
-    guarantee="bit-exact",
-    ops=["reshape", "transpose", "squeeze", "expand_dims"],
-)
+@rule("move-conversions-past-reshapes", guarantee="bit-exact", ops=RESHAPING_OPS)
 def move_conversions_past_reshapes(graph: GraphView, node: Node) -> Decision | None:
-    """Let a reshape or transpose move codes, behind a `dequantize` or before a `quantize`."""
+    """Let a reshape or a transpose work on codes, by swapping it with a neighbouring conversion.
+
+        dequantize -> reshape      becomes      reshape -> dequantize
+        reshape -> quantize        becomes      quantize -> reshape
+
+    The conversion then stands next to the op that computes, where `fold-quantized-nodes` looks for
+    it. It declines codes with a scale per channel, since a reshape may move their channel axis.
+    """
     x, y = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
     readers = graph.readers(y.name)
     if not is_float(x):

@@ -6,5 +6,11 @@ from qlab_passes.simplify.fold_constants import fold_constants
 
 @rule("quantize-constants", guarantee="bit-exact", ops=["quantize"])
 def quantize_constants(graph: GraphView, node: Node) -> Decision | None:
-    """Replace the `quantize` of a constant by its codes. The `dequantize` behind it stays."""
+    """Replace the `quantize` of a constant by its codes.
+
+        float weights -> quantize -> dequantize      becomes      int8 weights -> dequantize
+
+    This is `fold-constants` for `quantize` nodes only, so that the `dequantize` stays. It declines
+    if running the node fails.
+    """
     return fold_constants.rule(graph, node)

@@ -1,16 +1,16 @@
-"""An integer layer's bias, which is counted in steps of its input's scale times its weights'."""
+"""An integer layer's bias. Its scale is s_x * s_w, so it changes whenever either of those does."""
 
 import numpy as np
 
 from qlab import Array, GraphView, Node, QuantParams, Tensor, inputs_by_role
 from qlab.quant import bias_params, bias_scale, code_range
-from qlab_passes.shared.edits import reading
+from qlab_passes.shared.edits import with_inputs
 
 
 def bias_tensor(
     name: str, bias: Array, x: QuantParams, weights: QuantParams, dtype: str
 ) -> Tensor | None:
-    """Give a real bias as codes, or None if it does not fit their type."""
+    """Quantize a real bias to round(b / (s_x * s_w)). Return None if that overflows `dtype`."""
     params = bias_params(x, weights)
     # float32 has too few digits for an int32, so this divides in float64.
     with np.errstate(all="ignore"):
@@ -21,7 +21,7 @@ def bias_tensor(
 
 
 def real_bias(graph: GraphView, node: Node) -> Array | None:
-    """Give what an integer layer's constant bias stands for, if it has one."""
+    """Return an integer layer's bias as real values, or None if it has no constant integer one."""
     data, weights, biases = inputs_by_role(node, graph.tensors)
     if not (data and weights and biases and data[0].quant and weights[0].quant):
         return None
@@ -38,18 +38,20 @@ def rescaled_bias(
     x: QuantParams | None = None,
     weights: QuantParams | None = None,
 ) -> tuple[Node, list[Tensor] | None]:
-    """Give a node and its new biases, for other parameters of its input or of its weights.
+    """Quantize a layer's bias again, for new parameters of its input `x` or of its `weights`.
 
-    The list is empty if it has no bias, and None if the bias would overflow.
+    Return the layer, which now reads the new bias, and a list with that bias. The list is empty if
+    the layer has no bias, and None if the new bias would overflow.
     """
     if (reals := real_bias(graph, node)) is None:
         return node, []
-    x = x or inputs_by_role(node, graph.tensors).data[0].quant
-    weights = weights or inputs_by_role(node, graph.tensors).weights[0].quant
+    inputs = inputs_by_role(node, graph.tensors)
+    x = x or inputs.data[0].quant
+    weights = weights or inputs.weights[0].quant
     assert x is not None  # or there would be no real bias
     assert weights is not None
-    old = inputs_by_role(node, graph.tensors).bias[0]
+    old = inputs.bias[0]
     new = bias_tensor(graph.fresh_name("c"), reals, x, weights, old.type_name)
     if new is None:
         return node, None
-    return reading(node, {old.name: new.name}), [new]
+    return with_inputs(node, {old.name: new.name}), [new]

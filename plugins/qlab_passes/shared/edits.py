@@ -7,19 +7,22 @@ import numpy as np
 from qlab import GraphView, Node, Patch, Tensor
 
 
-def reading(node: Node, renamed: dict[str, str]) -> Node:
-    """Give a node that reads other tensors in place of some."""
+def with_inputs(node: Node, renamed: dict[str, str]) -> Node:
+    """Return a copy of a node with some inputs replaced. `renamed` maps old names to new ones."""
     return replace(node, inputs=tuple(renamed.get(name, name) for name in node.inputs))
 
 
 def bypass(graph: GraphView, node: Node, source: Tensor) -> Patch:
-    """Remove a node whose output equals `source`, which also goes into the graph as given.
+    """Return a patch that removes a node, so that its readers read `source` instead.
 
-    A graph output keeps its name. If no other node can take over writing it, a reshape does.
+    `source` is stored as given, so a caller can change it in the same step. If the node writes a
+    graph output, that name must survive: the producer of `source` writes it, or else a reshape.
     """
     output = graph.tensors[node.outputs[0]]
     if not graph.is_output(output.name):
-        readers = [reading(each, {output.name: source.name}) for each in graph.readers(output.name)]
+        readers = [
+            with_inputs(each, {output.name: source.name}) for each in graph.readers(output.name)
+        ]
         return Patch(tuple(readers), (source,), (node.name,))
 
     renamed = replace(source, name=output.name)

@@ -3,6 +3,8 @@
 from qlab import GraphView, Node, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS
 
+RESHAPING_OPS = ("reshape", "transpose", "squeeze", "expand_dims")
+
 
 def is_float(tensor: Tensor) -> bool:
     """Tell whether a tensor is float32."""
@@ -10,24 +12,24 @@ def is_float(tensor: Tensor) -> bool:
 
 
 def float_weights(graph: GraphView, node: Node) -> Tensor | None:
-    """Give a layer's one tensor of weights, if it is float32."""
+    """Return a layer's weights, or None unless it has exactly one such tensor, in float32."""
     weights = inputs_by_role(node, graph.tensors).weights
     return weights[0] if len(weights) == 1 and is_float(weights[0]) else None
 
 
 def writer_of(graph: GraphView, tensor: str, op: str) -> Node | None:
-    """Give the node that writes a tensor, if it has this op."""
+    """Return the node that writes a tensor if its op is `op`, and else None."""
     producer = graph.producer(tensor)
     return producer if producer and producer.op == op else None
 
 
 def fused_activation(node: Node) -> str:
-    """Give the activation that is fused into a node, or "none"."""
+    """Return the activation that is fused into a node, or "none"."""
     return str(node.attrs.get("activation", "none"))
 
 
 def clip_bounds(graph: GraphView, clip: Node) -> tuple[float, float] | None:
-    """Give the bounds of a `clip`, unless one is more than a single constant."""
+    """Return a `clip`'s (low, high), or None if a bound is computed or is not a single number."""
     bounds = list(ACTIVATION_BOUNDS["none"])
     for end, name in enumerate(clip.inputs[1:]):
         if name:
@@ -39,7 +41,7 @@ def clip_bounds(graph: GraphView, clip: Node) -> tuple[float, float] | None:
 
 
 def as_activation(graph: GraphView, node: Node) -> str | None:
-    """Give the activation that a node amounts to. A float clip to [0, 6] is a relu6."""
+    """Return the activation that a node computes, or None. A float clip to [0, 6] is relu6."""
     if node.op != "clip":
         return node.op if node.op in ACTIVATION_BOUNDS else None
     if not is_float(graph.tensors[node.inputs[0]]):

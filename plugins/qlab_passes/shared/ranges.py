@@ -10,7 +10,7 @@ Span = tuple[float, float]
 
 
 def checked_span(span: Span) -> Span:
-    """Give a user's range as two floats."""
+    """Return a user's range as two floats. Raise unless it is finite and low < high."""
     try:
         low, high = map(float, span)
     except (TypeError, ValueError):
@@ -21,20 +21,21 @@ def checked_span(span: Span) -> Span:
 
 
 def range_text(span: Span) -> str:
-    """Give a range as decisions print it."""
+    """Return a range as decisions print it."""
     return f"[{span[0]:.6g}, {span[1]:.6g}]"
 
 
 def clamped(span: Span, activation: str) -> Span:
-    """Give what an activation leaves of a range."""
+    """Return a range cut to an activation's bounds: [-2, 9] and relu6 give [0, 6]."""
     low, high = np.clip(span, *ACTIVATION_BOUNDS[activation]).tolist()
     return low, high
 
 
 def fixed_range(graph: GraphView, tensor: Tensor) -> Span | None:
-    """Give the range that a tensor must have, as the output of a softmax or the like.
+    """Return the range that an op dictates for a tensor, or None if the range is free.
 
-    It holds on through a reshape or a pool, which would otherwise need its input rescaled.
+    A softmax, logistic or tanh always has the same output range. So does a reshape or a pool of
+    such an output, since those cannot rescale.
     """
     while (writer := graph.producer(tensor.name)) and (definition := graph.ops.get(writer.op)):
         data = inputs_by_role(writer, graph.tensors).data

@@ -15,28 +15,33 @@ from qlab_passes.shared.lookups import fused_activation, is_float
 def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     """Fold a factor and an offset per channel into a layer: a (w x + b) + c = (a w) x + (a b + c).
 
-    They may come as a `batch_norm`, or as the `mul` and `add` that converters write for one.
+    The factor a and the offset c may come as a `batch_norm`, or as the `mul` and `add` by a
+    constant that converters write for one. It declines if:
+
+    - something else uses the layer's output, which would change;
+    - the layer has a fused activation, which stands between the two;
+    - the layer's weights or bias are not float constants;
+    - a or c varies within a channel, whose outputs all share their weights and bias.
     """
     varying = [name for name in node.present_inputs if graph.tensors[name].data is None]
     layer = graph.producer(varying[0]) if len(varying) == 1 else None
     if layer is None or (node.op == "batch_norm" and varying[0] != node.inputs[0]):
         return None
-    between = graph.tensors[varying[0]]
-    weights = inputs_by_role(layer, graph.tensors).weights
-    if len(weights) != 1 or not is_float(between):
+    layer_output = graph.tensors[varying[0]]
+    _, weights, bias = inputs_by_role(layer, graph.tensors)
+    if len(weights) != 1 or not is_float(layer_output):
         return None
     definition = graph.ops[layer.op]
     if [each.role for each in definition.inputs].count("bias") != 1:
         return None
 
-    parameters = [*weights, *inputs_by_role(layer, graph.tensors).bias]
-    are_known = all(each.data is not None and is_float(each) for each in parameters)
-    factor, offset = _factor_and_offset(graph, node, between.name)
+    are_known = all(each.data is not None and is_float(each) for each in (*weights, *bias))
+    factor, offset = _factor_and_offset(graph, node, layer_output.name)
     is_image = "layout" in definition.attrs
-    rank = len((weights[0] if is_image else between).shape or (0,))
+    rank = len((weights[0] if is_image else layer_output).shape or (0,))
     is_per_channel = _is_per_channel(node, layer, rank, factor, offset)
     checks = (
-        only_reader(graph, between.name),
+        only_reader(graph, layer_output.name),
         Check("the layer's activation", definition.activation_of(layer), "==", "none"),
         either("each of the layer's parameters", are_known, "a float constant", "something else"),
         either("its constant", is_per_channel, "per channel", "per position"),
@@ -53,7 +58,7 @@ def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
 
 
 def _is_per_channel(node: Node, layer: Node, rank: int, factor: Any, offset: Any) -> bool:
-    """Tell whether the factor and the offset vary along the layer's channels at most."""
+    """Tell whether the factor and the offset are the same everywhere within a channel."""
     from_the_end = rank - 1 if layer.attrs.get("layout") == "NCHW" else 1  # where the channels are
     if node.op == "batch_norm":
         return bool(node.attrs.get("axis", -1) % rank == rank - from_the_end)
@@ -64,7 +69,7 @@ def _is_per_channel(node: Node, layer: Node, rank: int, factor: Any, offset: Any
 def _scaled_and_shifted(
     graph: GraphView, layer: Node, factor: Any, offset: Any
 ) -> tuple[Node, tuple[Tensor, ...]]:
-    """Give the layer with the weights a w and the bias a b + c, and those two constants."""
+    """Return the layer with the weights a w and the bias a b + c, and those two new constants."""
     definition = graph.ops[layer.op]
     roles = [each.role for each in definition.inputs]
     weights_at, bias_at = roles.index("weights"), roles.index("bias")
@@ -84,6 +89,7 @@ def _scaled_and_shifted(
 
 
 def _factor_and_offset(graph: GraphView, node: Node, varying: str) -> tuple[Any, Any]:
+    """Return a and c such that the node computes a x + c, where x is the tensor `varying`."""
     constants = [np.asarray(graph.tensors[n].data, np.float64) for n in node.inputs if n != varying]
     if node.op == "mul":
         return constants[0], 0.0

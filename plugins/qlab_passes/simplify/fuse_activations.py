@@ -17,6 +17,14 @@ _FUSABLE = ("relu", "relu6", "relu_n1_to_1")
 def fuse_activations(graph: GraphView, node: Node) -> Decision | None:
     """Make a ReLU the fused activation of the node that feeds it.
 
+        conv2d -> relu      becomes      conv2d(activation="relu")
+
+    It declines if:
+
+    - something else uses the values from before the ReLU;
+    - the node has a fused activation already;
+    - the ReLU also rescales: its input and output are codes with different parameters.
+
     ONNX has no relu6 and writes a clip to [0, 6], which counts as one. Other clips are left alone.
     """
     activation = as_activation(graph, node)
@@ -27,15 +35,15 @@ def fuse_activations(graph: GraphView, node: Node) -> Decision | None:
     # LiteRT has the option on a concatenation, but refuses to run it.
     if "activation" not in definition.attrs or producer.op == "concat":
         return None
-    between, output = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
+    x, output = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
     checks = [
-        only_reader(graph, between.name),
+        only_reader(graph, x.name),
         Check(f"the activation of {producer}", definition.activation_of(producer), "==", "none"),
     ]
-    if between.is_quantized or output.is_quantized:  # a ReLU of its own may also rescale
-        checks.append(same_codes(between, output))
-    if output.real_range is None and between.real_range:
-        output = replace(output, real_range=clamped(between.real_range, activation))
+    if x.is_quantized or output.is_quantized:  # a ReLU of its own may also rescale
+        checks.append(same_codes(x, output))
+    if output.real_range is None and x.real_range:
+        output = replace(output, real_range=clamped(x.real_range, activation))
     fused = replace(producer.with_attrs(activation=activation), outputs=node.outputs)
     patch = Patch((fused,), (output,), (node.name,))
     return Decision(node, f"fuse it into {producer}", tuple(checks), patch)

@@ -16,8 +16,11 @@ _ACTION = "make it a dense layer"
 def matmul_to_dense(graph: GraphView, node: Node) -> Decision | None:
     """Turn a product with a constant float matrix into a dense layer, which has weights and a bias.
 
-    ONNX's dense layer takes and gives a matrix, so reshapes fold and restore any further axes.
-    A product of two computed tensors, or with a stack of matrices, is left alone.
+        matmul(x, W)      becomes      fully_connected(x, weights=W.T)
+
+    ONNX's dense layer takes and gives a matrix. So if x has more axes, one reshape merges the
+    leading ones and another restores them. It declines if the output's rank is unknown.
+    A product of two computed tensors, or with a batch of matrices, is left alone.
     """
     x, matrix, output = (graph.tensors[name] for name in (*node.inputs, *node.outputs))
     if matrix.data is None or matrix.data.ndim != 2 or not is_float(matrix):
@@ -26,25 +29,27 @@ def matmul_to_dense(graph: GraphView, node: Node) -> Decision | None:
         return None
     sizes = [-1 if size is None else size for size in output.shape or (None, None)]
     checks = (either("its output's rank", output.shape is not None, "known", "unknown"),)
-    by_unit = matrix.data if node.attrs.get("transpose_b") else matrix.data.T
-    weights = Tensor(graph.fresh_name("c"), data=by_unit.copy())
+    row_per_output = matrix.data if node.attrs.get("transpose_b") else matrix.data.T
+    weights = Tensor(graph.fresh_name("c"), data=row_per_output.copy())
     dense = replace(node, op="fully_connected", inputs=(x.name, weights.name), attrs={}, origin={})
     if len(sizes) == 2:
         return Decision(node, _ACTION, checks, Patch((dense,), (weights,)))
 
-    units, depth = by_unit.shape
+    units, depth = row_per_output.shape
     count = None if -1 in sizes else math.prod(sizes[:-1])
     rows = Tensor(graph.fresh_name("t"), x.dtype, (count, depth))
     products = Tensor(graph.fresh_name("t"), output.dtype, (count, units))
-    back = Patch((_reshape(graph, products, output, sizes),))
+    restore = Patch((_reshape(graph, products, output, sizes),))
     if sizes.count(-1) > 1:
-        back = _reshape_as(graph, products, output, like=x)
+        restore = _reshape_as(graph, products, output, like=x)
     nodes = (
         _reshape(graph, x, rows, [-1, depth]),
         replace(dense, inputs=(rows.name, weights.name), outputs=(products.name,)),
-        *back.nodes,
+        *restore.nodes,
     )
-    return Decision(node, _ACTION, checks, Patch(nodes, (weights, rows, products, *back.tensors)))
+    return Decision(
+        node, _ACTION, checks, Patch(nodes, (weights, rows, products, *restore.tensors))
+    )
 
 
 def _reshape(graph: GraphView, source: Tensor, target: Tensor, sizes: list[int]) -> Node:
@@ -53,7 +58,10 @@ def _reshape(graph: GraphView, source: Tensor, target: Tensor, sizes: list[int])
 
 
 def _reshape_as(graph: GraphView, source: Tensor, target: Tensor, like: Tensor) -> Patch:
-    """Restore the leading sizes that `like` has at run time."""
+    """Return nodes that reshape `source` to (*like.shape[:-1], -1), measuring `like` at run time.
+
+    A constant shape will not do where several sizes are unknown, since it can hold only one -1.
+    """
     rank = len(target.shape or ())
     whole, leading, sizes = (
         Tensor(graph.fresh_name("t"), np.dtype(np.int32), (length,))

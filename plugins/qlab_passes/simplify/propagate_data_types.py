@@ -12,10 +12,13 @@ from qlab_passes.shared.checks import all_passed
 
 @rule("propagate-data-types", guarantee="bit-exact")
 def propagate_data_types(graph: GraphView, node: Node) -> Decision | None:
-    """Type a node's outputs once all of its inputs have types.
+    """Work out the types of a node's outputs, once all of its inputs have types.
 
-    A node whose outputs already have the right types is left alone. That is why repeating the
-    rule comes to an end, in whatever order the nodes are visited.
+        less(float32, float32) -> unknown      becomes      less(float32, float32) -> bool
+
+    It waits while an input has no type. It declines an opaque node that does not declare a type
+    for each output. A node whose outputs already have the right types is left alone. That is why
+    repeating the rule comes to an end, in whatever order the nodes are visited.
     """
     checks = [
         Check(f"the type of {name}", graph.tensors[name].type_name, "!=", "unknown")

@@ -1,4 +1,4 @@
-"""Remove a fused activation that the output's integer type makes needless.
+"""Remove a fused ReLU or ReLU6 whose work the output's integer type already does.
 
 The mechanism comes from TensorFlow's TOCO converter.
 """
@@ -7,7 +7,8 @@ import math
 from typing import Literal
 
 from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, rule
-from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, is_integer, representable_range
+from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, representable_range
+from qlab_passes.shared.checks import either, failures, integer_type, valid_quantization
 from qlab_passes.shared.lookups import fused_activation
 
 
@@ -19,12 +20,27 @@ def remove_trivial_activation(
     test: Literal["integer", "real"] = "integer",
     keep_activations: bool = False,
 ) -> Decision | None:
-    """Remove a fused activation when the output's type already stops at least as tightly.
+    """Remove a fused ReLU or ReLU6 that cuts off no code of the output's integer type.
 
-    The "real" test is TOCO's: the lowest and the highest code must stand for values within the
-    activation's bounds. The "integer" test asks whether the clamp that a kernel really applies
-    cuts off any code. It passes more often, because a kernel rounds each bound to a code.
+    A kernel always clamps its result to its type, such as [-128, 127] for int8. A fused ReLU6
+    narrows that clamp to the codes of the real values 0 and 6:
 
+        low = max(z + round(0 / s), -128)        high = min(z + round(6 / s), 127)
+
+    If low is -128 and high is 127, the type's clamp does all the work and the ReLU6 can go.
+    Otherwise the pass declines, because the ReLU6 still cuts off codes that would appear without
+    it. For an int8 output:
+
+        s = 6/255, z = -128:   low = -128, high = 127   removed
+        s = 0.1,   z = -128:   low = -128, high = -68   declined: codes over -68 mean more than 6
+        s = 0.04,  z = 0:      low = 0,    high = 127   declined: codes under 0 mean less than 0
+
+    It also declines if the output is not an integer tensor with a valid scale and zero point, or
+    if the activation is no clamp, as tanh is not. A ReLU that is a node of its own is left to
+    `remove-trivial-clamp`.
+
+    `test="real"` is TOCO's stricter test, which does not round: s * (-128 - z) must be at least 0,
+    and s * (127 - z) at most 6. It declines even at 6.0000001, as a float32 scale can give.
     `keep_activations` turns this pass off within a pipeline.
     """
     if keep_activations:
@@ -40,16 +56,15 @@ def remove_trivial_activation(
 
 
 def activation_checks(activation: str, tensor: Tensor, test: str, side: str) -> list[Check]:
-    """Check that an activation cuts off no code of a tensor, which is a node's input or output."""
-    if activation not in ACTIVATION_BOUNDS:
-        return [Check("the activation", activation, "==", "a clamp")]
-    unmet = []
-    if not is_integer(tensor.dtype):
-        unmet.append(Check(f"the {side}'s type", tensor.type_name, "==", "an integer type"))
-    if tensor.quant is None:
-        unmet.append(Check(f"the {side}'s quantization", "missing", "==", "known"))
-    if fault := tensor.quant_fault:
-        unmet.append(Check(f"the {side}'s quantization", f"invalid ({fault})", "==", "valid"))
+    """Return the checks that an activation cuts off no code of a tensor.
+
+    `test` is "integer" or "real". `side` is "input" or "output", and only words the checks.
+    """
+    unmet = failures(
+        either("the activation", activation in ACTIVATION_BOUNDS, "a clamp", activation),
+        integer_type(f"the {side}'s type", tensor),
+        valid_quantization(f"the {side}'s quantization", tensor),
+    )
     if unmet or tensor.quant is None:
         return unmet
     compare = _compare_codes if test == "integer" else _compare_real_values
@@ -57,6 +72,7 @@ def activation_checks(activation: str, tensor: Tensor, test: str, side: str) -> 
 
 
 def _compare_real_values(activation: str, params: QuantParams, dtype: str) -> list[Check]:
+    """Check that the type's lowest and highest code stand for values within the bounds."""
     lowest, highest = representable_range(params, dtype)
     low, high = ACTIVATION_BOUNDS[activation]
     checks = [Check("the lowest representable value", lowest, ">=", low)]
@@ -66,6 +82,7 @@ def _compare_real_values(activation: str, params: QuantParams, dtype: str) -> li
 
 
 def _compare_codes(activation: str, params: QuantParams, dtype: str) -> list[Check]:
+    """Check that the activation's bounds, rounded to codes, reach both ends of the type."""
     clamp = activation_clamp(activation, params, dtype)
     checks = [Check("the clamp's lowest code", clamp.low, "<=", clamp.type_low)]
     if math.isfinite(ACTIVATION_BOUNDS[activation][1]):

@@ -10,7 +10,7 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Tensor, rule
 from qlab.quant import ACTIVATION_BOUNDS, code_range
-from qlab_passes.shared.checks import all_passed, same_codes
+from qlab_passes.shared.checks import all_passed, either, failures, integer_type, same_codes
 from qlab_passes.shared.edits import bypass
 from qlab_passes.simplify.remove_trivial_activation import activation_checks
 
@@ -21,7 +21,20 @@ _RELUS = [name for name in ACTIVATION_BOUNDS if name != "none"]
 def remove_trivial_clamp(
     graph: GraphView, node: Node, *, test: Literal["integer", "real"] = "integer"
 ) -> Decision | None:
-    """Remove a ReLU, or a clip, minimum or maximum with constant bounds, that cuts off no code."""
+    """Remove a ReLU, ReLU6, clip, minimum or maximum node that cuts off no code of its input.
+
+        int8 x -> clip(-128, 127) -> y      becomes      int8 x -> y
+
+    It declines if:
+
+    - a bound lies inside the range of the input's type, so that some codes are cut off;
+    - the input is not integer, or a ReLU's input has no valid scale and zero point;
+    - a bound would broadcast the input to a larger shape;
+    - the output has other parameters than the input, so that the node also rescales.
+
+    Bounds that are computed are left alone. For ReLUs, `test` is as in `remove-trivial-activation`,
+    which handles the fused ones.
+    """
     inputs = [graph.tensors.get(name) for name in graph.ops[node.op].complete(node).inputs]
     if node.op in ("minimum", "maximum"):  # the constant may come first
         inputs.sort(key=lambda tensor: tensor is not None and tensor.data is not None)
@@ -33,22 +46,26 @@ def remove_trivial_clamp(
     kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,)
     for kind, bound in zip(kinds, others, strict=False):
         if bound:
-            checks.append(_bound_check(kind, x, bound))
+            checks += _bound_checks(kind, x, bound)
     if all_passed(checks):
         checks.append(same_codes(x, graph.tensors[node.outputs[0]]))
     return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))
 
 
-def _bound_check(op: str, x: Tensor, bound: Tensor) -> Check:
-    """These ops compare raw codes, so there is only the integer test."""
-    if x.dtype is None or x.dtype.kind not in "iu":
-        return Check("the input's type", x.type_name, "==", "an integer type")
-    values = np.asarray(bound.data)
-    lowest, highest = code_range(x.type_name)
-    sizes = x.shape or ()
+def _bound_checks(op: str, x: Tensor, bound: Tensor) -> list[Check]:
+    """Check that maximum(x, bound) or minimum(x, bound) is x, whatever codes x holds.
+
+    These ops compare raw codes, so scales and zero points play no part.
+    """
+    values, sizes = np.asarray(bound.data), x.shape or ()
     pairs = zip(values.shape[::-1], sizes[::-1], strict=False)
-    if values.ndim > len(sizes) or any(own not in (1, size) for own, size in pairs):
-        return Check("the bound's shape", str(values.shape), "==", "within the input's")
+    fits = values.ndim <= len(sizes) and all(own in (1, size) for own, size in pairs)
+    if unmet := failures(
+        integer_type("the input's type", x),
+        either("the bound's shape", fits, "within the input's", str(values.shape)),
+    ):
+        return unmet
+    lowest, highest = code_range(x.type_name)
     if op == "maximum":
-        return Check("the bound's code", int(values.max(initial=lowest)), "<=", lowest)
-    return Check("the bound's code", int(values.min(initial=highest)), ">=", highest)
+        return [Check("the bound's code", int(values.max(initial=lowest)), "<=", lowest)]
+    return [Check("the bound's code", int(values.min(initial=highest)), ">=", highest)]

@@ -17,11 +17,18 @@ _WIDEST = float(np.finfo(np.float32).max)
 def choose_parameters(
     graph: GraphView, node: Node, *, activations: Activations = "int8"
 ) -> Decision | None:
-    """Give a node's float outputs, and the model's inputs, the parameters for their ranges."""
-    fed = [name for name in node.present_inputs if graph.producer(name) is None]
-    tensors = [graph.tensors[name] for name in dict.fromkeys((*fed, *node.outputs))]
-    waiting = [tensor for tensor in tensors if is_float(tensor) and tensor.quant is None]
-    spans = {tensor: tensor.real_range for tensor in waiting if tensor.real_range}
+    """Choose a scale and a zero point for each float output or model input that has a range.
+
+        int8:    s = (high - low) / 255             z = round(-128 - low / s)
+        int16:   s = max(-low, high) / 32767        z = 0
+
+    The range is first widened to hold 0. The tensors stay float until `quantize-nodes`.
+    It declines a range too wide for float32. A tensor that has parameters is left alone.
+    """
+    model_inputs = [name for name in node.present_inputs if graph.producer(name) is None]
+    tensors = [graph.tensors[name] for name in dict.fromkeys((*model_inputs, *node.outputs))]
+    without_params = [tensor for tensor in tensors if is_float(tensor) and tensor.quant is None]
+    spans = {tensor: tensor.real_range for tensor in without_params if tensor.real_range}
     if not spans:
         return None
     checks = tuple(

@@ -5,15 +5,10 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize
 from qlab_passes.shared.checks import all_passed, either
-from qlab_passes.shared.edits import reading
+from qlab_passes.shared.edits import with_inputs
 from qlab_passes.shared.lookups import float_weights, is_float
-from qlab_passes.shared.parameters import (
-    Activations,
-    WeightBits,
-    least_weight_scales,
-    parameters_as,
-    weight_parameters,
-)
+from qlab_passes.shared.parameters import Activations, parameters_as
+from qlab_passes.shared.weights import WeightBits, least_weight_scales, weight_parameters
 
 
 @rule("choose-weight-parameters", guarantee="bit-exact")
@@ -25,18 +20,22 @@ def choose_weight_parameters(
     per_channel: bool = True,
     activations: Activations = "int8",
 ) -> Decision | None:
-    """Give float weights symmetric parameters, which put the largest weight on the top code.
+    """Choose symmetric scales for float weights, which put the largest weight on the top code.
 
-    A scale is widened where the bias, which is counted in steps of the input's scale times this
-    one, would not fit its type.
+        s_w = max|w| / (2^(weight_bits - 1) - 1)        z_w = 0
 
-    A dynamic-range layer has codes for weights already. They are kept if they are what is asked
-    for, and else rounded anew from the values that they stand for.
+    There is one scale for each output channel, or one for all without `per_channel`. A scale is
+    widened where the bias, whose scale is s_x * s_w, would otherwise overflow. It declines if the
+    input has no range, so that s_x is unknown, or if a weight is not finite.
+
+    A dynamic-range layer has integer weights already. They are left alone if they have the bits
+    that are asked for and no more scales, and are else dequantized and treated as float weights.
     """
-    weights = _without_parameters(graph, node, weight_bits, per_channel)
+    weights = _weights_to_quantize(graph, node, weight_bits, per_channel)
     if weights is None or weights.data is None:
         return None
-    x_params = parameters_as(inputs_by_role(node, graph.tensors).data[0], activations)
+    data, _, biases = inputs_by_role(node, graph.tensors)
+    x_params = parameters_as(data[0], activations)
     checks = (
         either("its input's range", x_params, "known", "unknown"),
         Check("the largest weight", float(np.abs(weights.data).max(initial=0)), "<", np.inf),
@@ -45,25 +44,24 @@ def choose_weight_parameters(
         return Decision(node, "choose scales for its weights", checks)
 
     axis = graph.ops[node.op].channel_axis(node) % weights.data.ndim if per_channel else None
-    biases = inputs_by_role(node, graph.tensors).bias
     bias = biases[0].data if biases else None
     least = least_weight_scales(bias, float(x_params.scale), activations)
     params = weight_parameters(weights.data, axis, int(weight_bits), least)
     code_type = f"int{int(weight_bits)}"
     # A copy, since another layer may share these weights and need other scales.
     own = Tensor(graph.fresh_name("c"), quant=params, data=weights.data, code_type=code_type)
-    patch = Patch((reading(node, {weights.name: own.name}),), (own,))
+    patch = Patch((with_inputs(node, {weights.name: own.name}),), (own,))
     return Decision(node, f"give its weights {code_type} codes, with {params}", checks, patch)
 
 
-def _without_parameters(
+def _weights_to_quantize(
     graph: GraphView, node: Node, bits: int, per_channel: bool
 ) -> Tensor | None:
-    """Give a float layer's weights as real values, if they have yet to get their parameters."""
+    """Return a layer's weights as real values, or None if they need no new parameters."""
     if weights := float_weights(graph, node):
         return None if weights.quant else weights
-    stored = inputs_by_role(node, graph.tensors).weights
-    if len(stored) != 1 or not is_float(inputs_by_role(node, graph.tensors).data[0]):
+    data, stored, _ = inputs_by_role(node, graph.tensors)
+    if len(stored) != 1 or not is_float(data[0]):
         return None
     (codes,) = stored
     if codes.data is None or codes.quant is None or codes.quant_fault:

@@ -1,10 +1,10 @@
-"""Let the graph itself take and give codes."""
+"""Make the graph's inputs and outputs, its edges, integer tensors."""
 
 from dataclasses import replace
 
 from qlab import Decision, GraphView, Node, Patch, rule
 from qlab_passes.shared.checks import only_reader
-from qlab_passes.shared.edits import bypass, reading
+from qlab_passes.shared.edits import bypass, with_inputs
 from qlab_passes.shared.lookups import is_float
 
 
@@ -12,10 +12,14 @@ from qlab_passes.shared.lookups import is_float
 def make_edges_integer(
     graph: GraphView, node: Node, *, float_edges: bool = False
 ) -> Decision | None:
-    """Remove a `quantize` behind an input, and a `dequantize` in front of an output.
+    """Remove a `quantize` after a graph input, and a `dequantize` before a graph output.
 
-    The input and the output keep their names and become codes. `qlab.run` still takes real values.
-    With `float_edges` they stay as they are.
+        float x -> quantize -> ... -> dequantize -> float y
+        becomes      int8 x -> ... -> int8 y
+
+    x and y keep their names, and `qlab.run` still takes real values. It declines an input that
+    something else reads as float. An output that a node reads is left alone, and with
+    `float_edges` all of them are.
     """
     if float_edges:
         return None
@@ -29,7 +33,7 @@ def make_edges_integer(
     if not (is_input and is_float(source)) or graph.is_output(target.name):
         return None
     readers = tuple(
-        reading(each, {target.name: source.name}) for each in graph.readers(target.name)
+        with_inputs(each, {target.name: source.name}) for each in graph.readers(target.name)
     )
     patch = Patch(readers, (replace(target, name=source.name, origin=source.origin),), (node.name,))
     return Decision(node, "let the graph take codes", (only_reader(graph, source.name),), patch)

@@ -8,7 +8,6 @@ from typing import Any
 
 from qlab import (
     Calibrator,
-    Check,
     Decision,
     Error,
     Graph,
@@ -22,7 +21,7 @@ from qlab import (
 from qlab.quant import Distribution, code_range
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.shared.parameters import Activations
-from qlab_passes.shared.ranges import Span
+from qlab_passes.shared.ranges import Span, range_text
 
 
 def _calibrate(
@@ -34,7 +33,7 @@ def _calibrate(
     executor: Executor | None = None,
     overrides: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, Any]:
-    """Let a calibrator choose each float tensor's range. `data` is samples or batches."""
+    """Run the model on `data`, and return each float tensor's range as the rule's `seen`."""
     for each in (calibrator, *(own.get("calibrator", calibrator) for own in overrides.values())):
         _calibrator(each)  # a misspelt name shows before the long run
     if data is None:
@@ -62,6 +61,7 @@ def _calibrator(choice: str | Calibrator) -> Calibrator:
 
 
 def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
+    """Return the range that a calibrator chooses, widened to hold 0. Raise if it gives none."""
     if not values.counts.any():
         return 0.0, 0.0
     culprit = current_registry().culprit(calibrator)
@@ -76,12 +76,18 @@ def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
 
 @rule("observe-ranges", guarantee="bit-exact", setup=_calibrate)
 def observe_ranges(graph: GraphView, node: Node, *, seen: Mapping[str, Span]) -> Decision | None:
-    """Give each float tensor with no range the one that `calibrator` chooses from `data`."""
+    """Give each float tensor with no range the one that `calibrator` chooses from `data`.
+
+        run the float model on data -> a histogram of each tensor -> calibrator -> [low, high]
+
+    `_calibrate` does that once for the whole graph, and this rule gets the result as `seen`. It
+    never declines. A tensor that has a range, as from a fake-quant node, is left alone, and
+    without `data` all of them are.
+    """
     names = dict.fromkeys((*node.present_inputs, *node.outputs))
-    bare = [name for name in names if name in seen and graph.tensors[name].real_range is None]
-    if not bare:
+    unset = [name for name in names if name in seen and graph.tensors[name].real_range is None]
+    if not unset:
         return None
-    spans = {name: "from {:.6g} to {:.6g}".format(*seen[name]) for name in bare}
-    checks = tuple(Check(f"what {name} holds", spans[name], "!=", "unknown") for name in bare)
-    tensors = tuple(replace(graph.tensors[name], real_range=seen[name]) for name in bare)
-    return Decision(node, "note the ranges that were seen", checks, Patch(tensors=tensors))
+    action = "note the ranges seen: " + ", ".join(f"{n} in {range_text(seen[n])}" for n in unset)
+    tensors = tuple(replace(graph.tensors[name], real_range=seen[name]) for name in unset)
+    return Decision(node, action, (), Patch(tensors=tensors))

@@ -11,7 +11,13 @@ from qlab_passes.shared.ranges import Span, checked_span, range_is_free, range_t
 def set_ranges(
     graph: GraphView, node: Node, *, output_range: Span | None = None
 ) -> Decision | None:
-    """Give a node's float output the range `output_range`, whatever was observed."""
+    """Give a node's float output the range `output_range`, whatever was observed.
+
+        observed [-3.1, 9.7], with output_range=(0, 6)      becomes      [0, 6]
+
+    It declines if an op dictates the range, as a softmax does. An output that is not float is left
+    alone: `change-range` is for those.
+    """
     if output_range is None or not node.outputs:
         return None
     span = checked_span(output_range)

@@ -5,24 +5,35 @@ The mechanism comes from TensorFlow's TOCO converter.
 
 from dataclasses import replace
 
+import numpy as np
+
 from qlab import Check, Decision, GraphView, Node, rule
 from qlab.quant import fake_quant_range
+from qlab_passes.shared.checks import constant, failures
 from qlab_passes.shared.edits import bypass
 from qlab_passes.shared.ranges import range_text
 
 
 @rule("take-fake-quant-ranges", guarantee="lossy", ops=["fake_quant"])
 def take_fake_quant_ranges(graph: GraphView, node: Node) -> Decision | None:
-    """Remove a `fake_quant`, and note its range on the tensor. Real codes will do its rounding."""
+    """Remove a `fake_quant`, and keep its range for the tensor's scale and zero point.
+
+        x -> fake_quant(low, high) -> reader      becomes      x, with that range -> reader
+
+    A `fake_quant` imitates rounding in float. Once x is quantized, its codes do that rounding.
+    It declines if the range is computed, if the node imitates other than 8 bits, if something else
+    uses the unrounded x, or if x has another range already.
+    """
     x, low, high = (graph.tensors[name] for name in node.inputs)
     if x.data is not None:
         return None  # fold-constants computes it
     action = "keep only its range"
-    if low.data is None or high.data is None:
-        return Decision(node, action, (Check("its range", "computed", "==", "constant"),))
+    if unmet := failures(constant("its range", low, high)):
+        return Decision(node, action, tuple(unmet))
     attrs = graph.ops[node.op].complete(node).attrs
     bits = attrs["bits"]
-    span = fake_quant_range(low.data.item(), high.data.item(), bits, narrow=attrs["narrow"])
+    lowest, highest = (np.asarray(end.data).item() for end in (low, high))
+    span = fake_quant_range(lowest, highest, bits, narrow=attrs["narrow"])
     other_readers = [each for each in graph.readers(x.name) if each.inputs != node.inputs]
     other_uses = len(other_readers) + graph.is_output(x.name)
     checks = (

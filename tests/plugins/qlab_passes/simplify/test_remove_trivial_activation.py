@@ -128,3 +128,17 @@ def test_the_integer_test_passes_exactly_when_litert_gives_the_same_codes():
         verdicts.append(decide(case.graph()).applied)
         assert verdicts[-1] == np.array_equal(kept, dropped)
     assert set(verdicts) == {True, False}
+
+
+@pytest.mark.parametrize(
+    ("params", "clamp", "goes"),
+    [
+        (QuantParams(6 / 255, -128), [-128, 127], True),
+        (QuantParams(0.1, -128), [-128, -68], False),
+        (QuantParams(0.04, 0), [0, 127], False),  # 6 would be the code 150
+    ],
+)
+def test_the_examples_in_the_docstring(params, clamp, goes):
+    decision = decide(fused("relu6", params, "int8"))
+    assert [check.value for check in decision.checks] == clamp
+    assert decision.applied == goes
