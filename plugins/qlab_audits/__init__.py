@@ -18,7 +18,7 @@ from qlab_audits.wasted_codes import wasted_codes
 
 @hookimpl
 def qlab_audits() -> list[AuditRule]:
-    """Give the rules. Findings of one severity are listed in this order, so causes come first."""
+    """Return the rules. Findings of one severity are listed in this order, so causes lead."""
     return [
         invalid_parameters,
         bias_saturation,

@@ -15,9 +15,10 @@ from qlab_audits.shared.layers import IntegerLayer, integer_layers
 )
 @worst_first
 def accumulator_overflow(graph: Graph) -> Scored:
-    """Find layers in which some input overflows the accumulator, with these weights and biases.
+    """Find layers whose sum((q_x - z_x) * (q_w - z_w)) + bias can overflow for some input.
 
-    It is a warning, since real data may never come near that input.
+    It uses the real weights and biases, and the worst input that the type allows. It is a warning,
+    since real data may never come near that input.
     """
     for layer in integer_layers(graph):
         accumulator = _accumulator_type(layer)
@@ -46,20 +47,20 @@ def accumulator_overflow(graph: Graph) -> Scored:
 
 
 def _accumulator_type(layer: IntegerLayer) -> str:
-    """Kernels sum in int32, but for inputs of over 8 bits whose bias is no int32."""
+    """Return int32, or int64 for a layer with an input of over 8 bits and no int32 bias."""
     has_wide_input = layer.x.dtype is not None and layer.x.dtype.itemsize > 1
     has_narrow_bias = layer.bias is not None and layer.bias.type_name == "int32"
     return "int64" if has_wide_input and not has_narrow_bias else "int32"
 
 
 def _extreme_sums(layer: IntegerLayer) -> tuple[Array, Array]:
-    """Give each channel's lowest and highest sum, as Python integers, which cannot overflow.
+    """Return each channel's lowest and highest sum, as Python integers, which cannot overflow.
 
     The highest comes from the highest input at each positive weight, and the lowest at the others.
     """
-    steps = layer.weights.steps
-    x_low, x_high = layer.x_steps
-    positive = steps.clip(min=0).sum(axis=1).astype(object)
-    negative = steps.clip(max=0).sum(axis=1).astype(object)
+    centered = layer.weights.centered
+    x_low, x_high = layer.x_centered
+    positive = centered.clip(min=0).sum(axis=1).astype(object)
+    negative = centered.clip(max=0).sum(axis=1).astype(object)
     bias = 0 if layer.bias_codes is None else layer.bias_codes.astype(object)
     return positive * x_low + negative * x_high + bias, positive * x_high + negative * x_low + bias

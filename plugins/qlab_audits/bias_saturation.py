@@ -22,7 +22,7 @@ _NEAR_THE_LIMIT = 1 - 2.0**-24
 def bias_saturation(graph: Graph) -> Scored:
     """Find int32 and int64 biases at the limit of their type.
 
-    A narrower bias has a scale of its own, which is chosen so that it reaches the limit.
+    A bias of 8 or 16 bits is left alone: its own scale is chosen so that it reaches the limit.
     """
     for node, _ in defined_nodes(graph):
         for given in inputs_by_role(node, graph.tensors).bias:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qlab import Finding, Graph, audit_rule
+from qlab import Finding, Graph, audit_rule, quant
 from qlab_audits.shared.findings import Scored, worst_first
 from qlab_audits.shared.layers import integer_layers
 from qlab_audits.shared.nodes import output_of, single_scale, valid_params
@@ -11,7 +11,7 @@ from qlab_audits.shared.nodes import output_of, single_scale, valid_params
 # tools that print or store scales with fewer digits.
 _TOLERANCE = 2.0**-10
 _VISIBLE_SHIFT = 0.5  # output codes; from here on most results round to another code
-_LITERT_LIMIT = 0.02  # its dense layer refuses scales that differ by more, in output steps
+_LITERT_LIMIT = 0.02  # LiteRT's dense layer refuses scales that differ by more than this * s_y
 
 
 @audit_rule(
@@ -29,15 +29,17 @@ def bias_scale(graph: Graph) -> Scored:
     for layer in integer_layers(graph):
         codes = layer.bias_codes
         params = valid_params(layer.bias) if layer.bias else None
-        x_scale, y_scale = single_scale(layer.x), single_scale(output_of(graph, layer.node))
-        w_params = valid_params(layer.weights.tensor)
-        if codes is None or not (params and w_params and x_scale and y_scale):
+        x_params, w_params = valid_params(layer.x), valid_params(layer.weights.tensor)
+        y_scale = single_scale(output_of(graph, layer.node))
+        if codes is None or not (params and x_params and w_params and y_scale):
             continue
+        if x_params.per_channel:  # then the sum has no single scale
+            continue
+        accumulator_scale = quant.bias_scale(x_params, w_params, np.float64)
         declared, expected, zero_points = (
             np.broadcast_to(values, codes.shape).astype(np.float64)
-            for values in (params.scales(), w_params.scales(), params.zero_points())
+            for values in (params.scales(), accumulator_scale, params.zero_points())
         )
-        expected = expected * x_scale
         is_off = (np.abs(declared - expected) > _TOLERANCE * expected) | (zero_points != 0)
         if not is_off.any():
             continue

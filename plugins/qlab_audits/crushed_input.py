@@ -8,7 +8,7 @@ from qlab_audits.shared.bounds import real_bounds
 from qlab_audits.shared.findings import Scored, worst_first
 from qlab_audits.shared.nodes import converts, defined_nodes, output_of, single_scale
 
-# Half of 8 bits. An input is crushed when it loses that much, and also keeps less than that.
+# An input is crushed if it spans at most 1/16 of the output's range, and fewer than 16 codes.
 _FOUR_BITS = 16
 
 
@@ -19,12 +19,15 @@ _FOUR_BITS = 16
 )
 @worst_first
 def crushed_input(graph: Graph) -> Scored:
-    """Find inputs of a concat or an add whose whole range spans only a few output codes."""
+    """Find inputs of a concat or an add whose whole range spans only a few output codes.
+
+    Probabilities in [0, 1] that are joined with pixel positions in [0, 255] keep two codes.
+    """
     bounds = real_bounds(graph)
     for node, definition in defined_nodes(graph):
         if not _merges(node, definition):
             continue
-        output = _coded_output(graph, node)
+        output = _quantized_output(graph, node)
         if (scale := single_scale(output)) is None:
             continue
         lowest, highest = code_range(output.type_name)
@@ -53,8 +56,8 @@ def _merges(node: Node, definition: OpDef) -> bool:
     return (joins or node.op in ("add", "sub")) and len(definition.positions(node, "data")) > 1
 
 
-def _coded_output(graph: Graph, node: Node) -> Tensor:
-    """Give a node's output, or the codes that it at once becomes if it is float."""
+def _quantized_output(graph: Graph, node: Node) -> Tensor:
+    """Return a node's output, or that of the `quantize` which is its only reader."""
     output = output_of(graph, node)
     readers = graph.readers(output.name)
     if not output.is_quantized and len(readers) == 1 and converts(readers[0]):

@@ -22,7 +22,7 @@ def dead_channel(graph: Graph) -> Scored:
         if not (count := int(dead.sum())):
             continue
         # A channel with its own scale was zero before it was rounded, and costs the model only time
-        # and space. A shared scale may have erased one that its layer needs.
+        # and space. Under a shared scale, rounding may have erased one that is needed.
         matters = is_widespread(in_model, channels_in_model) or (
             weights.share_one_scale and is_widespread(count, dead.size)
         )

@@ -1,4 +1,4 @@
-"""A multiplier so small that nothing is left, or so large that everything saturates."""
+"""A multiplier so small that every result is 0, or so large that every result saturates."""
 
 import math
 from collections.abc import Mapping
@@ -21,7 +21,10 @@ _SMALLEST = 2.0**-32  # below it the shift is over 31 bits, and fixed point stor
 )
 @worst_first
 def extreme_multiplier(graph: Graph) -> Scored:
-    """Find multipliers that fixed point stores as 0, or that make one step the whole range."""
+    """Find multipliers that fixed point stores as 0, or that make one step the whole range.
+
+    A multiplier takes an integer sum to the output's scale. For a layer it is s_x * s_w / s_y.
+    """
     for node, definition in defined_nodes(graph):
         if output_of(graph, node).is_quantized and (plan := plan_of(graph, node)):
             yield from _too_small(graph, node, definition, plan.multipliers)
@@ -33,19 +36,19 @@ def _too_small(
 ) -> Scored:
     for name, multiplier in multipliers.items():
         sizes = np.abs(multiplier.real).ravel()
-        is_flushed = (sizes > 0) & (sizes < _SMALLEST)  # an exact 0, such as a slope, is meant
-        if not (flushed := int(is_flushed.sum())):
+        becomes_zero = (sizes > 0) & (sizes < _SMALLEST)  # an exact 0, as of a slope, is no fault
+        if not (affected := int(becomes_zero.sum())):
             continue
         dead = [weights.dead for weights in weights_of(graph, node, definition)]
-        is_harmless = len(dead) == 1 and dead[0].size == sizes.size and dead[0][is_flushed].all()
-        smallest = float(sizes[is_flushed].min())
-        where = f" in {share(flushed, sizes.size, 'channel')}" if sizes.size > 1 else ""
+        is_harmless = len(dead) == 1 and dead[0].size == sizes.size and dead[0][becomes_zero].all()
+        smallest = float(sizes[becomes_zero].min())
+        where = f" in {share(affected, sizes.size, 'channel')}" if sizes.size > 1 else ""
         finding = Finding(
             node,
             f"The {name} multiplier is below 2^-32{where}, down to {smallest:.3g}, "
             "which fixed point stores as 0.",
-            {"multiplier": smallest, "limit": _SMALLEST, "affected": flushed},
-            "warning" if is_widespread(flushed, sizes.size) and not is_harmless else "info",
+            {"multiplier": smallest, "limit": _SMALLEST, "affected": affected},
+            "warning" if is_widespread(affected, sizes.size) and not is_harmless else "info",
             "Nothing is lost, since those channels are dead anyway." if is_harmless else "",
         )
         yield math.log2(_SMALLEST) - math.log2(smallest), finding

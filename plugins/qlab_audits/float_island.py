@@ -18,13 +18,13 @@ _MOST_OPS_NAMED = 4
 def float_island(graph: Graph) -> Scored:
     """Find groups of float nodes between a dequantize and a quantize.
 
-    Float nodes that only lead from the model's inputs, or only to its outputs, are its edges.
+    Float nodes before the first quantize, or after the last dequantize, are left alone.
     """
 
-    def later(node: Node) -> list[Node]:
+    def float_readers(node: Node) -> list[Node]:
         return [reader for name in _floats(graph, node.outputs) for reader in graph.readers(name)]
 
-    def earlier(node: Node) -> list[Node]:
+    def float_producers(node: Node) -> list[Node]:
         return list(filter(None, map(graph.producer, _floats(graph, node.present_inputs))))
 
     conversions = [node for node in graph.order if converts(node)]
@@ -35,10 +35,12 @@ def float_island(graph: Graph) -> Scored:
         if node.inputs[0] not in constants and graph.tensors[node.inputs[0]].is_quantized
     ]
     exits = [node for node in conversions if output_of(graph, node).is_quantized]
-    between = _reached(entries, later) & _reached(exits, earlier)
+    between = _reached(entries, float_readers) & _reached(exits, float_producers)
     between -= {node.name for node in conversions}
 
-    for island in _islands(graph, between, lambda node: later(node) + earlier(node)):
+    for island in _islands(
+        graph, between, lambda node: float_readers(node) + float_producers(node)
+    ):
         ops = list(dict.fromkeys(node.op for node in island))
         named = ", ".join(ops[:_MOST_OPS_NAMED]) + (", ..." if ops[_MOST_OPS_NAMED:] else "")
         finding = Finding(
@@ -58,7 +60,7 @@ def _floats(graph: Graph, names: Iterable[str]) -> list[str]:
 
 
 def _reached(starts: list[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[str]:
-    """Give the names of the starting nodes, and of all that can be reached from them."""
+    """Return the names of the starting nodes, and of all that can be reached from them."""
     seen = {node.name for node in starts}
     waiting = list(starts)
     while waiting:

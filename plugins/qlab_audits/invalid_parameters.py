@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from qlab import Finding, Graph, Node, OpDef, Tensor, audit_rule, inputs_by_role
-from qlab_audits.shared.layers import scales_follow, weight_axes
+from qlab_audits.shared.layers import scales_run_along, weight_axes
 from qlab_audits.shared.nodes import defined_nodes, plan_of
 
 _CODE_TYPES = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
@@ -36,14 +36,12 @@ def invalid_parameters(graph: Graph) -> Iterator[Finding]:
 
 
 def _faults_that_kernels_meet(graph: Graph) -> Iterator[tuple[Node, Tensor, str, bool]]:
+    """Yield (node, tensor, fault, True) for faulty parameters that a kernel computes with."""
     for node, definition in defined_nodes(graph):
         if not definition.rounds:
             continue
-        scaled = [
-            *inputs_by_role(node, graph.tensors).data,
-            *inputs_by_role(node, graph.tensors).weights,
-            *(graph.tensors[name] for name in node.outputs),
-        ]
+        inputs = inputs_by_role(node, graph.tensors)
+        scaled = [*inputs.data, *inputs.weights, *(graph.tensors[name] for name in node.outputs)]
         for tensor in scaled:
             if fault := tensor.quant_fault:
                 yield node, tensor, fault, True
@@ -51,12 +49,13 @@ def _faults_that_kernels_meet(graph: Graph) -> Iterator[tuple[Node, Tensor, str,
             yield node, tensor, f"its {tensor.type_name} codes have no scale or zero point", True
         for position, axis in weight_axes(graph, node, definition).items():
             weights = graph.tensors[node.inputs[position]]
-            if weights.is_quantized and not scales_follow(weights, axis):
+            if weights.is_quantized and not scales_run_along(weights, axis):
                 fault = f"it has {weights.quant}, but the output channels run along axis {axis}"
                 yield node, weights, fault, True
 
 
 def _all_faults(graph: Graph) -> Iterator[tuple[Node, Tensor, str, bool]]:
+    """Yield (node, tensor, fault, False) for all faulty parameters, read by a kernel or not."""
     for node in graph.order:
         for name in (*node.present_inputs, *node.outputs):
             if fault := graph.tensors[name].quant_fault:
@@ -66,7 +65,7 @@ def _all_faults(graph: Graph) -> Iterator[tuple[Node, Tensor, str, bool]]:
 def _lacking_parameters(
     graph: Graph, node: Node, definition: OpDef, scaled: list[Tensor]
 ) -> list[Tensor]:
-    """Give the codes without parameters, in a node that is meant to work on quantized values."""
+    """Return the codes without parameters, in a node that is meant to work on quantized values."""
     # Wider integers hold sizes and indexes, and some ops can also work on raw codes.
     bare = [tensor for tensor in scaled if tensor.quant is None and tensor.dtype in _CODE_TYPES]
     is_quantized = definition.converts or any(tensor.is_quantized for tensor in scaled)

@@ -1,4 +1,4 @@
-"""An activation that the integer type already does the work of."""
+"""An activation that does nothing, because its output's integer type clamps just as tightly."""
 
 from collections.abc import Iterator
 

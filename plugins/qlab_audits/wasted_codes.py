@@ -38,6 +38,7 @@ def wasted_codes(graph: Graph) -> Scored:
 
 
 def _shares_its_range(graph: Graph, node: Node) -> bool:
+    """Tell whether a reader, such as a concat, ties this node's range to that of another input."""
     ops = current_registry().ops
     return any(
         op.ties_quantization and len(op.positions(reader, "data")) > 1

@@ -1,7 +1,10 @@
 """Fast kernels for 8-bit codes, compiled by Numba. They give the integers of the NumPy kernels.
 
+This plugin is about speed only. To learn what an op computes, read its kernel in `qlab_ops`.
+
 The modules here prepare: they check a node, take its multipliers and clamp from the NumPy plan, and
-lay out its weights. `compiled` holds the loops, and is all that imports Numba.
+lay out its weights. `compiled` holds the loops, and is all that imports Numba. A kernel that cannot
+take a node raises `Declined`, and a NumPy kernel runs it instead.
 """
 
 from collections.abc import Callable
@@ -31,5 +34,5 @@ _PREPARERS: tuple[tuple[str, Callable[..., Plan]], ...] = (
 
 @hookimpl
 def qlab_kernels() -> list[Kernel]:
-    """Give the kernels."""
+    """Return the kernels."""
     return [Kernel(op, prepare, "numba", startup) for op, prepare in _PREPARERS]

@@ -13,7 +13,7 @@ _CACHE_LINE = 64
 
 
 def aligned(array: Array, dtype: DTypeLike | None = None) -> Array:
-    """Give a flat copy that starts a cache line, so that no vector lies across two."""
+    """Return a flat copy at an address that is a multiple of 64, for fast vector loads."""
     dtype = array.dtype if dtype is None else np.dtype(dtype)
     size = array.size * dtype.itemsize
     memory = np.empty(size + _CACHE_LINE, np.uint8)
@@ -24,13 +24,13 @@ def aligned(array: Array, dtype: DTypeLike | None = None) -> Array:
 
 
 def centering_of(operand: Operand, zero_point: int) -> Centering:
-    """Say how to read an operand's bytes as q - zero_point."""
+    """Return the numbers that turn an operand's raw bytes into q - zero_point."""
     flip = 128 if operand.dtype.kind == "i" else 0
     return Centering(np.uint8(flip), np.int16(zero_point + flip))
 
 
 def flat_bytes(codes: Array, operand: Operand) -> Array:
-    """Give 8-bit codes as a flat array of bytes, with no copy if they lie in order."""
+    """Return 8-bit codes as a flat array of bytes, with no copy if they lie in order."""
     if codes.dtype != operand.dtype:
         raise Error(f"The plan is for {operand.type_name} codes, but got {codes.dtype}.")
     return codes.ravel().view(np.uint8)
@@ -39,11 +39,12 @@ def flat_bytes(codes: Array, operand: Operand) -> Array:
 def in_memory_order(compute: Callable[..., Array], inputs: Sequence[Array]) -> Array:
     """Call an element-wise function with the axes as they lie in memory, which spares a copy.
 
-    An NCHW layer gives a view of NHWC codes. That way the next layer gets such a view too.
+    The compiled layers store images as NHWC, and an NCHW layer returns a transposed view of that.
+    Here such a view is transposed back for `compute`, and its result is made a view like it.
     """
     first = inputs[0]
     if first.ndim == 4 and not first.flags.c_contiguous:
-        turned = [array.transpose(TO_CHANNELS_LAST) for array in inputs]
-        if turned[0].flags.c_contiguous:
-            return compute(*turned).transpose(TO_CHANNELS_FIRST)
+        channels_last = [array.transpose(TO_CHANNELS_LAST) for array in inputs]
+        if channels_last[0].flags.c_contiguous:
+            return compute(*channels_last).transpose(TO_CHANNELS_FIRST)
     return compute(*inputs)

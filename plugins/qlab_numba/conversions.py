@@ -29,9 +29,9 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     quantize = compiled_code().quantize
 
     def compute(new_output: NewOutput, reals: Array) -> Array:
-        def quantize_all(turned: Array) -> Array:
-            output, sink = new_output(turned.shape)
-            if quantize(np.require(turned.ravel(), np.float32, "A"), factor, divides, mode, sink):
+        def quantize_all(ordered: Array) -> Array:
+            output, sink = new_output(ordered.shape)
+            if quantize(np.require(ordered.ravel(), np.float32, "A"), factor, divides, mode, sink):
                 plain.run(reals)  # which raises, and says where the NaN is
             return output
 

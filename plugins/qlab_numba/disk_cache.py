@@ -30,7 +30,7 @@ def _folder() -> Path:
 
 
 def _fingerprint() -> str:
-    """Digest all that the compiled code depends on. Numba itself tells processors apart."""
+    """Hash everything that the compiled code depends on. Numba itself tells processors apart."""
     sources = sorted(Path(__file__).parent.rglob("*.py"))
     numba = find_spec("numba")
     if numba and numba.origin:
@@ -44,7 +44,7 @@ def _fingerprint() -> str:
 
 
 def writable_folder() -> Path | None:
-    """Give the folder, unless it cannot be written. Then every process compiles for itself."""
+    """Return the folder, unless it cannot be written. Then every process compiles for itself."""
     if _folder().parts[0] == "~":  # there is no home
         return None
     try:

@@ -19,20 +19,20 @@ def require_type(operand: Operand, what: str, allowed: Collection[str] = EIGHT_B
 
 
 def require_codes(operand: Operand, what: str) -> None:
-    """Decline unless an operand holds 8-bit codes that all share their parameters, if any."""
+    """Decline unless an operand holds 8-bit codes with at most one scale and zero point."""
     require_type(operand, what)
     if operand.quant and operand.quant.per_channel:
         raise Declined(f"no compiled kernel takes an {what} with scales per channel")
 
 
 def require_method(site: Site, *methods: Method) -> None:
-    """Decline if the runtime uses another algorithm altogether."""
+    """Decline unless the runtime computes this op by one of these methods."""
     if site.rounding.method not in methods:
         raise Declined(f"the method {site.rounding.method!r} is not compiled")
 
 
 def built_in_rule(site: Site) -> Rescale:
-    """Give the site's rescaling rule. Another rule may bear the name of a built-in one."""
+    """Return the site's rescaling rule. Decline a plugin's, even one with a built-in name."""
     rule = site.rounding.rescale
     if rule not in RESCALES.values():
         raise Declined(f"the rescaling rule {rule.name!r} is not a built-in one, so not compiled")
@@ -40,21 +40,21 @@ def built_in_rule(site: Site) -> Rescale:
 
 
 def mode_number(site: Site) -> int:
-    """Give the number by which the compiled code knows the site's rounding mode."""
+    """Return the number by which the compiled code knows the site's rounding mode."""
     if site.rounding.mode not in MODES:
         raise Declined(f"the rounding mode {site.rounding.mode!r} is not compiled")
     return MODES.index(site.rounding.mode)
 
 
 def scale_and_zero_point(operand: Operand) -> tuple[float, int]:
-    """Give the float32 scale and the zero point of an operand that passed `require_codes`."""
+    """Return the float32 scale and the zero point of an operand that passed `require_codes`."""
     if operand.quant is None:
         raise Declined(f"{operand.name!r} has no scale and zero point; give it some with quant=")
     return float(operand.quant.scales()), int(operand.quant.zero_point)
 
 
 def numpy_plan(site: Site, *inputs: Operand | None, settings: Collection[Operand] = ()) -> Plan:
-    """Give the NumPy plan, for its checks, multipliers, clamp, caveat and `unclamped`.
+    """Return the NumPy plan, for its checks, multipliers, clamp, caveat and `unclamped`.
 
     It gets the values of the `settings` only, so that it spends nothing on laying out weights.
     """

@@ -63,7 +63,7 @@ def prepare_dense(site: Site, x: Operand, weights: Operand, bias: Operand | None
 
 
 def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> tuple[Plan, Array]:
-    """Give the NumPy plan, and the weights less their zero points in int16."""
+    """Decline what is not compiled. Return the NumPy plan, and q_w - z_w as int16."""
     require_codes(x, "input")
     require_codes(site.output, "output")
     require_type(weights, "weights", (*EIGHT_BIT, "int4", "int2"))
@@ -90,7 +90,14 @@ def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, filters: Filter
     centering = centering_of(x, scale_and_zero_point(x)[1])
     scaling = scaling_for(built_in_rule(site), plain, filters.outputs)
     launch = partial(compiled_code().convolve, centering, windows, filters, scaling)
-    y_zero, turned = scale_and_zero_point(site.output)[1], is_channels_first(site)
+    y_zero, channels_first = scale_and_zero_point(site.output)[1], is_channels_first(site)
     return windowed_plan(
-        plain, site, x, windows, launch, channels=filters.outputs, zero_point=y_zero, turned=turned
+        plain,
+        site,
+        x,
+        windows,
+        launch,
+        channels=filters.outputs,
+        zero_point=y_zero,
+        channels_first=channels_first,
     )

@@ -31,7 +31,7 @@ def _first_guess() -> float:
 
 
 def compiled_code() -> ModuleType:
-    """Give the package `compiled`, or decline if Numba cannot run here."""
+    """Return the package `compiled`, or decline if Numba cannot run here."""
     if not _outcome:
         _outcome.append(_load())
     if isinstance(_outcome[0], str):

@@ -1,4 +1,4 @@
-"""Putting a layer's weights into the order in which the tiles read them.
+"""Putting a layer's weights into the order in which the loops of `compiled/tiles.py` read them.
 
 A *block* is 16 neighbouring outputs. For each *step* of the sum, it has two vectors of 8 pairs of
 int16 weights, and each pair adds to one of the block's 16 sums. Zeros fill all gaps: whatever input
@@ -60,7 +60,7 @@ def pack_depthwise(weights: Array, bias: Array, windows: Windows) -> Filters:
 
 
 def _blocks(outputs: int) -> Array:
-    """Give the 16 outputs of each block.
+    """Return the indices of the 16 output channels of each block.
 
     The last block overlaps the one before it rather than stick out. Where there are fewer than 16
     outputs, the last one is repeated.
@@ -70,7 +70,7 @@ def _blocks(outputs: int) -> Array:
 
 
 def _cell_offsets(windows: Windows) -> Array:
-    """Give the distance in the band from a window's corner to each of its cells."""
+    """Return the offset of each cell of a window from its corner, in the flat, padded image."""
     rows, columns, channels = windows
     down, across = (np.arange(s.window, dtype=np.int64) * s.dilation for s in (rows, columns))
     return np.asarray((down[:, None] * columns.span + across) * channels)

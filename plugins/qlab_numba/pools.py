@@ -22,7 +22,7 @@ from qlab_numba.records import AVERAGE, LARGEST, RESCALED_SUM, Sweep, Windows
 from qlab_numba.scaling import NO_SCALING, scaling_for
 from qlab_numba.windows import is_channels_first, one_window, windowed_plan, windows_of
 
-_MOST_CELLS = 2**22  # so many codes cannot sum to more than FAR_OUTSIDE
+_MOST_CELLS = 2**22  # in a window, so that the sum of its codes stays within FAR_OUTSIDE
 
 
 def prepare_max(site: Site, x: Operand) -> Plan:
@@ -51,13 +51,15 @@ def prepare_average(site: Site, x: Operand) -> Plan:
 def prepare_mean(site: Site, x: Operand, axes: Operand) -> Plan:
     """q_y = clamp(z_y + round(sum(q_x - z_x) * m)), where m includes the division by the count."""
     _check(site, x)
-    gone = sorted({axis % 4 for axis in axes.integers()})
-    if x.rank != 4 or gone not in ([1, 2], [2, 3]):
+    reduced = sorted({axis % 4 for axis in axes.integers()})
+    if x.rank != 4 or reduced not in ([1, 2], [2, 3]):
         raise Declined("the only compiled mean is that over the height and width of images")
-    turned = gone == [2, 3]
-    windows = one_window(x.shape[gone[0]], x.shape[gone[1]], x.shape[1 if turned else 3])
+    channels_first = reduced == [2, 3]
+    windows = one_window(
+        x.shape[reduced[0]], x.shape[reduced[1]], x.shape[1 if channels_first else 3]
+    )
     plain = numpy_plan(site, x, axes, settings=[axes])
-    return _plan(plain, site, x, windows, RESCALED_SUM, turned)
+    return _plan(plain, site, x, windows, RESCALED_SUM, channels_first)
 
 
 def _check(site: Site, x: Operand) -> None:
@@ -67,12 +69,15 @@ def _check(site: Site, x: Operand) -> None:
 
 
 def _misses_the_image(sweep: Sweep) -> bool:
+    """Tell whether some window lies wholly on the padding along this axis."""
     starts = np.arange(sweep.positions) * sweep.stride - sweep.padding
     cells = starts[:, None] + np.arange(sweep.window) * sweep.dilation
     return not ((cells >= 0) & (cells < sweep.size)).any(axis=1).all()
 
 
-def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, kind: int, turned: bool) -> Plan:
+def _plan(
+    plain: Plan, site: Site, x: Operand, windows: Windows, kind: int, channels_first: bool
+) -> Plan:
     if (cells := windows.rows.window * windows.columns.window) > _MOST_CELLS:
         raise Declined(f"a window has {cells} cells, too many for a compiled kernel")
     scaling, x_zero, y_zero = NO_SCALING, 0, 0  # for the kinds that work on raw codes
@@ -82,5 +87,12 @@ def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, kind: int, turn
     centering, mode = centering_of(x, x_zero), mode_number(site)
     launch = partial(compiled_code().pool, centering, windows, kind, mode, scaling)
     return windowed_plan(
-        plain, site, x, windows, launch, channels=windows.channels, zero_point=y_zero, turned=turned
+        plain,
+        site,
+        x,
+        windows,
+        launch,
+        channels=windows.channels,
+        zero_point=y_zero,
+        channels_first=channels_first,
     )

@@ -23,14 +23,14 @@ InputFloats: TypeAlias = Annotated[Float32s, "read only"]
 
 LANES = 8  # the int32 values in a vector
 TILE_PIXELS, TILE_CHANNELS = 4, 2 * LANES  # a tile of sums takes half of AVX2's 16 registers
-TALLY_COPIES = 4
+TALLY_COPIES = 4  # a histogram has this many bins for each value; compiled/sinks.py says why
 FAR_OUTSIDE = 2**30  # beyond every code, yet safe to convert to int32
 
 # The rounding modes that are compiled in. A kernel gets a mode's position in this list.
 MODES = ("half-away", "half-even", "half-up", "floor", "toward-zero")
-# The four forms to which all built-in rescaling rules come down.
+# Each built-in rescaling rule is computed in one of these four forms.
 ROUND_TWICE, ROUND_ONCE, IN_FLOAT32, IN_FLOAT64 = range(4)
-# What a pool makes of a window.
+# What a pool computes from each window.
 LARGEST, AVERAGE, RESCALED_SUM = range(3)
 
 
@@ -49,7 +49,7 @@ class Sweep(NamedTuple):
     stride: int
     dilation: int
     padding: int  # the cells before the image
-    positions: int
+    positions: int  # the size of the output
     reach: int  # from the window's first cell to its last, gaps included
     span: int  # from the first window's first cell to the last window's last
 
@@ -77,7 +77,8 @@ class Filters(NamedTuple):
 class Scaling(NamedTuple):
     """A rescaling rule with its multipliers. Each form fills only its own arrays.
 
-    The channels repeat in them up to the length `period`, which is a number of whole vectors.
+    Each array has one entry per channel, repeated up to the length `period`. That is a multiple of
+    both the channels and LANES, so a loop can read whole vectors and needs no remainder.
     """
 
     form: int
@@ -94,7 +95,10 @@ class Scaling(NamedTuple):
 
 
 class Sink(NamedTuple):
-    """Where results go: clamp(zero_point + value) into `codes`, and a count into `bins`, if any."""
+    """Where a kernel writes its results: `codes` gets clamp(zero_point + value, low, high).
+
+    Unless `bins` is empty, it gets a histogram of the codes before the clamp, from `first` on.
+    """
 
     codes: Bytes
     zero_point: np.int16

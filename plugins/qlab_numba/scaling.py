@@ -65,6 +65,7 @@ def scaling_for(rule: Rescale, plain: Plan, channels: int) -> Scaling:
 
 
 def _laid_out(form: int, channels: int, **fields: Array) -> Scaling:
+    """Return a `Scaling` with these arrays, each repeated to the period."""
     shortest = math.lcm(channels, LANES)
     period = shortest * math.ceil(_LEAST_PERIOD / shortest)
     places = np.arange(period) % channels

@@ -1,4 +1,7 @@
-"""Making a plan's `run` and `tallied` from one function that fills a `Sink`."""
+"""Turn a function that writes to a `Sink` into a plan.
+
+The plan's `run` gives the codes. Its `tallied` also counts the values from before the clamp.
+"""
 
 import math
 from collections.abc import Callable
@@ -20,7 +23,7 @@ _NO_BINS = np.zeros(0, np.int64)
 
 
 def clamp_of(plain: Plan) -> Clamp:
-    """Give the clamp of a NumPy plan. A plugin's own kernel may have none."""
+    """Return the clamp of a NumPy plan. A plugin's own kernel may have none."""
     if plain.clamp is None or plain.unclamped is None:
         raise Declined("the NumPy kernel does not show its values before the clamp")
     return plain.clamp
@@ -29,7 +32,7 @@ def clamp_of(plain: Plan) -> Clamp:
 def compiled_plan(
     plain: Plan, site: Site, compute: Callable[..., Array], *, zero_point: int
 ) -> Plan:
-    """Let `compute(new_output, *input arrays)` do the running for a NumPy plan."""
+    """Return a NumPy plan with its running replaced by `compute(new_output, *input arrays)`."""
     clamp, dtype = clamp_of(plain), site.output.dtype
     zero, low, high = map(np.int16, (zero_point, clamp.low, clamp.high))
     merge_copies = compiled_code().merge_copies

@@ -26,7 +26,7 @@ def prepare_table(site: Site, *inputs: Operand) -> Plan:
     for operand in inputs:
         require_codes(operand, "input")
     require_codes(site.output, "output")
-    built_in_rule(site)  # a stranger's rule need not take each value on its own
+    built_in_rule(site)  # a plugin's rule might not be element-wise, as a table needs
     plain = numpy_plan(site, *inputs)
     look_up = compiled_code().look_up
     codes = np.ix_(*(_EVERY_BYTE.view(operand.dtype) for operand in inputs))
@@ -58,6 +58,7 @@ def prepare_minmax_relu(site: Site, codes: Operand, low: Operand, high: Operand)
 
 
 def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:
+    """Run the NumPy kernel on every code, and return its results before the clamp, flat."""
     if plain.unclamped is None:
         raise Declined("the NumPy kernel does not show its values before the clamp")
     with np.errstate(all="ignore"):
@@ -68,6 +69,7 @@ def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:
 
 
 def _clamping(plain: Plan, x: Operand) -> Callable[[Array], Array]:
+    """Return a function that only clamps codes, which is faster than a table."""
     clamp, flip = clamp_of(plain), centering_of(x, 0).flip
     low, high = (np.uint8(bound + int(flip)) for bound in (clamp.low, clamp.high))
     clamp_bytes = compiled_code().clamp

@@ -22,14 +22,14 @@ def require_image(x: Operand) -> None:
 
 
 def image_shape(site: Site, image: Operand) -> Shape:
-    """Give the (height, width, channels) of a node's input or output."""
+    """Return the (height, width, channels) of a node's input or output."""
     order = TO_CHANNELS_LAST if is_channels_first(site) else range(4)
     return tuple(image.shape[axis] for axis in order)[1:]
 
 
 def sweep(size: int, window: int, stride: int, dilation: int, padding: int, count: int) -> Sweep:
-    """Give the path of a window that takes `count` positions."""
-    # A step that is never taken may have any size in a file.
+    """Return the path of a window that takes `count` positions."""
+    # With one position the stride is unused, and may be huge in a file. So may a dilation.
     stride, dilation = stride if count > 1 else 1, dilation if window > 1 else 1
     reach = (window - 1) * dilation + 1
     span = (count - 1) * stride + reach
@@ -37,12 +37,12 @@ def sweep(size: int, window: int, stride: int, dilation: int, padding: int, coun
 
 
 def one_window(height: int, width: int, channels: int) -> Windows:
-    """Give the window that covers a whole image."""
+    """Return the window that covers a whole image."""
     return Windows(sweep(height, height, 1, 1, 0, 1), sweep(width, width, 1, 1, 0, 1), channels)
 
 
 def windows_of(site: Site, x: Operand, window: Shape) -> Windows:
-    """Give a node's windows. How many there are is already settled, by the output's shape."""
+    """Return a node's windows. How many there are is already settled, by the output's shape."""
     require_image(x)
     image, grid, padding = (
         image_shape(site, x),
@@ -75,11 +75,11 @@ def windowed_plan(
     *,
     channels: int,
     zero_point: int,
-    turned: bool,
+    channels_first: bool,
 ) -> Plan:
     """Plan a kernel that gives `channels` codes for each window: `launch(NHWC bytes, sink)`.
 
-    If the node is `turned`, its own images are NCHW.
+    With `channels_first`, the node's images are NCHW, and are transposed on the way in and out.
     """
     image_size = windows.rows.size * windows.columns.size * windows.channels
     grid = (windows.rows.positions, windows.columns.positions, channels)
@@ -90,7 +90,7 @@ def windowed_plan(
         if rest:
             raise Error(f"The plan is for inputs of the shape {x.shape}, not {codes.shape}.")
         output, sink = new_output((images, *grid))
-        launch(flat_bytes(codes.transpose(TO_CHANNELS_LAST) if turned else codes, x), sink)
-        return (output.transpose(TO_CHANNELS_FIRST) if turned else output).reshape(shape)
+        launch(flat_bytes(codes.transpose(TO_CHANNELS_LAST) if channels_first else codes, x), sink)
+        return (output.transpose(TO_CHANNELS_FIRST) if channels_first else output).reshape(shape)
 
     return compiled_plan(plain, site, compute, zero_point=zero_point)

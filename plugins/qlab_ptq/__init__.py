@@ -7,11 +7,11 @@ from qlab_ptq.fit_layers import fit_layers
 
 @hookimpl
 def qlab_calibrators() -> list[Calibrator]:
-    """Give the calibrators."""
+    """Return the calibrators."""
     return CALIBRATORS
 
 
 @hookimpl
 def qlab_passes() -> list[Pass]:
-    """Give the pass that fits weights and biases to data."""
+    """Return the pass that fits weights and biases to data."""
     return [fit_layers]

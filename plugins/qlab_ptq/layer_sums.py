@@ -1,4 +1,4 @@
-"""Running one node of a float graph by itself, perhaps with other weights."""
+"""Run one layer of a float model alone, with other weights, to see its sums of products."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,24 +13,31 @@ Values = Mapping[str, Sequence[Array]]
 
 
 def run_node(
-    node: Node, tensors: Mapping[str, Tensor], values: Values, count: int
+    node: Node, tensors: Mapping[str, Tensor], values: Values, batches: int
 ) -> Iterator[tuple[Array, ...]]:
-    """Give a node's outputs for each of `count` batches."""
-    own = {name: _as_it_is_now(tensors[name]) for name in (*node.present_inputs, *node.outputs)}
+    """Run a node alone on the `values` of its inputs, and yield its outputs for each batch."""
+    own = {
+        name: _without_planned_params(tensors[name])
+        for name in (*node.present_inputs, *node.outputs)
+    }
     own |= {name: replace(own[name], data=None) for name in node.present_inputs if name in values}
     runner = prepare(cut_out(node, own))
-    fed = runner.graph.inputs
-    return (runner({name: values[name][i] for name in fed}).outputs for i in range(count))
+    inputs = runner.graph.inputs
+    return (runner({name: values[name][i] for name in inputs}).outputs for i in range(batches))
 
 
-def _as_it_is_now(tensor: Tensor) -> Tensor:
-    """Hide the parameters that a float tensor's codes will have, which are not for a kernel yet."""
+def _without_planned_params(tensor: Tensor) -> Tensor:
+    """Drop the scale that was chosen for a tensor which is still float, so it runs as float."""
     return tensor if tensor.is_quantized else replace(tensor, quant=None)
 
 
 @dataclass(frozen=True)
-class Sums:
-    """A layer without its bias and its activation. Its weights are a matrix, a row per channel."""
+class LayerSums:
+    """A layer without its bias and its activation: calling it computes sum(x * w) for any weights.
+
+    Whatever the op and its layout, weights are passed as a matrix with a row per output channel.
+    `axis` is the axis of output channels in the stored weights.
+    """
 
     node: Node
     tensors: Mapping[str, Tensor]
@@ -38,8 +45,8 @@ class Sums:
     axis: int
 
     @classmethod
-    def of(cls, graph: Graph, node: Node, weights: Tensor) -> "Sums":
-        """Cut a layer out of its graph."""
+    def of(cls, graph: Graph, node: Node, weights: Tensor) -> "LayerSums":
+        """Make the sums of a layer of `graph`."""
         op = current_registry().ops[node.op]
         biases = op.positions(node, "bias")
         inputs = tuple(ABSENT if i in biases else name for i, name in enumerate(node.inputs))
@@ -55,39 +62,45 @@ class Sums:
         if self.node.op not in ("conv2d", "depthwise_conv2d"):
             return 1
         x, weights = (self.tensors[name].shape or () for name in self.node.inputs[:2])
-        depth = weights[self._channels_at] if self.node.op == "conv2d" else 1
-        return (x[self._channels_at] or 1) // (depth or 1)
+        depth = weights[self._data_channel_axis] if self.node.op == "conv2d" else 1
+        return (x[self._data_channel_axis] or 1) // (depth or 1)
 
     @property
-    def _channels_at(self) -> int:
+    def _data_channel_axis(self) -> int:
         return 1 if self.node.attrs.get("layout") == "NCHW" else -1
 
     @property
-    def _channel_shape(self) -> list[int]:
+    def _shape_of_one_channel(self) -> list[int]:
         return [
             size or 0 for axis, size in enumerate(self.weights.shape or ()) if axis != self.axis
         ]
 
     def as_matrix(self, weights: Array) -> Array:
-        """Give weights as a matrix."""
+        """Return stored weights as a matrix, with a row for each output channel."""
         return np.moveaxis(weights, self.axis, 0).reshape(weights.shape[self.axis], -1)
 
     def as_stored(self, matrix: Array) -> Array:
-        """Give a matrix in the weights' own layout. It may have more rows than they have."""
-        sizes = self._channel_shape
+        """Undo `as_matrix`. The matrix may have more rows than the layer has channels."""
+        sizes = self._shape_of_one_channel
         return np.moveaxis(matrix.reshape(len(matrix), *sizes), 0, self.axis).astype(np.float32)
 
-    def __call__(self, matrix: Array, values: Values, count: int) -> Iterator[Array]:
-        """Give each batch's sums, with a row for each place and a column for each channel."""
-        weights = Tensor(self.weights.name, data=self.as_stored(matrix))
-        for (sums,) in run_node(self.node, {**self.tensors, weights.name: weights}, values, count):
-            yield np.moveaxis(sums, self._channels_at, -1).reshape(-1, len(matrix))
+    def __call__(self, matrix: Array, values: Values, batches: int) -> Iterator[Array]:
+        """Run the layer with the weights `matrix`, and yield each batch's sums.
 
-    def input_rows(self, values: Values, count: int) -> Iterator[Array]:
-        """Give the inputs that meet each weight, as (group, place, input), for each batch.
-
-        The op itself gathers them: a channel with a single weight of 1 passes that input on.
+        They have a column for each channel, and a row for each position: a pixel of a sample.
         """
-        size = math.prod(self._channel_shape)
-        for rows in self(np.tile(np.eye(size), (self.groups, 1)), values, count):
+        weights = Tensor(self.weights.name, data=self.as_stored(matrix))
+        for (sums,) in run_node(
+            self.node, {**self.tensors, weights.name: weights}, values, batches
+        ):
+            yield np.moveaxis(sums, self._data_channel_axis, -1).reshape(-1, len(matrix))
+
+    def input_rows(self, values: Values, batches: int) -> Iterator[Array]:
+        """Yield the inputs that the weights multiply, as (group, position, input) for each batch.
+
+        For a convolution these are its windows, flattened. Running the layer with an identity matrix
+        for weights gathers them: a channel with a single weight of 1 copies that input.
+        """
+        size = math.prod(self._shape_of_one_channel)
+        for rows in self(np.tile(np.eye(size), (self.groups, 1)), values, batches):
             yield rows.reshape(len(rows), self.groups, size).swapaxes(0, 1)

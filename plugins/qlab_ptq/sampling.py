@@ -1,4 +1,4 @@
-"""Choosing the samples that layers are fitted to. All are held at once, for a layer at a time."""
+"""Choose the samples that layers are fitted to. They must all fit in memory at once."""
 
 import math
 from typing import Any
@@ -12,8 +12,8 @@ _MOST_VALUES = 1 << 25  # of one tensor, over all samples
 _VALUES_PER_BATCH = 1 << 17
 
 
-def some_batches(graph: Graph, data: Any) -> list[dict[str, Array]]:
-    """Give as many samples as fit the memory, joined into batches where the graph allows it."""
+def batches_for_fitting(graph: Graph, data: Any) -> list[dict[str, Array]]:
+    """Return up to 512 evenly spread samples of `data`, in batches where the graph allows it."""
     shapes = [tensor.shape or () for tensor in graph.tensors.values() if tensor.data is None]
     largest = max(math.prod(size or 1 for size in shape) for shape in shapes)
     most = min(max(_MOST_VALUES // largest, 2), _MOST_SAMPLES)
@@ -26,7 +26,10 @@ def some_batches(graph: Graph, data: Any) -> list[dict[str, Array]]:
 
 
 def _spread_evenly(graph: Graph, data: Any, most: int) -> list[dict[str, Array]]:
-    """Pick from a stream of unknown length: whenever there are too many, drop every other one."""
+    """Return at most `most` samples, evenly spread over data of unknown length.
+
+    Whenever there are too many, it drops every other one and doubles its stride.
+    """
     samples: list[dict[str, Array]] = []
     stride = 1
     for index, sample in enumerate(samples_of(graph, data, singly=True)):

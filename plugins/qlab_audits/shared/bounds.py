@@ -16,10 +16,10 @@ _UNBOUNDED = (-math.inf, math.inf)
 
 
 def real_bounds(graph: Graph) -> Mapping[str, Bounds]:
-    """Bound every tensor, in one sweep. Like a quantized range, bounds always hold 0.
+    """Return the lowest and highest real value of each tensor. The bounds always hold 0.
 
-    A tensor's own parameters may say too little: scores that were requantized for a concat have a
-    wide range, but are still scores. So bounds pass through nodes that only move or convert values.
+    A tensor's own parameters may say too little: probabilities that were requantized to a wide
+    range still lie in [0, 1]. So bounds pass through nodes that only move or convert values.
     """
     bounds: dict[str, Bounds] = {}
 
@@ -42,6 +42,7 @@ def real_bounds(graph: Graph) -> Mapping[str, Bounds]:
 
 
 def _own_bounds(tensor: Tensor) -> Bounds:
+    """Return the bounds that a tensor's values or parameters give, without looking at any node."""
     params = valid_params(tensor)
     values = tensor.data
     if values is None:

@@ -7,14 +7,14 @@ from typing import TypeAlias
 from qlab import Finding, Graph
 
 Scored: TypeAlias = Iterable[tuple[float, Finding]]
-"""Findings, each behind a number that is the larger the worse it is."""
+"""Pairs of (score, finding). The higher the score, the worse the finding."""
 
 # Trained networks have the odd idle or faint channel, and survive the loss of a few.
 _NOTABLE_SHARE = 1 / 10
 
 
 def worst_first(search: Callable[[Graph], Scored]) -> Callable[[Graph], list[Finding]]:
-    """Decorate a search to sort its findings by their scores. Equal ones keep their order."""
+    """Turn a rule that yields (score, finding) into one that lists findings, worst first."""
 
     @wraps(search)
     def sorted_search(graph: Graph) -> list[Finding]:
@@ -24,15 +24,15 @@ def worst_first(search: Callable[[Graph], Scored]) -> Callable[[Graph], list[Fin
 
 
 def is_widespread(affected: int, channels: int) -> bool:
-    """Tell whether enough channels have a fault to grade it one step graver."""
+    """Tell whether a tenth of the channels or more are affected, which raises the severity."""
     return affected / channels >= _NOTABLE_SHARE
 
 
 def counted(count: int, noun: str) -> str:
-    """Give "1 code" or "2 codes"."""
+    """Return "1 code" or "2 codes"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def share(part: int, whole: int, noun: str) -> str:
-    """Give "3 of 16 channels"."""
+    """Return "3 of 16 channels"."""
     return f"{part:,} of {counted(whole, noun)}"

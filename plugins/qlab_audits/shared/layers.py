@@ -29,14 +29,14 @@ class Weights:
     zero_points: Array  # one, or one for each row
 
     @property
-    def steps(self) -> Array:
-        """The codes less their zero point, in int64: what a kernel multiplies by."""
+    def centered(self) -> Array:
+        """q_w - z_w, in int64: what a kernel multiplies by."""
         return np.asarray(self.codes.astype(np.int64) - self.zero_points.reshape(-1, 1))
 
     @property
     def dead(self) -> Array:
         """For each channel, whether all its weights stand for 0."""
-        return np.asarray(~self.steps.any(axis=1))
+        return np.asarray(~self.centered.any(axis=1))
 
     @property
     def share_one_scale(self) -> bool:
@@ -51,7 +51,7 @@ class IntegerLayer:
 
     node: Node
     x: Tensor
-    x_steps: tuple[int, int]  # the lowest and the highest q_x - z_x
+    x_centered: tuple[int, int]  # the lowest and the highest q_x - z_x
     weights: Weights
     bias: Tensor | None
 
@@ -66,14 +66,14 @@ class IntegerLayer:
 
 
 def stored_codes(graph: Graph, tensor: Tensor) -> Tensor | None:
-    """Give the constant integers that a tensor is, or is dequantized from."""
+    """Return the integer constant that a tensor is or is dequantized from, or else None."""
     stored = tensor if is_integer(tensor.dtype) else before_conversion(graph, tensor) or tensor
     usable = stored.data is not None and stored.data.size and is_integer(stored.dtype)
     return stored if usable else None
 
 
 def weight_axes(graph: Graph, node: Node, definition: OpDef) -> dict[int, int]:
-    """Give the position of each of a node's weights, and its axis of output channels."""
+    """Return {input position of a tensor of weights: its axis of output channels} for a node."""
     attrs = definition.complete_attrs(node.attrs)
     if node.op in _MATRIX_PRODUCTS:  # a single constant matrix on the right serves as weights
         is_matrix = len(graph.tensors[node.inputs[1]].shape or ()) == 2
@@ -82,7 +82,7 @@ def weight_axes(graph: Graph, node: Node, definition: OpDef) -> dict[int, int]:
     return {p: axis(attrs) if callable(axis) else axis or 0 for p, axis in axes.items()}
 
 
-def scales_follow(tensor: Tensor, axis: int) -> bool:
+def scales_run_along(tensor: Tensor, axis: int) -> bool:
     """Tell whether a tensor's scales, if it has several, run along `axis`."""
     params = tensor.quant
     rank = len(tensor.shape or ())
@@ -90,16 +90,16 @@ def scales_follow(tensor: Tensor, axis: int) -> bool:
 
 
 def all_weights(graph: Graph) -> Iterator[Weights]:
-    """Give all integer weights, also those of layers that compute in float."""
+    """Yield all integer weights, also those of layers that compute in float."""
     for node, definition in defined_nodes(graph):
         yield from weights_of(graph, node, definition)
 
 
 def weights_of(graph: Graph, node: Node, definition: OpDef) -> Iterator[Weights]:
-    """Give those of a node's weights that are constant integers with usable parameters."""
+    """Yield those of a node's weights that are constant integers with usable parameters."""
     for position, axis in weight_axes(graph, node, definition).items():
         tensor = stored_codes(graph, graph.tensors[node.inputs[position]])
-        if tensor is None or tensor.data is None or not scales_follow(tensor, axis):
+        if tensor is None or tensor.data is None or not scales_run_along(tensor, axis):
             continue
         if tensor.data.ndim < 2 or not -tensor.data.ndim <= axis < tensor.data.ndim:
             continue
@@ -112,7 +112,7 @@ def weights_of(graph: Graph, node: Node, definition: OpDef) -> Iterator[Weights]
 
 
 def integer_layers(graph: Graph) -> Iterator[IntegerLayer]:
-    """Give the nodes that multiply one integer input by one tensor of constant integer weights."""
+    """Yield the nodes that multiply one integer input by one tensor of constant integer weights."""
     for node, definition in defined_nodes(graph):
         data = definition.positions(node, "data")
         if len(weight_axes(graph, node, definition)) != 1 or not data:
@@ -132,7 +132,11 @@ def integer_layers(graph: Graph) -> Iterator[IntegerLayer]:
 def _zero_points(
     graph: Graph, node: Node, definition: OpDef, position: int, tensor: Tensor
 ) -> Array | None:
-    """Find an input's zero points. An op on raw codes takes those of `x` as `x_zero_point`."""
+    """Return the zero points of a node's input, or None if they are computed or invalid.
+
+    Most ops find them in the tensor's parameters. `conv_integer` and `matmul_integer` take them as
+    further inputs, such as `x_zero_point` for `x`.
+    """
     wanted = f"{definition.input_at(position).name}_zero_point"
     names = [each.name for each in definition.inputs]
     if wanted not in names:

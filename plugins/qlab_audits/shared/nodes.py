@@ -9,7 +9,7 @@ from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp
 
 
 def definition_of(node: Node) -> OpDef | None:
-    """Give a node's op definition, unless the node is opaque or does not fit it."""
+    """Return a node's op definition, unless the node is opaque or does not fit it."""
     definition = current_registry().ops.get(node.op)
     try:
         return definition if definition and definition.complete(node).outputs else None
@@ -18,14 +18,14 @@ def definition_of(node: Node) -> OpDef | None:
 
 
 def defined_nodes(graph: Graph) -> Iterator[tuple[Node, OpDef]]:
-    """Give each node that has a definition and an output, producers before their readers."""
+    """Yield each node that has a definition and an output, producers before their readers."""
     for node in graph.order:
         if definition := definition_of(node):
             yield node, definition
 
 
 def output_of(graph: Graph, node: Node) -> Tensor:
-    """Give a node's first output."""
+    """Return a node's first output."""
     return graph.tensors[node.outputs[0]]
 
 
@@ -36,18 +36,18 @@ def converts(node: Node) -> bool:
 
 
 def before_conversion(graph: Graph, tensor: Tensor) -> Tensor | None:
-    """Give the tensor that this one was converted from, if it was."""
+    """Return the tensor that this one was converted from, if it was."""
     producer = graph.producer(tensor.name)
     return graph.tensors[producer.inputs[0]] if producer and converts(producer) else None
 
 
 def valid_params(tensor: Tensor) -> QuantParams | None:
-    """Give the parameters of a tensor that holds codes, unless they are unusable."""
+    """Return the parameters of a tensor that holds codes, unless they are unusable."""
     return tensor.quant if tensor.is_quantized and not tensor.quant_fault else None
 
 
 def single_scale(tensor: Tensor) -> float | None:
-    """Give the scale of a tensor that has exactly one, and a usable one."""
+    """Return the scale of a tensor that has exactly one, and a usable one."""
     params = valid_params(tensor)
     return float(params.scales()) if params and not params.per_channel else None
 
@@ -58,7 +58,7 @@ def same_codes(first: Tensor, second: Tensor) -> bool:
 
 
 def plan_of(graph: Graph, node: Node) -> Plan | None:
-    """Give a node's plan, if a kernel can run it."""
+    """Return a node's plan, if a kernel can run it."""
     try:
         with np.errstate(all="ignore"):  # absurd scales may overflow while a kernel prepares
             return plan(graph, node)
@@ -67,7 +67,7 @@ def plan_of(graph: Graph, node: Node) -> Plan | None:
 
 
 def clamp_of(graph: Graph, node: Node, definition: OpDef) -> Clamp | None:
-    """Give the codes that a node's activation lets through, if it has one and gives codes."""
+    """Return the codes that a node's activation lets through, if it has one and gives codes."""
     output = output_of(graph, node)
     activation = definition.activation_of(node)
     params = valid_params(output)

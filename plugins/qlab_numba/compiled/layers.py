@@ -34,7 +34,7 @@ _LEAST_TILES = 4  # in a strip, so that weights from far away are used more than
 
 @helper
 def _top_line(rows: Sweep, row: int) -> int:
-    """Give the first line under an output row, with all padded samples one below the other."""
+    """Return the first line under an output row, with all padded samples one below the other."""
     return row // rows.positions * rows.span + row % rows.positions * rows.stride
 
 

@@ -46,14 +46,14 @@ def round_to_int32(value: Any, mode: int) -> np.int32:
 
 @helper
 def rescale(sums: Int32s, count: int, scaling: Scaling) -> None:
-    """sums = round(sums * multiplier), for whole pixels. It may spoil LANES values past `count`."""
+    """sums = round(sums * multiplier), for whole pixels. It may write up to LANES past `count`."""
     for start in range(0, count, scaling.period):
         length = min(scaling.period, count - start)
         if scaling.form == ROUND_TWICE:
             for at in range(0, length, LANES):
                 shifted = load(sums, start, at) << load(scaling.left_shift, 0, at)
                 high = high_multiply(shifted, load(scaling.mantissa, 0, at))
-                # Taking 1 off moves only an exact tie to the other side.
+                # Subtracting 1 makes an exact tie round down, and changes no other result.
                 high = high + minus_one_if_less(high, load(scaling.ties_down_below, 0, at))
                 # The half is added just before the last bit goes. Any earlier, it could overflow.
                 early, last = load(scaling.early_shift, 0, at), load(scaling.last_shift, 0, at)

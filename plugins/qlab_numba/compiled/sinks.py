@@ -10,8 +10,8 @@ _INT16_LOW, _INT16_HIGH = np.int32(-(2**15)), np.int32(2**15 - 1)
 
 @helper
 def emit(values: Int32s, count: int, sink: Sink, start: int) -> None:
-    """Write clamp(zero_point + values) to the codes from `start` on. It may spoil `values`."""
-    # The bounds move in place of the values, to which adding the zero point could overflow.
+    """Write clamp(zero_point + values) to the codes from `start` on. It may overwrite `values`."""
+    # Subtract the zero point from the bounds, since adding it to the values could overflow.
     zero_point, codes = sink.zero_point, sink.codes[start:]
     low, high = np.int16(sink.low - zero_point), np.int16(sink.high - zero_point)
     for at in range(count):

@@ -3,9 +3,9 @@
 The pixels are a, b, c and d, and each has two vectors of sums. So a step reads two vectors of
 weights and four of inputs for eight vector products.
 
-- In a step of a convolution, one pair of inputs meets the weights of 16 filters.
-- In a step of a depthwise layer, 16 channels meet one weight each. Every other weight is zero, so
-  one vector sums the even channels and the other the odd ones.
+- In a step of a convolution, one pair of inputs is multiplied by the weights of 16 filters.
+- In a step of a depthwise layer, 16 channels are multiplied by one weight each. Every other weight
+  is zero, so one vector sums the even channels and the other the odd ones.
 
 Both loops round `count` up to whole tiles. With fewer than 16 outputs, a pixel's spare lanes spill
 into the places of the next pixels, whose own sums then replace them.

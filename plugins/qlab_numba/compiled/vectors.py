@@ -46,7 +46,7 @@ _VECTOR_OF = {_types.int16: INT16S, _types.int32: INT32S, _types.float32: FLOAT3
 
 
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: int) -> Any:
-    """Give the address of array[start + offset], where `count` elements are to be touched."""
+    """Return the address of array[start + offset], where `count` elements are to be touched."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     start, offset = arguments[1:3]
     if context.enable_boundscheck:
@@ -58,7 +58,7 @@ def _address(context: Any, builder: Any, signature: Any, arguments: Any, count: 
 
 
 def _pick(builder: Any, first: Any, second: Any, lanes: Iterable[int]) -> Any:
-    """Make a vector of some lanes of two others, which are numbered through."""
+    """Make a vector of some lanes of two others. The second's lane numbers follow the first's."""
     chosen = list(lanes)
     return builder.shuffle_vector(first, second, ir.VectorType(_I32, len(chosen))(chosen))
 

@@ -61,9 +61,9 @@ def test_a_divisor_that_rounds_to_zero_is_named():
     b = qlab.Builder()
     x = b.input("x", "float32", (1, 1))
     sign = b.op("div", x, b.op("sqrt", b.op("square", x)))
-    twin = b.build(b.op("fully_connected", sign, b.constant([[1.0]])))
+    float_model = b.build(b.op("fully_connected", sign, b.constant([[1.0]])))
     data = np.float32([[0.001], [100]])  # the first is far below one step, and so gives 0 / 0
     with pytest.raises(qlab.Error, match=r"div_2 gives NaN.*skip"):
-        qlab.quantize(twin, data)
-    graph = qlab.quantize(twin, data, skip=[0, 1, 2], float_edges=True)
+        qlab.quantize(float_model, data)
+    graph = qlab.quantize(float_model, data, skip=[0, 1, 2], float_edges=True)
     assert qlab.run(graph, data).outputs[0].ravel() == pytest.approx([1, 1], abs=0.01)

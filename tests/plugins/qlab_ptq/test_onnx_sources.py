@@ -56,8 +56,8 @@ def in_onnx_runtime(content, samples):
 @pytest.mark.parametrize(("bits", "least_sqnr"), [(8, 30), (4, 15)])
 @pytest.mark.parametrize("name", MODELS)
 def test_the_saved_file_is_qdq_and_runs_as_in_qlab(name, bits, least_sqnr):
-    source, twin, x = float_model(name)
-    graph = qlab.quantize(twin, x, weight_bits=bits)
+    source, original, x = float_model(name)
+    graph = qlab.quantize(original, x, weight_bits=bits)
     assert not any(tensor.dtype.kind == "f" for tensor in graph.tensors.values())
     content = saved(graph)
     kinds = {node.op_type for node in onnx.load_from_string(content).graph.node}
@@ -72,16 +72,16 @@ def test_the_saved_file_is_qdq_and_runs_as_in_qlab(name, bits, least_sqnr):
 
 
 def test_a_clip_to_six_is_fused():
-    _, twin, x = float_model("clips")
-    graph = qlab.quantize(twin, 10 * x)
+    _, original, x = float_model("clips")
+    graph = qlab.quantize(original, 10 * x)
     assert "clip" not in [node.op for node in graph.nodes]
     params = graph.tensors[graph.nodes[0].outputs[0]].quant
     assert params == qlab.QuantParams(np.float32(6 / 255), -128)
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_each_layer_is_compared_with_its_own_twin(name):
-    _, twin, x = float_model(name)
-    graph = qlab.quantize(twin, x)
+def test_each_layer_is_compared_with_its_own_float_layer(name):
+    _, original, x = float_model(name)
+    graph = qlab.quantize(original, x)
     for each in (graph, load_model(onnx.load_from_string(saved(graph)))):
-        assert min(layer.own_sqnr for layer in qlab.compare(twin, each, x).layers) > 25
+        assert min(layer.own_sqnr for layer in qlab.compare(original, each, x).layers) > 25

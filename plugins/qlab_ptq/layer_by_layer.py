@@ -1,0 +1,125 @@
+"""Go through a model layer by layer, and let each make up for the errors before it."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qlab import (
+    ABSENT,
+    Array,
+    Error,
+    Graph,
+    Node,
+    OpDef,
+    Tensor,
+    current_registry,
+    progress,
+)
+from qlab.quant import dequantize, quantize
+from qlab_ptq.fit_one_layer import Fit, fit_layer
+from qlab_ptq.layer_sums import LayerSums, run_node
+
+_TEMPORARY_NAMES = ("weights?", "bias?")  # for constants that are not in the graph yet
+
+
+class Task(NamedTuple):
+    """What to do at one layer: round its weights by GPTQ, correct its bias, or both."""
+
+    weights: Tensor
+    gptq: bool
+    correct_bias: bool
+
+
+def fit_in_order(
+    graph: Graph, nodes: list[Node], tasks: Mapping[str, Task], batches: list[dict[str, Array]]
+) -> dict[str, Fit]:
+    """Fit the layers that have a task, from first to last, and return the fits by node name.
+
+    Two copies of the model run side by side, node by node. One is the float model. The other has
+    the layers fitted so far, and rounds each tensor as the integer model will.
+    """
+    ops = current_registry().ops
+    batch_count = len(batches)
+    float_values = {name: [batch[name] for batch in batches] for name in graph.inputs}
+    quantized_values = {
+        name: _rounded(graph.tensors[name], arrays) for name, arrays in float_values.items()
+    }
+    reads_left = Counter(name for node in nodes for name in node.inputs)
+    fits = {}
+    with progress("Fitting the layers", len(nodes), " nodes") as advance:
+        for node in nodes:
+            fitted = node
+            tensors = {name: graph.tensors[name] for name in (*node.present_inputs, *node.outputs)}
+            if task := tasks.get(node.name):
+                sums = LayerSums.of(graph, node, task.weights)
+                fit = fits[node.name] = fit_layer(
+                    sums,
+                    float_values,
+                    quantized_values,
+                    batch_count,
+                    gptq=task.gptq,
+                    correct_bias=task.correct_bias,
+                )
+                if fit.error <= fit.nearest_error:
+                    fitted, added = with_fit(node, ops[node.op], tensors, fit, _TEMPORARY_NAMES)
+                    tensors |= {tensor.name: tensor for tensor in added}
+
+            for values, each in ((float_values, node), (quantized_values, fitted)):
+                by_output = zip(*run_node(each, tensors, values, batch_count), strict=True)
+                values.update(zip(node.outputs, map(list, by_output), strict=True))
+            for name in node.outputs:
+                _check_no_new_nan(node, float_values[name], quantized_values[name])
+                quantized_values[name] = _rounded(tensors[name], quantized_values[name])
+
+            reads_left.subtract(node.inputs)
+            # Free the values that no later node reads.
+            for name in [name for name in float_values if reads_left[name] <= 0]:
+                del float_values[name], quantized_values[name]
+            advance(1)
+    return fits
+
+
+def with_fit(
+    node: Node, op: OpDef, tensors: Mapping[str, Tensor], fit: Fit, names: tuple[str, str]
+) -> tuple[Node, tuple[Tensor, ...]]:
+    """Return the layer with a fit's weights and bias, and those new constants under `names`."""
+    inputs = list(op.complete(node).inputs)
+    (weights_at,) = op.positions(node, "weights")
+    added = [
+        replace(tensors[inputs[weights_at]], name=names[0], data=fit.weights, quant=fit.params)
+    ]
+    inputs[weights_at] = names[0]
+    if fit.bias_change is not None and (bias_at := bias_position(tensors, node, op)) is not None:
+        old = np.ravel(np.asarray(tensors[inputs[bias_at]].data)) if inputs[bias_at] else 0
+        added.append(Tensor(names[1], data=np.asarray(old + fit.bias_change, np.float32)))
+        inputs[bias_at] = names[1]
+    return replace(node, inputs=tuple(inputs)), tuple(added)
+
+
+def bias_position(tensors: Mapping[str, Tensor], node: Node, op: OpDef) -> int | None:
+    """Return which input is, or would be, a layer's bias. Return None if the bias is computed."""
+    for position, name in enumerate(op.complete(node).inputs):
+        described = op.input_at(position)
+        if described.role == "bias" and described.optional:
+            return position if name == ABSENT or tensors[name].data is not None else None
+    return None
+
+
+def _check_no_new_nan(node: Node, float_values: list[Array], quantized_values: list[Array]) -> None:
+    """Raise if a node gives NaN on rounded inputs, where the float model gave none."""
+    for before, after in zip(float_values, quantized_values, strict=True):
+        if after.dtype.kind == "f" and np.isnan(after).any() and not np.isnan(before).any():
+            raise Error(
+                f"{node} gives NaN once the values before it are rounded to codes, as when a "
+                "divisor rounds to 0. Leave the nodes that lead up to it in float, with skip."
+            )
+
+
+def _rounded(tensor: Tensor, arrays: list[Array]) -> list[Array]:
+    """Return a float tensor's values after quantizing and dequantizing, if it has a scale."""
+    if (params := tensor.quant) is None or tensor.is_quantized:
+        return arrays
+    return [dequantize(quantize(a, params, tensor.code_type or "int8"), params) for a in arrays]
