@@ -98,7 +98,7 @@ class LayerSums:
     def input_rows(self, values: Values, batches: int) -> Iterator[Array]:
         """Yield the inputs that the weights multiply, as (group, position, input) for each batch.
 
-        For a convolution these are its windows, flattened. Running the layer with an identity matrix
+        For a convolution these are its windows, flattened. Running the layer with the identity
         for weights gathers them: a channel with a single weight of 1 copies that input.
         """
         size = math.prod(self._shape_of_one_channel)

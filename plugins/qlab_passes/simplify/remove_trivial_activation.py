@@ -23,7 +23,7 @@ def remove_trivial_activation(
     """Remove a fused ReLU or ReLU6 that cuts off no code of the output's integer type.
 
     A kernel always clamps its result to its type, such as [-128, 127] for int8. A fused ReLU6
-    narrows that clamp to the codes of the real values 0 and 6:
+    narrows that clamp to the codes of 0 and 6. With the output's scale s and zero point z:
 
         low = max(z + round(0 / s), -128)        high = min(z + round(6 / s), 127)
 
