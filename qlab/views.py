@@ -11,6 +11,7 @@ from qlab.records import ViewDef
 # By folder of qlab/widgets. Each view is a function in the file of the same name.
 _WIDGETS = {
     "lessons": (
+        "atlas",
         "dequantization_past_relu",
         "dequantizer",
         "fixed_point",

@@ -8,6 +8,7 @@ from qlab.records.error_context import at_node, blaming
 from qlab.records.extensions import Calibrator, Format
 from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape
+from qlab.records.pass_examples import Menu, PassExample, Slider, pass_example
 from qlab.records.passes import GraphView, Pass, Pipeline, rule
 from qlab.records.views import ViewDef
 
@@ -28,15 +29,18 @@ __all__ = [
     "GraphView",
     "Input",
     "Kernel",
+    "Menu",
     "Method",
     "OpDef",
     "Operand",
     "Pass",
+    "PassExample",
     "Pipeline",
     "Plan",
     "Rounding",
     "Run",
     "Site",
+    "Slider",
     "Spelling",
     "ViewDef",
     "Watch",
@@ -44,5 +48,6 @@ __all__ = [
     "audit_rule",
     "blaming",
     "broadcast_shape",
+    "pass_example",
     "rule",
 ]

@@ -8,6 +8,7 @@ from typing import Any, Literal, Protocol, TypeAlias, get_args, get_origin
 from qlab.graph import Node, Tensor
 from qlab.records.decisions import Decision
 from qlab.records.ops import OpDef
+from qlab.records.pass_examples import PassExample
 from qlab.support.errors import check_choice
 from qlab.support.frozen import FrozenMap
 
@@ -54,6 +55,8 @@ class Pass:
     A pass that needs to know something of the whole graph has a `setup(graph, **options)`. It is
     called once before the rule, has the options in its place, and gives the rule's keywords. If
     it has the parameters `overrides` and `skip`, it gets those of `transform`, by node name.
+
+    `example` is what `qlab.widgets.atlas` shows the pass on.
     """
 
     name: str
@@ -61,6 +64,7 @@ class Pass:
     guarantee: Guarantee
     ops: tuple[str, ...] | None = None
     setup: Setup | None = None
+    example: PassExample | None = None
 
     def __post_init__(self) -> None:
         check_choice("guarantee", self.guarantee, get_args(Guarantee))
@@ -85,11 +89,16 @@ class Pass:
 
 
 def rule(
-    name: str, *, guarantee: Guarantee, ops: Iterable[str] | None = None, setup: Setup | None = None
+    name: str,
+    *,
+    guarantee: Guarantee,
+    ops: Iterable[str] | None = None,
+    setup: Setup | None = None,
+    example: PassExample | None = None,
 ) -> Callable[[Rule], Pass]:
     """Decorate a function to make it a `Pass`."""
     wanted = None if ops is None else (ops,) if isinstance(ops, str) else tuple(ops)
-    return lambda function: Pass(name, function, guarantee, wanted, setup)
+    return lambda function: Pass(name, function, guarantee, wanted, setup, example)
 
 
 @dataclass(frozen=True, repr=False)

@@ -16,6 +16,7 @@ from qlab.widgets.kit.view import View
 from qlab.widgets.models.what_if import WhatIf
 
 if TYPE_CHECKING:  # at run time, __getattr__ asks the registry for these
+    from qlab.widgets.lessons.atlas import atlas
     from qlab.widgets.lessons.dequantization_past_relu import dequantization_past_relu
     from qlab.widgets.lessons.dequantizer import dequantizer
     from qlab.widgets.lessons.fixed_point import fixed_point
@@ -32,6 +33,7 @@ __all__ = [
     "Scene",
     "View",
     "WhatIf",
+    "atlas",
     "controls",
     "dequantization_past_relu",
     "dequantizer",

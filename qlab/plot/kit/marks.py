@@ -58,27 +58,27 @@ def label(axes: Axes, x: float, y: float, text: str, color: str = style.INK) -> 
     )
 
 
-def range_bar(axes: Axes, whole: Span, used: Span) -> None:
-    """Draw a representable range around y = 0, hatched where its codes cannot appear."""
+def range_bar(axes: Axes, whole: Span, used: Span, y: float = 0) -> None:
+    """Draw a representable range at a height, hatched where its codes cannot appear."""
     if used != whole:
-        bar(axes, "wasted", whole, **style.WASTED_BAR)
-    bar(axes, "used", used, **{**style.RANGE_BAR, "linewidth": 0})
-    bar(axes, "range", whole, **{**style.RANGE_BAR, "facecolor": "none"})
+        bar(axes, "wasted", whole, y, **style.WASTED_BAR)
+    bar(axes, "used", used, y, **{**style.RANGE_BAR, "linewidth": 0})
+    bar(axes, "range", whole, y, **{**style.RANGE_BAR, "facecolor": "none"})
 
 
-def clamp_bounds(axes: Axes, bounds: Span) -> None:
-    """Draw bounds around y = 0. Where they leave the axes, they end in an arrow."""
+def clamp_bounds(axes: Axes, bounds: Span, y: float = 0, size: float = 30) -> None:
+    """Draw bounds at a height, `size` points tall. Where they leave the axes, an arrow shows."""
     left, right = axes.get_xlim()
     low, high = (min(max(bound, left), right) for bound in bounds)
     look = {"color": style.CLAMP, "zorder": 4, "clip_on": False}
-    line(axes, "between bounds", [low, high], [0, 0], linewidth=1.1, **look)
+    line(axes, "between bounds", [low, high], [y, y], linewidth=1.1, **look)
     inside = [bound for bound in bounds if left <= bound <= right]
-    marks = {"marker": "|", "markersize": 30, "markeredgewidth": 2.2, "linestyle": "none"}
-    line(axes, "bounds", inside, [0] * len(inside), **marks, **look)
+    marks = {"marker": "|", "markersize": size, "markeredgewidth": 2.2, "linestyle": "none"}
+    line(axes, "bounds", inside, [y] * len(inside), **marks, **look)
     if bounds[0] < left < high:
-        line(axes, "open end", [left], [0], marker="<", markersize=5, **look)
+        line(axes, "open end", [left], [y], marker="<", markersize=5, **look)
     if low < right < bounds[1]:
-        line(axes, "open end", [right], [0], marker=">", markersize=5, **look)
+        line(axes, "open end", [right], [y], marker=">", markersize=5, **look)
 
 
 def number_line(axes: Axes, title: str) -> Axes:

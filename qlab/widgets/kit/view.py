@@ -141,9 +141,8 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
 
     def pictures(self) -> list[Array]:
         """Give the pixels of each picture on screen."""
-        if self.scene.drawing:
-            return [to_figure(self.scene.drawing).pixels()]
-        return [self.figure.pixels()] if self.figure and self.scene.draw else []
+        drawings = [to_figure(self.scene.drawing).pixels()] if self.scene.drawing else []
+        return drawings + ([self.figure.pixels()] if self.figure and self.scene.draw else [])
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, Any]:
         # A notebook that is not running shows only the PNG, so that has the words too.

@@ -1,0 +1,94 @@
+"""Any pass on its own small example: the graph, the checks, the ranges and the output."""
+
+import inspect
+from functools import partial
+from typing import Any
+
+from qlab.analysis.pass_effect import PassEffect, pass_effect
+from qlab.plot.figures.pass_effect import MOST_ROWS, draw_pass_effect, pass_effect_figure
+from qlab.plot.graph.diagrams import change_drawing, graph_drawing
+from qlab.records import Menu, Pass, PassExample, Pipeline, Slider
+from qlab.registry import current_registry
+from qlab.support.errors import Error, check_choice
+from qlab.support.text import counted, join_words
+from qlab.widgets.kit import controls
+from qlab.widgets.kit.scene import Scene, verdict_of
+from qlab.widgets.kit.view import View
+
+_FLOAT_NOISE = 1e-5  # of the largest output; a smaller change differs from machine to machine
+
+
+def atlas(name: str, /, **settings: Any) -> View:
+    """Show a pass on its example: before and after, its checks, and each range against its clamp.
+
+    Move a control across the rule's boundary, and the decision flips. `settings` are values for the
+    example's controls to start at.
+    """
+    each = _pass_named(name)
+    if (example := each.example) is None:
+        raise Error(
+            f"The pass {name} has no example. Give it one: @qlab.rule(..., example=...) takes a "
+            "function that is decorated with @qlab.pass_example."
+        )
+    for control in settings:
+        check_choice("control", control, example.controls)
+    start = example.applies | settings
+    panel = {key: _widget(key, control, start[key]) for key, control in example.controls.items()}
+    presets = {"it applies": example.applies}
+    if example.declines:
+        presets["it declines"] = example.applies | dict(example.declines)
+    effects = [pass_effect(each, *example.at(**values)) for values in presets.values()]
+    rows = max(1, *(len(side) for effect in effects for side in (effect.before, effect.after)))
+    figure = pass_effect_figure(min(rows, MOST_ROWS))
+    return View(f"atlas {name!r}", panel, partial(_scene, each, example), figure, presets=presets)
+
+
+def _pass_named(name: str) -> Pass:
+    passes = current_registry().passes
+    check_choice("pass", name, passes)
+    if isinstance(found := passes[name], Pipeline):
+        members = join_words(member for stage in found.stages.values() for member in stage)
+        raise Error(f"{name} is a pipeline. Name one of its passes: {members}.")
+    return found
+
+
+def _widget(name: str, control: Slider | Menu, value: Any) -> Any:
+    title = name.replace("_", " ")
+    if isinstance(control, Menu):
+        widget = controls.menu(title, value, control.choices)
+    elif control.step is None:
+        widget = controls.integer_slider(title, value, int(control.low), int(control.high))
+    else:
+        widget = controls.real_slider(title, value, control.low, control.high, control.step)
+    widget.tooltip = control.help or title
+    return widget
+
+
+def _scene(each: Pass, example: PassExample, /, **values: Any) -> Scene:
+    graph, options = example.at(**values)
+    effect = pass_effect(each, graph, options)
+    facts = [
+        ("pass", f"{each.name} ({each.guarantee})"),
+        ("the output", _output_change(each, effect)),
+    ]
+    if (others := len(effect.trace.decisions) - 1) > 0:
+        facts.append(
+            ("also", f"{counted(others, 'more decision')}; in all, {effect.trace.summary}")
+        )
+    if hint := inspect.getdoc(example.build):
+        facts.append(("try this", " ".join(hint.split())))
+    draw = partial(draw_pass_effect, effect=effect)
+    if (decision := effect.decision) is None:
+        verdict = "The rule finds nothing to decide in this graph."
+        return Scene(verdict, facts, draw=draw, drawing=graph_drawing(graph))
+    drawing = change_drawing(graph, effect.trace.graph, decision.node)
+    return Scene(verdict_of(decision), facts, decision, draw, drawing)
+
+
+def _output_change(each: Pass, effect: PassEffect) -> str:
+    if effect.outputs is None or (change := effect.largest_change) is None:
+        return f"is unknown: {effect.obstacle}"
+    if change > _FLOAT_NOISE * abs(effect.outputs[0]).max(initial=0):
+        return f"moves by up to {change:.2g}"
+    is_exact = change == 0 and (each.guarantee == "bit-exact" or not effect.trace.applied)
+    return "is the same" if is_exact else "is the same, to within float error"
