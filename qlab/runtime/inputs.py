@@ -1,6 +1,7 @@
 """Turning what a user hands over into stacks of samples for a graph's inputs."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from qlab.runtime.input_warnings import warn_if_misscaled
 from qlab.support.errors import Error, check_choice
 from qlab.support.frozen import Array, array_of_numbers, read_only_view
 from qlab.support.text import counted, join_words
+
+_MOST_VALUES_AT_ONCE = 1 << 16  # more would no longer fit the processor's cache
 
 
 def takes_batches(tensor: Tensor) -> bool:
@@ -119,6 +122,22 @@ def _fits(actual: tuple[int, ...], wanted: tuple[int | None, ...]) -> bool:
     )
 
 
+def _quantized(tensor: Tensor, stack: Array, rounding: str, first: int) -> Array:
+    """Quantize a stack of real values. An error names the sample, counting from `first`."""
+    params, type_name = tensor.quant, tensor.type_name
+    assert params
+    if stack.size <= _MOST_VALUES_AT_ONCE and not params.per_channel:
+        with suppress(Error):  # the loop below finds the sample that is at fault
+            return quantize(stack, params, type_name, rounding)
+    codes = np.empty(stack.shape, tensor.dtype)
+    for index, sample in enumerate(stack):
+        try:
+            codes[index] = quantize(sample, params, type_name, rounding)
+        except Error as problem:
+            raise Error(f"Sample {first + index} of the input {tensor.name!r}: {problem}") from None
+    return codes
+
+
 def _in_type_of(tensor: Tensor, stack: Array, rounding: str, first: int) -> Array:
     dtype, found = tensor.dtype, stack.dtype
     if dtype is None or (found == dtype and tensor.bits is None):
@@ -135,14 +154,7 @@ def _in_type_of(tensor: Tensor, stack: Array, rounding: str, first: int) -> Arra
             )
         if first == 0:
             warn_if_misscaled(tensor, stack)
-        codes = np.empty(stack.shape, dtype)
-        for index in range(len(stack)):
-            try:
-                codes[index] = quantize(stack[index], tensor.quant, tensor.type_name, rounding)
-            except Error as problem:
-                place = f"Sample {first + index} of the input {tensor.name!r}"
-                raise Error(f"{place}: {problem}") from None
-        return codes
+        return _quantized(tensor, stack, rounding, first)
 
     if is_integer(dtype) and is_integer(found):
         low, high = code_range(tensor.type_name)
