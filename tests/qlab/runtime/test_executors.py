@@ -89,7 +89,7 @@ def test_the_model_is_sent_once_and_few_batches_are_in_flight(monkeypatch):
             yield X[index : index + 1]
 
     remote = Elsewhere()
-    answers = qlab.runtime.spreading.map_batches(
+    answers = qlab.runtime.executors.map_batches(
         lambda: lambda batch: batch.first, GRAPH, batches(), remote, ""
     )
     assert [(first, len(made) - first <= 3) for first in answers] == [(i, True) for i in range(30)]
