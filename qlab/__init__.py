@@ -21,6 +21,7 @@ from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.analysis.profile.run import profile
 from qlab.analysis.verify.result import Verification
 from qlab.analysis.verify.run import verify
+from qlab.course.source import Source, source
 from qlab.data import load_data, stream_data
 from qlab.data.model_files import load, save
 from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor, cut_out
@@ -140,6 +141,7 @@ __all__ = [
     "Shape",
     "Site",
     "Slider",
+    "Source",
     "Spelling",
     "Tensor",
     "TensorProfile",
@@ -182,6 +184,7 @@ __all__ = [
     "samples_of",
     "save",
     "set_limits",
+    "source",
     "stream_data",
     "transform",
     "unregister",

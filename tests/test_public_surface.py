@@ -18,7 +18,7 @@ SUBPACKAGES = ("quant", "plot", "widgets", "examples", "exercises", "testing")
 MODULES = ["qlab", *(f"qlab.{name}" for name in SUBPACKAGES)]
 # Only qlab calls the constructors of these.
 RESULTS = {"Audit", "Comparison", "Diff", "Explanation", "Feedback", "LayerError", "Profile"}
-RESULTS |= {"Result", "TensorProfile", "Trace", "Verification", "WhatIf"}
+RESULTS |= {"Result", "Source", "TensorProfile", "Trace", "Verification", "WhatIf"}
 DUNDERS = ("__init__", "__call__", "__getitem__", "__iter__", "__len__", "__contains__", "__bool__")
 
 
@@ -110,6 +110,7 @@ def json_keys():
         "verify": qlab.verify(trace, x[:1]),
         "explain": qlab.explain(graph, x[:1]),
         "diff": qlab.diff(graph, x, "xnnpack"),
+        "source": qlab.source("conv2d"),
         "audit": qlab.audit(graph),
         "profile": qlab.profile(graph, x),
         "compare": qlab.compare(twin, graph, x[:2]),
