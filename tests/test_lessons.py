@@ -204,6 +204,17 @@ def test_a_notebook_is_small_and_shows_its_pictures_without_a_kernel(path):
     assert all(path.with_name(link).exists() for link in re.findall(r"\]\(([\w-]+\.ipynb)", text))
 
 
+@pytest.mark.parametrize("path", LESSONS, ids=lambda path: path.stem)
+def test_a_lesson_ends_at_real_code(path):
+    """nbval does not compare that output, since it changes with every edit of a docstring."""
+    cells = [cell for cell in cells_of(path) if cell["cell_type"] == "code"]
+    showing = [cell for cell in cells if "qlab.source(" in cell["source"]]
+    assert cells[-1] in showing
+    for cell in showing:
+        assert cell["metadata"]["tags"] == ["nbval-ignore-output"]
+        assert "def " in eval(cell["source"]).code
+
+
 def test_a_hand_out_has_no_solutions(tmp_path):
     assert qlab_command("lab", tmp_path, "--without-solutions", "--copy-only").status == 0
     for path in LESSONS:
@@ -232,7 +243,7 @@ def test_nbval_passes_in_another_folder_and_notices_a_changed_number(tmp_path):
 def test_a_notebook_that_a_program_runs_gets_no_progress_bar(monkeypatch):
     monkeypatch.delenv("QLAB_PROGRESS", raising=False)
     source = """import qlab
-qlab.bars._QUIET_SECONDS = 0  # as on the busiest machine
+qlab.support.progress._QUIET_SECONDS = 0  # as on the busiest machine
 with qlab.progress("Working", 2, " steps") as advance:
     advance(1)
 """
