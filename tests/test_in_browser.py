@@ -111,7 +111,7 @@ IN_A_TERMINAL = """async line => {
 LONG_WORK = """
 import qlab
 
-qlab.bars._QUIET_SECONDS = 0
+qlab.support.progress._QUIET_SECONDS = 0
 unfinished = qlab.progress("Pondering", 2, " steps")
 unfinished.__enter__()(1)
 """

@@ -47,7 +47,7 @@ def functions_behind(called: Any) -> list[FunctionType]:
 
 
 def with_helpers(functions: list[FunctionType], *, same_file: bool) -> list[FunctionType]:
-    """Return the functions, then those that they call, then those that these call, and so on.
+    """Return the functions, and then all that they call, however indirectly, in file order.
 
     With `same_file` a call is followed only within a file. Otherwise it is followed within the
     caller's package and into qlab, and the methods of a class that is used count too.
@@ -61,7 +61,8 @@ def with_helpers(functions: list[FunctionType], *, same_file: bool) -> list[Func
                 is_near = _package_of(helper) in (_package_of(caller), "qlab")
             if is_near and helper not in found:
                 found.append(helper)
-    return found
+    given = len(set(functions))
+    return found[:given] + sorted(found[given:], key=_place)
 
 
 def excerpt_of(function: FunctionType) -> Excerpt:
@@ -101,6 +102,10 @@ def path_of(function: FunctionType) -> str:
         return _NO_FILE
     depth = function.__globals__.get("__name__", "").count(".") + 1 + (file.stem == "__init__")
     return "/".join(file.parts[-depth:])
+
+
+def _place(function: FunctionType) -> tuple[str, int]:
+    return path_of(function), function.__code__.co_firstlineno
 
 
 def _package_of(function: FunctionType) -> str:

@@ -8,10 +8,11 @@ from qlab.graph import Graph
 from qlab.rewrite import transform
 from qlab.support.errors import Error, check_numbers
 
+_RANGE_PASS, _BITS_PASS = "change-range", "change-weight-bits"
 _FAULTS: dict[int, tuple[str, str, dict[str, Any]]] = {
-    1: ("change-range", "depthwise_conv2d_1", {"output_range": (0, 0.6)}),
-    2: ("change-range", "conv2d_2", {"output_range": (-600, 600)}),
-    3: ("change-weight-bits", "conv2d_0", {"weight_bits": 2}),
+    1: (_RANGE_PASS, "depthwise_conv2d_1", {"output_range": (0, 0.6)}),
+    2: (_RANGE_PASS, "conv2d_2", {"output_range": (-600, 600)}),
+    3: (_BITS_PASS, "conv2d_0", {"weight_bits": 2}),
 }
 
 

@@ -11,6 +11,7 @@ from qlab.registry import current_registry
 from qlab.rewrite import Trace, transform
 from qlab.support.errors import Error, check_choice
 
+_CONVERTING_PASS = "quantize-nodes"  # its decisions tell which nodes became integer ones
 _FOR_OUTPUTS = ("activations", "calibrator", "output_range")
 _FOR_WEIGHTS = ("weight_bits", "per_channel", "weight_rounding", "bias_correction")
 
@@ -60,7 +61,7 @@ def quantize(
         _check_not_quantized_yet(float_graph)
     # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
     trace = transform(float_graph, "to-integer", keep_activations=True, **options)
-    if not any(decision.pass_name == "quantize-nodes" for decision in trace.decisions) and not skip:
+    if not any(decision.pass_name == _CONVERTING_PASS for decision in trace.decisions) and not skip:
         raise _nothing_to_do(float_graph)
     for ref, own in (overrides or {}).items():
         _check_took_effect(trace, float_graph.node(ref), own)
@@ -80,7 +81,7 @@ def _old_names(trace: Trace) -> dict[str, str]:
     old_nodes, new_nodes = ({node.name: node for node in each.nodes} for each in (before, after))
     successors: dict[str, str] = {}
     for decision in trace.applied:
-        if decision.pass_name == "quantize-nodes" and (new := new_nodes.get(decision.node.name)):
+        if decision.pass_name == _CONVERTING_PASS and (new := new_nodes.get(decision.node.name)):
             successors |= zip(decision.node.outputs, new.outputs, strict=True)
             for was, now in zip(old_nodes.get(new.name, new).inputs, new.inputs, strict=False):
                 if now and after.tensors[now].data is not None:
@@ -116,7 +117,7 @@ def _check_took_effect(trace: Trace, node: Node, options: Mapping[str, Any]) -> 
     for option in options:
         check_choice("option for a single node", option, (*_FOR_OUTPUTS, *_FOR_WEIGHTS))
         start = f"The {option} for {node} would have no effect"
-        if (converted := decisions.get("quantize-nodes")) is None:
+        if (converted := decisions.get(_CONVERTING_PASS)) is None:
             raise Error(
                 f"{start}: that node is skipped, is not float, or becomes part of the layer "
                 "before it. In the last case, name that layer."

@@ -33,6 +33,7 @@ from qlab.support.text import percent
 Change: TypeAlias = Mapping[str, Any]
 """What to change in a layer: its range's "low" and "high" ends, or its weights' "bits"."""
 
+_RANGE_PASS, _BITS_PASS = "change-range", "change-weight-bits"
 _QUICK_SECONDS = 0.15
 _MOST_CODES = 1 << 16  # wider integers hold sums or indexes
 
@@ -139,7 +140,7 @@ class Experiment:
         """Give the other layers whose range changes with this one's, as before a concatenation."""
         own = self.original(layer)
         wider = {"output_range": (2 * own["low"], 2 * own["high"])}
-        changed = transform(self.graph, "change-range", overrides={layer: wider}).graph.tensors
+        changed = transform(self.graph, _RANGE_PASS, overrides={layer: wider}).graph.tensors
         return [
             name
             for name, row in self.layers.items()
@@ -173,7 +174,7 @@ class Experiment:
                     "weight_bits": change["bits"],
                     "real_weights": self._float_weights(layer),
                 }
-        trace = transform(self.graph, "change-weight-bits", "change-range", overrides=overrides)
+        trace = transform(self.graph, _BITS_PASS, _RANGE_PASS, overrides=overrides)
         if refusals := [decision for decision in trace.decisions if not decision.applied]:
             raise Error(str(refusals[0]))
         return trace.graph

@@ -65,14 +65,14 @@ def test_it_looks_through_wrappers_and_passes_over_shortcuts():
             qlab.Kernel("relu", partial(generic, np.abs), fast_path=True),
             qlab.Kernel("relu", partial(generic, np.abs), backend="chip"),
             qlab.Kernel("relu", partial(generic, np.abs), methods=(qlab.Method.QLINEAR,)),
-            qlab.Kernel("relu", wraps(inner)(lambda *operands: inner(*operands))),
+            qlab.Kernel("relu", wraps(inner)(lambda site, x: None)),
         ]
     )
     assert re.findall(r"def (\w+)", qlab.source("relu").code) == ["generic", "thrice"]
 
 
 def test_an_op_that_only_moves_values_shows_its_own_function():
-    assert "def transpose(" in qlab.source("transpose").code
+    assert "x.transpose(" in qlab.source("transpose").code
 
 
 def test_a_pass_a_pipeline_a_rule_and_a_helper(registry):
