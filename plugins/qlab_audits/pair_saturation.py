@@ -1,7 +1,8 @@
 """uint8 inputs times int8 weights, which x86 processors without VNNI can get wrong.
 
-Their fast instruction, `vpmaddubsw`, multiplies two neighbouring inputs by their weights and adds
-the two products in an int16 that saturates. It works on raw codes: zero points come in later.
+VNNI is a set of newer instructions that sum 8-bit products in an int32.
+Without them, `vpmaddubsw` multiplies two neighbouring inputs by their weights and adds the two
+products in an int16 that saturates. It works on raw codes: zero points come in later.
 """
 
 import numpy as np
@@ -44,4 +45,5 @@ def pair_saturation(graph: Graph) -> Scored:
             f"uint8 x int8 products can saturate: a sum of {worst:,} would become {limit:,}.",
             {"at_risk": at_risk.size, "pairs": sums.size, "worst": worst, "limit": limit},
         )
-        yield at_risk.size / sums.size, finding
+        score = at_risk.size / sums.size  # the worst finding is listed first
+        yield score, finding

@@ -1,7 +1,8 @@
 """qlab's ops: their definitions, their NumPy kernels, and how each runtime rounds in them.
 
 An op lives in one file, with its plain kernel first. The file ends with its OPS and KERNELS, and is
-listed in `_FILES` below. So a new op is a new file in the folder that fits, and one line here.
+listed in `_FILES` below. So a new op is a new file in the folder that fits, and one line here. A
+function of one value, such as tanh, needs only a row of `_FUNCTIONS` in elementwise/unary.py.
 """
 
 from dataclasses import replace

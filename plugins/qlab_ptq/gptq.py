@@ -2,7 +2,7 @@
 
 A layer's inputs are correlated, so the error from rounding one weight can be largely made up for
 by the weights that are not rounded yet. Let X hold the layer's inputs, a row for each output value.
-A change d of one channel's weights then costs the squared error |X d|^2 = d' H d, where H = X' X.
+A change d of one channel's weights then costs the squared error |X d|^2 = d.T H d, with H = X.T X.
 The code calls H `gram`, for Gram matrix. `top` is the highest code: 7 for 4 bits.
 
 Every array's first axis is the group: the channels that read the same inputs. Only grouped and
@@ -24,6 +24,7 @@ def damped(gram: Array, rows: int) -> Array:
     """Return H with a larger diagonal, so that it can be inverted. Few `rows` in X need more."""
     size = gram.shape[-1]
     typical = np.trace(gram, axis1=1, axis2=2) / size
+    # The fewer rows there are for each weight, the less H can be trusted, and the more is added.
     # Inputs that are always 0 leave H empty. Any diagonal then gives the nearest codes.
     amounts = np.where(typical > 0, typical, 1) * _DAMPING * (1 + size / rows) ** 2
     return np.asarray(gram + amounts[:, np.newaxis, np.newaxis] * np.eye(size))
@@ -33,7 +34,7 @@ class Feedback(NamedTuple):
     """The order in which to round the weights, and how to pass each error on.
 
     Row k of `corrections` says how to change the later weights for an error in weight `order[k]`.
-    It is the upper Cholesky factor of H's inverse.
+    It is the upper triangular U with U.T U = the inverse of H, known as a Cholesky factor.
     """
 
     order: Array

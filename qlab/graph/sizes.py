@@ -24,7 +24,7 @@ class OpenSize:
 
     @classmethod
     def nameless(cls, place: str) -> "OpenSize":
-        """Make a size of which nothing is known. The same `place` gives the same size."""
+        """Make an unknown size. `place` tells it from others, such as "x:0" for axis 0 of x."""
         return cls((_NAMELESS + place,))
 
     @property

@@ -12,6 +12,9 @@ multiplier 1/4:
     coarse    -1   0   0   1
     real      -2  -1   0   1
     float32   -2   0   0   1
+
+5 / 4 is nearer to 1, yet the first two rules give 2. They halve and round twice: 2.5 becomes 3, and
+1.5 then becomes 2.
 """
 
 import math

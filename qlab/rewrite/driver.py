@@ -27,7 +27,7 @@ def transform(
     skip: Iterable[NodeRef] = (),
     **options: Any,
 ) -> Trace:
-    """Run passes to a fixed point, and give the trace of their decisions.
+    """Run passes until nothing changes, and give the trace of their decisions.
 
     Passes that are named side by side run together, so each sees what the others make possible.
     A pipeline runs its stages one after another. Each option goes to the passes that have it.
@@ -84,9 +84,9 @@ def _settle(
     settings: Options,
     prepared: Mapping[str, Mapping[str, Any]],
 ) -> list[Decision]:
-    """Run to a fixed point. A refusal is recorded once, and again only if its reasons change."""
+    """Run until nothing changes. A rule that declines again is recorded only for new reasons."""
     decisions: list[Decision] = []
-    refusals: dict[tuple[str, str], str] = {}
+    declined: dict[tuple[str, str], str] = {}
     rewrites: list[str] = []
     worklist = _Worklist([node.name for node in nodes])
     for name in worklist:
@@ -97,8 +97,8 @@ def _settle(
             if (decision := _ask(each, editor, node, keywords)) is None:
                 continue
             if decision.patch is None:
-                if refusals.get((each.name, name)) != (words := str(decision)):
-                    refusals[each.name, name] = words
+                if declined.get((each.name, name)) != (words := str(decision)):
+                    declined[each.name, name] = words
                     decisions.append(decision)
                 continue
             try:

@@ -27,14 +27,14 @@ Function = Callable[..., Any]
 """(floats, **attrs) -> floats of the same type."""
 
 
-def nearest(function: Function) -> Function:
+def via_float64(function: Function) -> Function:
     """Compute in float64 and round once. NumPy's float32 routines differ between processors."""
     return lambda x: np.asarray(function(np.asarray(x, np.float64)), x.dtype)
 
 
-exp, _log, tanh = nearest(np.exp), nearest(np.log), nearest(np.tanh)
-_erf, _erfc = (nearest(np.vectorize(each, otypes=[float])) for each in (math.erf, math.erfc))
-_softplus = nearest(partial(np.logaddexp, 0))
+exp, _log, tanh = via_float64(np.exp), via_float64(np.log), via_float64(np.tanh)
+_erf, _erfc = (via_float64(np.vectorize(each, otypes=[float])) for each in (math.erf, math.erfc))
+_softplus = via_float64(partial(np.logaddexp, 0))
 
 
 def logistic(x: Array) -> Any:
@@ -49,7 +49,7 @@ def _gelu(x: Array, *, approximate: bool) -> Any:
 
 
 def _elu(x: Array, *, alpha: float) -> Any:
-    return np.where(x < 0, alpha * nearest(np.expm1)(x), x)
+    return np.where(x < 0, alpha * via_float64(np.expm1)(x), x)
 
 
 def _hard_sigmoid(x: Array, *, alpha: float, beta: float) -> Any:
@@ -156,8 +156,8 @@ _FUNCTIONS: Mapping[str, tuple[Function, str]] = {
     "rsqrt": (lambda x: 1 / np.sqrt(x), "1 / sqrt(x)."),
     "exp": (exp, "e to the power of x."),
     "log": (_log, "The natural logarithm."),
-    "sin": (nearest(np.sin), "The sine."),
-    "cos": (nearest(np.cos), "The cosine."),
+    "sin": (via_float64(np.sin), "The sine."),
+    "cos": (via_float64(np.cos), "The cosine."),
     "logistic": (logistic, "1 / (1 + exp(-x)), the sigmoid."),
     "tanh": (tanh, "The hyperbolic tangent."),
     "erf": (_erf, "The error function."),

@@ -12,12 +12,12 @@ import numpy as np
 
 from qlab import Array, Operand, Plan, Site, Watch
 from qlab.quant import code_range, wrap_int32
-from qlab_ops.fast_paths.one_shift import one_shift_requantizer, scratch
+from qlab_ops.fast_paths.merged_rounding import merged_requantizer, scratch
 from qlab_ops.layers.float_layers import conv_products, layer_operands, products_of
 from qlab_ops.layers.integer_products import less_zero_point
 from qlab_ops.layers.matmul import oriented
 from qlab_ops.shared.guards import scale_and_zero_point
-from qlab_ops.shared.layer_guards import require_integer_layer, scales_and_zero_points
+from qlab_ops.shared.layer_guards import has_wide_accumulator, scales_and_zero_points
 
 Prepare = Callable[..., Plan]
 
@@ -29,7 +29,7 @@ def prepare_layer_in_floats(plain: Prepare, site: Site, *inputs: Operand | None)
     plan = plain(site, *inputs)
     x, weights, bias = layer_operands(site, inputs)
     products, m = products_of(site, x, weights), plan.multipliers["output"]
-    is_wide = require_integer_layer(site, x, weights, bias)
+    is_wide = has_wide_accumulator(x, bias)
     rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
     z_x, z_y = (scale_and_zero_point(each)[1] for each in (x, site.output))
     z_w = scales_and_zero_points(weights, products.channel_axis)[1]
@@ -51,7 +51,7 @@ def prepare_layer_in_floats(plain: Prepare, site: Site, *inputs: Operand | None)
     channels = weights.shape[products.channel_axis]
     offsets = bias.values.ravel().astype(np.int64) if bias else np.zeros(channels, np.int64)
     assert plan.clamp
-    requantize = one_shift_requantizer(rule, m, offsets, z_y, plan.clamp, site.output.dtype)
+    requantize = merged_requantizer(rule, m, offsets, z_y, plan.clamp, site.output.dtype)
     if requantize is None or largest + np.abs(offsets).max() >= 2**31:
         return fast
 

@@ -11,6 +11,7 @@ from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
     check_bias,
+    has_wide_accumulator,
     layer_inputs,
     require_integer_layer,
     scales_and_zero_points,
@@ -28,14 +29,15 @@ def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None)
         q_y = clamp(z_y + round(m * accumulator)),  where m = s_x * s_w / s_y
 
     Runtimes differ only in `round`, which qlab/quant/rescale.py spells out. LiteRT's reference
-    holds m as mantissa / 2^31 / 2^shift and rounds after each division: ties up, then ties away
-    from zero. XNNPACK and ONNX Runtime multiply in float32 and round once, ties to even.
+    holds m as mantissa / 2^31 * 2^exponent, and rounds twice: ties up after dividing by 2^31, and
+    ties away from zero after shifting right. XNNPACK and ONNX Runtime round once, in float32.
     """
     # Set-up, once: all the work on real numbers.
-    is_wide = require_integer_layer(site, x, weights, bias)
+    require_integer_layer(site, x, weights, bias)
     s_x, z_x = scale_and_zero_point(x)
     s_w, z_w = scales_and_zero_points(weights, channel_axis=0)
     s_y, z_y = scale_and_zero_point(site.output)
+    is_wide = has_wide_accumulator(x, bias)
     rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
     m = rule.multiplier(s_x, s_w, over=s_y)
     windows = Windows.within_limits(x, weights.shape[1:3], site.attrs)
@@ -47,8 +49,8 @@ def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None)
             _show_window(watch, cells, z_x, q_w, z_w)
         sums = sum_each_window(cells, q_w - z_w)
         accumulator = accumulated(watch, sums, q_bias, is_wide=is_wide)
-        steps = rescaled(watch, accumulator, rule, m)  # round(m * accumulator)
-        return watch(f"plus the output's zero point {z_y}", steps + z_y)
+        rounded = rescaled(watch, accumulator, rule, m)  # round(m * accumulator)
+        return watch(f"plus the output's zero point {z_y}", rounded + z_y)
 
     clamp = output_clamp(site)  # the type's codes, less what a fused ReLU cuts off
     return Plan.clamped(unclamped, clamp, site.output, multipliers={"output": m}, batch_inputs=(0,))

@@ -20,6 +20,7 @@ from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
     check_bias,
+    has_wide_accumulator,
     layer_batch_inputs,
     layer_inputs,
     require_integer_layer,
@@ -43,11 +44,12 @@ def prepare_dense(site: Site, x: Operand, weights: Operand, bias: Operand | None
 
     Unlike in its convolution, LiteRT's reference multiplies by m in float64 here, and rounds once.
     """
-    is_wide = require_integer_layer(site, x, weights, bias)
+    require_integer_layer(site, x, weights, bias)
     channel_axis = int(site.attrs["transposed"])
     s_x, z_x = scale_and_zero_point(x)
     s_w, z_w = scales_and_zero_points(weights, channel_axis)
     s_y, z_y = scale_and_zero_point(site.output)
+    is_wide = has_wide_accumulator(x, bias)
     rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
     m = rule.multiplier(s_x, s_w, over=s_y)
     depth, y_shape = weights.shape[1 - channel_axis], site.output.shape
@@ -60,8 +62,8 @@ def prepare_dense(site: Site, x: Operand, weights: Operand, bias: Operand | None
         columns = q_w - z_w if channel_axis else (q_w - z_w).T
         sums = (rows @ columns).reshape(-1, *y_shape[1:])
         accumulator = accumulated(watch, sums, q_bias, is_wide=is_wide)
-        steps = rescaled(watch, accumulator, rule, m)
-        return watch(f"plus the output's zero point {z_y}", steps + z_y)
+        rounded = rescaled(watch, accumulator, rule, m)
+        return watch(f"plus the output's zero point {z_y}", rounded + z_y)
 
     clamp, batch_inputs = output_clamp(site), layer_batch_inputs(site, x)
     return Plan.clamped(

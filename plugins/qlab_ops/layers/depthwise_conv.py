@@ -22,6 +22,7 @@ from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
     check_bias,
+    has_wide_accumulator,
     layer_inputs,
     require_integer_layer,
     scales_and_zero_points,
@@ -43,10 +44,11 @@ def prepare_depthwise(site: Site, x: Operand, weights: Operand, bias: Operand | 
 
     It rounds as `conv2d` does.
     """
-    is_wide = require_integer_layer(site, x, weights, bias)
+    require_integer_layer(site, x, weights, bias)
     s_x, z_x = scale_and_zero_point(x)
     s_w, z_w = scales_and_zero_points(weights, channel_axis=3)
     s_y, z_y = scale_and_zero_point(site.output)
+    is_wide = has_wide_accumulator(x, bias)
     rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
     m = rule.multiplier(s_x, s_w, over=s_y)
     windows, outputs_per_channel = depthwise_windows(site, x, weights)
@@ -59,8 +61,8 @@ def prepare_depthwise(site: Site, x: Operand, weights: Operand, bias: Operand | 
             show_terms(watch, cells[place][..., channel], z_x, q_w[0, :, :, channel], z_w)
         sums = np.einsum("nyxijc,ijc->nyxc", cells, (q_w - z_w)[0])
         accumulator = accumulated(watch, sums, q_bias, is_wide=is_wide)
-        steps = rescaled(watch, accumulator, rule, m)
-        return watch(f"plus the output's zero point {z_y}", steps + z_y)
+        rounded = rescaled(watch, accumulator, rule, m)
+        return watch(f"plus the output's zero point {z_y}", rounded + z_y)
 
     clamp = output_clamp(site)
     return Plan.clamped(unclamped, clamp, site.output, multipliers={"output": m}, batch_inputs=(0,))

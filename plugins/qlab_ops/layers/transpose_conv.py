@@ -29,6 +29,7 @@ from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
     check_bias,
+    has_wide_accumulator,
     layer_inputs,
     require_integer_layer,
     scales_and_zero_points,
@@ -53,10 +54,11 @@ def prepare_transposed_conv(
 
     It rounds as `conv2d` does.
     """
-    is_wide = require_integer_layer(site, x, weights, bias)
+    require_integer_layer(site, x, weights, bias)
     s_x, z_x = scale_and_zero_point(x)
     s_w, z_w = scales_and_zero_points(weights, channel_axis=0)
     s_y, z_y = scale_and_zero_point(site.output)
+    is_wide = has_wide_accumulator(x, bias)
     rule = site.rounding.wide_rescale if is_wide else site.rounding.rescale
     m = rule.multiplier(s_x, s_w, over=s_y)
     canvas = Canvas.of(site, x, weights)
@@ -67,8 +69,8 @@ def prepare_transposed_conv(
             painters, brush = canvas.painters_of(watch.index, pixels, q_w)
             show_terms(watch, painters, z_x, brush, z_w)
         accumulator = accumulated(watch, canvas.painted(pixels, q_w - z_w), q_bias, is_wide=is_wide)
-        steps = rescaled(watch, accumulator, rule, m)
-        return watch(f"plus the output's zero point {z_y}", steps + z_y)
+        rounded = rescaled(watch, accumulator, rule, m)
+        return watch(f"plus the output's zero point {z_y}", rounded + z_y)
 
     clamp = output_clamp(site)
     return Plan.clamped(unclamped, clamp, site.output, multipliers={"output": m}, batch_inputs=(2,))

@@ -1,7 +1,8 @@
 """The arithmetics: how each runtime rounds, op by op.
 
 Every entry is held to the real runtime by random one-op models. An op without an entry still runs,
-with the reference's usual rule, and its result says that it may differ.
+with the reference's usual rule, and its result says that it may differ. `quantize` leaves such an
+op in float, since it cannot tell that the runtime has an integer kernel for it.
 """
 
 from dataclasses import replace
@@ -11,6 +12,7 @@ from qlab.quant import RESCALES
 from qlab_ops.runtimes.via_float import OPS_VIA_FLOAT
 
 _DOUBLE = Rounding(RESCALES["double"])
+_BY_TABLE = Rounding(mode="half-away")  # no multiplier: a table's entries are rounded floats
 _REAL = Rounding(RESCALES["real"], wide_rescale=RESCALES["real"])
 _FLOAT32 = Rounding(RESCALES["float32"], mode="half-even", even_bounds=True)
 
@@ -34,7 +36,8 @@ LITERT_REFERENCE = Arithmetic(
         **_rule(_REAL, "fully_connected"),
         **_rule(_DOUBLE, f"add sub mul div squared_difference {_COMPARISONS}"),
         **_rule(_DOUBLE, f"{_RELUS} hard_swish leaky_relu prelu softmax l2_normalize"),
-        **_rule(_DOUBLE, "abs neg rsqrt sqrt exp log elu gelu logistic tanh"),
+        **_rule(_DOUBLE, "abs neg rsqrt sqrt"),
+        **_rule(_BY_TABLE, "exp log elu gelu logistic tanh"),
         **_rule(_DOUBLE, f"{_POOLS} mean reduce_sum reduce_prod"),
         **_rule(_DOUBLE, "concat resize_bilinear resize_nearest quantize dequantize"),
         **_rule(Rounding(method=Method.FLOAT32), "resize_bilinear", "uint8"),

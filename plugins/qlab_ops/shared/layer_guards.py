@@ -27,18 +27,18 @@ def check_bias(bias: Operand | None, channels: int) -> None:
         raise Error(f"The bias has the shape {bias.shape}, but there are {channels} channels.")
 
 
-def require_integer_layer(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> bool:
-    """Decline unless a layer goes from codes to codes. Tell whether its accumulator is wide.
-
-    The accumulator is an int32, or a wide int64 for int16 inputs whose bias is no int32.
-    """
+def require_integer_layer(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> None:
+    """Decline unless a layer goes from codes to codes, with a bias in its accumulator's type."""
     require_type(x, "input", CODES)
     require_type(site.output, "output", ["int16"] if x.type_name == "int16" else EIGHT_BIT)
     require_type(weights, "weights' type", (*EIGHT_BIT, "int4", "int2", "int16"))
-    is_wide = x.type_name == "int16" and not (bias and bias.type_name == "int32")
     if bias:
-        require_type(bias, "bias", ["int64" if is_wide else "int32"])
-    return is_wide
+        require_type(bias, "bias", ["int64" if has_wide_accumulator(x, bias) else "int32"])
+
+
+def has_wide_accumulator(x: Operand, bias: Operand | None) -> bool:
+    """Tell whether a layer sums in an int64. All sum in an int32, but some on int16 codes."""
+    return x.type_name == "int16" and not (bias and bias.type_name == "int32")
 
 
 def scales_and_zero_points(weights: Operand, channel_axis: int) -> tuple[Array, Array]:

@@ -6,7 +6,18 @@ The mechanism comes from TensorFlow's TOCO converter.
 import math
 from typing import Literal
 
-from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, rule
+from qlab import (
+    Check,
+    Decision,
+    GraphView,
+    Node,
+    Patch,
+    QuantParams,
+    Tensor,
+    current_registry,
+    inputs_by_role,
+    rule,
+)
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, representable_range
 from qlab_passes.shared.checks import either, failures, integer_type, valid_quantization
 from qlab_passes.shared.lookups import fused_activation
@@ -50,25 +61,40 @@ def remove_trivial_activation(
     if activation == "none" or node.op not in graph.ops:
         return None
 
-    checks = activation_checks(activation, graph.tensors[node.outputs[0]], test, "output")
+    output = graph.tensors[node.outputs[0]]
+    checks = activation_checks(activation, output, test, "output", rounds_to_even(graph, node))
     patch = Patch(nodes=(node.with_attrs(activation="none"),))
     return Decision(node, f"remove the fused {activation}", tuple(checks), patch)
 
 
-def activation_checks(activation: str, tensor: Tensor, test: str, side: str) -> list[Check]:
+def rounds_to_even(graph: GraphView, node: Node) -> bool:
+    """Tell whether the graph's runtime rounds a bound midway between two codes to the even one."""
+    data, weights, _ = inputs_by_role(node, graph.tensors)
+    tensors = (data, [graph.tensors[node.outputs[0]]], weights)
+    types = [each[0].type_name if each else "" for each in tensors]
+    arithmetic = current_registry().arithmetics.get(graph.arithmetic)
+    rounding = arithmetic.rounding(node.op, *types) if arithmetic else None
+    return rounding is not None and rounding.even_bounds
+
+
+def activation_checks(
+    activation: str, tensor: Tensor, test: str, side: str, even: bool
+) -> list[Check]:
     """Return the checks that an activation cuts off no code of a tensor.
 
     `test` is "integer" or "real". `side` is "input" or "output", and only words the checks.
+    `even` is from `rounds_to_even`.
     """
     unmet = failures(
         either("the activation", activation in ACTIVATION_BOUNDS, "a clamp", activation),
         integer_type(f"the {side}'s type", tensor),
         valid_quantization(f"the {side}'s quantization", tensor),
     )
-    if unmet or tensor.quant is None:
+    if unmet or tensor.quant is None:  # without parameters, the last check is among the unmet
         return unmet
-    compare = _compare_codes if test == "integer" else _compare_real_values
-    return compare(activation, tensor.quant, tensor.type_name)
+    if test == "real":
+        return _compare_real_values(activation, tensor.quant, tensor.type_name)
+    return _compare_codes(activation, tensor.quant, tensor.type_name, even)
 
 
 def _compare_real_values(activation: str, params: QuantParams, dtype: str) -> list[Check]:
@@ -81,9 +107,9 @@ def _compare_real_values(activation: str, params: QuantParams, dtype: str) -> li
     return checks
 
 
-def _compare_codes(activation: str, params: QuantParams, dtype: str) -> list[Check]:
+def _compare_codes(activation: str, params: QuantParams, dtype: str, even: bool) -> list[Check]:
     """Check that the activation's bounds, rounded to codes, reach both ends of the type."""
-    clamp = activation_clamp(activation, params, dtype)
+    clamp = activation_clamp(activation, params, dtype, even=even)
     checks = [Check("the clamp's lowest code", clamp.low, "<=", clamp.type_low)]
     if math.isfinite(ACTIVATION_BOUNDS[activation][1]):
         checks.append(Check("the clamp's highest code", clamp.high, ">=", clamp.type_high))

@@ -12,7 +12,7 @@ from qlab import Check, Decision, GraphView, Node, Tensor, rule
 from qlab.quant import ACTIVATION_BOUNDS, code_range
 from qlab_passes.shared.checks import all_passed, either, failures, integer_type, same_codes
 from qlab_passes.shared.edits import bypass
-from qlab_passes.simplify.remove_trivial_activation import activation_checks
+from qlab_passes.simplify.remove_trivial_activation import activation_checks, rounds_to_even
 
 _RELUS = [name for name in ACTIVATION_BOUNDS if name != "none"]
 
@@ -41,7 +41,9 @@ def remove_trivial_clamp(
     x, *others = inputs
     if x is None or any(bound.data is None for bound in others if bound):
         return None
-    checks = activation_checks(node.op, x, test, "input") if node.op in _RELUS else []
+    checks = []
+    if node.op in _RELUS:
+        checks = activation_checks(node.op, x, test, "input", rounds_to_even(graph, node))
     # A clip is a maximum and then a minimum.
     kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,)
     for kind, bound in zip(kinds, others, strict=False):

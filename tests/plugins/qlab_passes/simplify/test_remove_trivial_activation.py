@@ -142,3 +142,18 @@ def test_the_examples_in_the_docstring(params, clamp, goes):
     decision = decide(fused("relu6", params, "int8"))
     assert [check.value for check in decision.checks] == clamp
     assert decision.applied == goes
+
+
+@pytest.mark.parametrize(
+    ("arithmetic", "top"), [("litert-reference", 32767), ("onnxruntime", 32766)]
+)
+def test_a_bound_midway_between_two_codes_is_rounded_as_the_runtime_does(arithmetic, top):
+    # The code of 6 is 32766.5, which LiteRT rounds away from real zero and ONNX Runtime to even.
+    scale = np.float32(6 / 65534.5)
+    assert np.float32(6) / scale == 65534.5
+    b = qlab.Builder()
+    x = b.input("x", "int16", (1,), qlab.QuantParams(2**-10))
+    graph = b.build(b.op("mul", x, x, activation="relu6", quant=qlab.QuantParams(scale, -32768)))
+    trace = qlab.transform(replace(graph, arithmetic=arithmetic), "remove-trivial-activation")
+    assert bool(trace.applied) == (top == 32767)
+    assert qlab.run(trace.graph, np.int16([9000])).outputs[0].tolist() == [top]

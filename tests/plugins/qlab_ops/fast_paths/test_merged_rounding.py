@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from qlab.quant import RESCALES, Clamp, Multiplier
-from qlab_ops.fast_paths.one_shift import one_shift_requantizer
+from qlab_ops.fast_paths.merged_rounding import merged_requantizer
 
 
 @pytest.mark.parametrize("rule", ["double", "up"])
@@ -18,7 +18,7 @@ def test_one_shift_equals_two_roundings(rule, zero_point, low):
         0, 31, (7001, 1)
     )
     clamp = Clamp(low, 127, -128, 127)
-    requantize = one_shift_requantizer(
+    requantize = merged_requantizer(
         RESCALES[rule], multiplier, bias, zero_point, clamp, np.dtype("int8")
     )
     expected = np.clip(RESCALES[rule](sums + bias, multiplier) + zero_point, low, 127)

@@ -29,13 +29,16 @@ def scratch(purpose: str, shape: tuple[int, ...], dtype: type | DType) -> Array:
     return np.ndarray(shape, dtype, buffer)
 
 
-def one_shift_requantizer(
+def merged_requantizer(
     rule: Rescale, multiplier: Multiplier, bias: Array, zero_point: int, clamp: Clamp, dtype: DType
 ) -> Callable[[Array], Array] | None:
     """Give a function from sums to clamped codes, if the rule rounds twice and only shifts right.
 
-    Two roundings with ties up are one: ((x M + 2^30 >> 31) + 2^(k-1)) >> k is
-    (x M + 2^30 + 2^(30+k)) >> (31+k). For ties away from zero, a negative x first loses 2^31.
+    For an accumulator x, a mantissa M and a shift k, two roundings with ties up are one:
+
+        (((x * M + 2^30) >> 31) + 2^(k-1)) >> k  =  (x * M + 2^30 + 2^(30+k)) >> (31+k)
+
+    For ties away from zero, 2^31 is first taken off where x is negative.
     The bias, one per channel, must not make the sums overflow an int32.
     """
     if rule not in (RESCALES["double"], RESCALES["up"]) or (multiplier.exponent > 0).any():
@@ -43,23 +46,23 @@ def one_shift_requantizer(
     k = np.broadcast_to(-multiplier.exponent, bias.shape)
     mantissa = np.broadcast_to(multiplier.mantissa, bias.shape)
     # Under a ReLU, no negative value is left to round.
-    minds_sign = rule == RESCALES["double"] and clamp.low < zero_point
-    halves, steps_down = (1 << 30) + ((1 << k >> 1) << 31), np.where(k > 0, 1 << 31, 0)
-    terms = (mantissa, bias * mantissa + halves, halves, steps_down, 31 + k)
+    has_negative_ties = rule == RESCALES["double"] and clamp.low < zero_point
+    halves, negative_offset = (1 << 30) + ((1 << k >> 1) << 31), np.where(k > 0, 1 << 31, 0)
+    terms = (mantissa, bias * mantissa + halves, halves, negative_offset, 31 + k)
     # A term that all channels share is a plain number, which NumPy applies twice as fast.
     rows = [t[0] if (t == t[0]).all() else np.tile(t, max(_ROW // len(t), 1)) for t in terms]
     width = len(bias) * max(_ROW // len(bias), 1)
     limits = np.array([clamp.low, clamp.high], np.int32) - np.int32(zero_point)
 
     def convert(sums: Array, codes: Array, terms: list[Array]) -> None:
-        mantissa, offset, halves, steps_down, shift = terms
+        mantissa, offset, halves, negative_offset, shift = terms
         narrow, x = scratch("narrow", sums.shape, np.int32), scratch("wide", sums.shape, np.int64)
         narrow[...] = sums  # processors convert floats to int32 in bulk, but not to int64
         x[...] = narrow
         x *= mantissa
         x += offset
-        if minds_sign:
-            x -= (x < halves) * steps_down
+        if has_negative_ties:
+            x -= (x < halves) * negative_offset
         x >>= shift
         narrow[...] = x
         codes[...] = narrow.clip(*limits, out=narrow)
