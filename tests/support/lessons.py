@@ -1,0 +1,39 @@
+"""Reading the lessons: their cells, exercises and solutions."""
+
+import json
+import re
+
+import qlab
+from qlab import exercises
+from qlab.course import lessons
+
+NOTEBOOKS = lessons.notebooks()
+LESSONS = NOTEBOOKS[1:]
+
+
+def cells_of(path):
+    cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
+    return [{**cell, "source": "".join(cell["source"])} for cell in cells]
+
+
+def exercises_of(path):
+    """Give (name, the cell to fill in, the solution's code, the notebook's first code)."""
+    cells = cells_of(path)
+    setup = next(cell["source"] for cell in cells if cell["cell_type"] == "code")
+    for task, solution in zip(cells, [*cells[1:], None], strict=True):
+        if asked := re.search(r'^check\("(\w+)"', task["source"], re.MULTILINE):
+            assert solution["metadata"]["tags"] == ["solution"]
+            code = re.fullmatch(
+                r"<details>.*```python\n(.*)```.*</details>", solution["source"], re.DOTALL
+            )
+            yield asked[1], task["source"], code[1], setup
+
+
+EXERCISES = {name: parts for path in LESSONS for name, *parts in exercises_of(path)}
+
+
+def feedback(name, code):
+    space = {}
+    with qlab.Registry().activate():  # a lesson may register an op, which must not last
+        exec(f"{EXERCISES[name][2]}\n{code}", space)
+        return exercises.check(name, space[name])
