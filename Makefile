@@ -31,12 +31,13 @@ bench: $(VENV)/.dev
 notebooks: $(VENV)/.dev
 	$(BIN)/python tools/run_notebooks.py notebooks/*.ipynb
 
-# Write the generated pages again.
+# Write the generated pages and the README's picture again.
 docs: $(VENV)/.dev
 	$(BIN)/python tools/write_op_table.py > docs/ops.md
 	$(BIN)/python tools/write_pass_table.py > docs/passes.md
 	$(BIN)/python tools/write_api_page.py > docs/api.md
 	$(BIN)/python tools/write_command_page.py > docs/command-line.md
+	$(BIN)/python tools/draw_readme_picture.py
 
 clean:
 	rm -rf $(VENV) dist

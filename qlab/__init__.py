@@ -26,7 +26,7 @@ from qlab.data import load_data, stream_data
 from qlab.data.model_files import load, save
 from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor, cut_out
 from qlab.hookspecs import hookimpl
-from qlab.html_report import report
+from qlab.html_report.page import report
 from qlab.quant import QuantParams
 from qlab.quantizer.quantize import quantize
 from qlab.records import (

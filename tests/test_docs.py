@@ -5,6 +5,7 @@ import runpy
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import qlab
 
@@ -24,6 +25,12 @@ PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.
 def test_a_generated_page_is_current(tool, page):
     table = runpy.run_path(str(CHECKOUT / "tools" / f"{tool}.py"))["table"]
     assert (CHECKOUT / "docs" / f"{page}.md").read_text(encoding="utf-8") == table()
+
+
+def test_the_picture_in_the_readme_is_what_its_code_draws():
+    tool = runpy.run_path(str(CHECKOUT / "tools" / "draw_readme_picture.py"))
+    with Image.open(tool["PICTURE"]) as stored:
+        assert stored.info["Description"] == tool["words_of"](tool["draw"]())
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,11 +15,17 @@ from qlab.support.errors import Error, one_or_many
 
 @dataclass(frozen=True)
 class NodeRange:
-    """A node's first output, with the kernel's clamp if that output holds usable codes."""
+    """A node's first output, with the kernel's clamp if that output holds usable codes.
+
+    - `rescales` is set for an activation that is a node of its own and changes the parameters.
+    - `part_of` is the node into which the runtime fuses this one, if the clamp comes from there.
+    """
 
     node: Node
     output: Tensor | None
     clamp: Clamp | None
+    rescales: bool = False
+    part_of: Node | None = None
 
     @property
     def representable(self) -> tuple[float, float] | None:
@@ -45,9 +51,14 @@ class NodeRange:
         return self.clamp is not None and not self.clamp.is_trivial
 
     @property
-    def is_idle(self) -> bool:
+    def cuts_nothing(self) -> bool:
         """Whether there is an activation, and it cuts off no code."""
         return self.clamp is not None and self.clamp.activation != "none" and not self.clamps
+
+    @property
+    def is_idle(self) -> bool:
+        """Whether there is an activation, and it could go without changing a code."""
+        return self.cuts_nothing and not self.rescales
 
     @property
     def verdict(self) -> str:
@@ -61,7 +72,9 @@ class NodeRange:
         if self.clamps:
             name = "the clamp" if self.clamp.activation == "none" else self.clamp.activation
             return f"{name} wastes {self.clamp.wasted:,} of {self.clamp.codes:,} codes"
-        return f"{self.clamp.activation} does nothing" if self.is_idle else "no activation"
+        if self.cuts_nothing:
+            return f"{self.clamp.activation} {'only rescales' if self.rescales else 'does nothing'}"
+        return "no activation"
 
 
 def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | NodeRef | None = None) -> list[NodeRange]:
@@ -70,8 +83,18 @@ def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | NodeRef | None = None) 
     ranges = []
     for node in graph.nodes if nodes is None else map(graph.node, one_or_many(nodes)):
         output = graph.tensors[node.outputs[0]] if node.outputs else None
-        ranges.append(NodeRange(node, output, _clamp(planner, node, output) if output else None))
+        clamp = _clamp(planner, node, output) if output else None
+        ranges.append(NodeRange(node, output, clamp, bool(clamp) and _rescales(graph, node)))
     return ranges
+
+
+def _rescales(graph: Graph, node: Node) -> bool:
+    """Tell whether a node is an activation whose output has other codes than its input."""
+    definition = current_registry().ops.get(node.op)
+    if not (definition and definition.activation):
+        return False
+    ends = [graph.tensors[name] for name in (*node.present_inputs[:1], node.outputs[0])]
+    return (ends[0].type_name, ends[0].quant) != (ends[-1].type_name, ends[-1].quant)
 
 
 def _clamp(planner: Planner, node: Node, output: Tensor) -> Clamp | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, fields
+from textwrap import wrap
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,12 @@ from qlab.support.text import abridged, counted, html_table, percent, shorten, t
 
 _MOST_ROWS_SHOWN = 40
 _COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")
+
+CLIPPED_MEANS = (
+    "Clipped is the share of a node's values that its range cuts off and its activation would "
+    "keep. Set apart in brackets: values below a range that starts at 0, and those of a node that "
+    "never misses by more than one code."
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,29 +79,42 @@ class TensorProfile:
     def harm(self) -> float:
         """The share of values whose clipping does harm, from 0 to 1.
 
-        It leaves out what is `cut_at_zero`. It is 0 if no value misses the clamp by more than one
-        code, as a softmax's 1 does.
+        This is the figure that every table, row and title gives as "clipped". It leaves out what is
+        `cut_at_zero`. It is 0 if no other clipped value misses the clamp by more than one code, as
+        a softmax's 1 does.
         """
+        return (self.clipped - self.cut_at_zero) / max(self.count, 1) * self._misses_by_far()
+
+    def _misses_by_far(self) -> bool:
+        """Tell whether a value that the activation keeps is two or more codes outside the clamp."""
         if not (self.clamp and self.tensor.quant and self.clipped):
-            return 0.0
-        lowest, highest = unclamped_codes([self.lowest, self.highest], self.tensor.quant)
-        is_far = lowest < self.clamp.low - 1 or highest > self.clamp.high + 1
-        return (self.clipped - self.cut_at_zero) / self.count * bool(is_far)
+            return False
+        centres = (self.edges[1:] + self.edges[:-1]) / 2
+        codes = unclamped_codes(centres[self.histogram > 0], self.tensor.quant)
+        low, high = unclamped_codes(self.activation_bounds, self.tensor.quant)
+        kept = codes[(low <= codes) & (codes <= high)]
+        return bool(np.any((kept < self.clamp.low - 1) | (kept > self.clamp.high + 1)))
 
     @property
     def activation_bounds(self) -> tuple[float, float]:
-        """The real bounds of the node's activation, or a ReLU's if values are `cut_at_zero`."""
-        activation = "relu" if self.cut_at_zero else self.clamp.activation if self.clamp else "none"
-        return ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS["none"])
+        """The real bounds of the node's activation, from 0 up if values are `cut_at_zero`."""
+        activation = self.clamp.activation if self.clamp else "none"
+        low, high = ACTIVATION_BOUNDS.get(activation, ACTIVATION_BOUNDS["none"])
+        return (0.0 if self.cut_at_zero else low), high
 
     @property
     def clipping(self) -> str:
-        """The clipped share as text, with what is cut at zero set apart."""
-        rest, at_zero = (
-            part / max(self.count, 1)
-            for part in (self.clipped - self.cut_at_zero, self.cut_at_zero)
-        )
-        return percent(rest) + (f" (+{percent(at_zero)} at 0)" if at_zero else "")
+        """The `harm` as text, and in brackets the clipped shares that it leaves out."""
+        return percent(self.harm) + self._left_out()
+
+    def _left_out(self) -> str:
+        near = 0 if self.harm else self.clipped - self.cut_at_zero
+        left_out = [
+            f"+{percent(part / self.count)} {where}"
+            for part, where in ((self.cut_at_zero, "at 0"), (near, "by one code"))
+            if part
+        ]
+        return f" ({', '.join(left_out)})" if left_out else ""
 
     @property
     def distribution(self) -> Distribution:
@@ -109,7 +129,7 @@ class TensorProfile:
         """How well the range fits the data, in a few words."""
         if self.clamp is None:
             return f"from {self.lowest:.4g} to {self.highest:.4g}"
-        return f"{self.clipping} clipped, {self.codes_used:,} codes in use"
+        return f"{percent(self.harm)} clipped{self._left_out()}, {self.codes_used:,} codes in use"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
@@ -215,6 +235,9 @@ class Profile(Mapping[str, TensorProfile]):
         producer = self.graph.producer(each.tensor.name)
         return str(producer) if producer else f"the input {shorten(each.tensor.name, 24)}"
 
+    def _note(self) -> str:
+        return CLIPPED_MEANS if any(each.clamp for each in self.values()) else ""
+
     def _rows(self) -> list[tuple[str, ...]]:
         return [
             (
@@ -235,7 +258,7 @@ class Profile(Mapping[str, TensorProfile]):
     def __repr__(self) -> str:
         named = [list(self).index(worst.tensor.name)] if (worst := self.worst) else []
         rows = abridged(self._rows(), _MOST_ROWS_SHOWN, named)
-        return f"{self.summary}\n{text_table([_COLUMNS, *rows])}"
+        return "\n".join([self.summary, text_table([_COLUMNS, *rows]), *wrap(self._note(), 100)])
 
     def _repr_html_(self) -> str:
-        return html_table(self.summary, _COLUMNS, self._rows())
+        return html_table(f"{self.summary}. {self._note()}".strip(), _COLUMNS, self._rows())

@@ -1,6 +1,7 @@
 """The range plot: what each node can represent, against what its clamp lets through."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -8,20 +9,22 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from qlab.analysis.info.node_ranges import NodeRange, node_ranges
-from qlab.analysis.profile.result import Profile, TensorProfile
+from qlab.analysis.info.clamps import ranges_as_run, summarize
+from qlab.analysis.info.node_ranges import NodeRange
+from qlab.analysis.profile.result import CLIPPED_MEANS, Profile, TensorProfile
 from qlab.graph import Graph, NodeRef
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import Figure
 from qlab.plot.kit.histograms import draw_histogram, histogram_legend
 from qlab.plot.kit.marks import range_legend
 from qlab.quant import ACTIVATION_BOUNDS
-from qlab.support.errors import Error, check_type
-from qlab.support.text import counted, shorten
+from qlab.support.errors import Error, check_type, one_or_many
+from qlab.support.text import shorten
 
 # Sizes in inches.
 _ROW, _PROFILED_ROW, _HEAD, _FOOT = 0.22, 0.3, 1.15, 0.3
-_NAMES, _REALS, _GAP, _CODES, _VERDICTS, _COUNTS = 1.8, 3.7, 0.35, 1.1, 2.85, 3.0
+_NAMES, _REALS, _GAP, _CODES, _VERDICTS, _COUNTS = 1.8, 3.7, 0.35, 1.1, 2.85, 3.4
+_COUNTS_START = 1.02 + _VERDICTS / _CODES  # on the axis of the codes, which runs from 0 to 1
 
 _BAR = 0.62  # of a row's height
 _GRAVE_CLIPPING = 0.01
@@ -39,14 +42,21 @@ def ranges(
 
     Where a range already ends within the bounds, the activation does nothing. A `profile` of the
     graph adds each node's values before the clamp. `nodes` limits the picture to some nodes, by
-    index or name.
+    index or name. The title still counts the activations of the whole model.
     """
-    rows = node_ranges(graph, nodes)
+    rows = all_rows = ranges_as_run(graph)
+    if nodes is not None:
+        by_name = {row.node.name: row for row in all_rows}
+        rows = [by_name[graph.node(node).name] for node in one_or_many(nodes)]
     if len(rows) > _MOST_ROWS:
         raise Error(f"{len(rows):,} nodes do not fit one picture. Choose some: nodes=range(200).")
-    return draw_ranges(
-        rows, f"{shorten(graph.name)}: {summarize(rows)}", checked_profile(graph, profile)
-    )
+    return draw_ranges(rows, title_of(graph, all_rows, rows), checked_profile(graph, profile))
+
+
+def title_of(graph: Graph, all_rows: Sequence[NodeRange], shown: Sequence[NodeRange]) -> str:
+    """Give the whole model's totals, and say so if the picture shows only some of its rows."""
+    scope = f" in all {len(all_rows):,} nodes" if len(shown) < len(all_rows) else ""
+    return f"{shorten(graph.name)}: {summarize(all_rows)}{scope}"
 
 
 def checked_profile(graph: Graph, profile: Profile | None) -> Profile | None:
@@ -70,7 +80,9 @@ def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None =
         part = replace(profile, tensors={name: profile[name] for name in profile if name in shown})
         title += f"; {part.verdict}" + " here" * (part.worst is not profile.worst)
     height = (_PROFILED_ROW if profile else _ROW) * max(len(rows), 1)
-    head, counts = (_HEAD + _ROW, _COUNTS) if profile else (_HEAD, 0)
+    letters = max((len(each.verdict) for each in profiled_rows.values()), default=0)
+    widest = max(_COUNTS, (letters + 1) * style.LETTER_WIDTH / style.DPI)
+    head, counts = (_HEAD + _ROW, widest) if profile else (_HEAD, 0)
     figure = Figure(
         _NAMES + _REALS + _GAP + _CODES + _VERDICTS + counts, head + height + _FOOT, title
     )
@@ -84,8 +96,10 @@ def draw_ranges(rows: Sequence[NodeRange], title: str, profile: Profile | None =
     _draw_reals(reals, rows, [(each.lowest, each.highest) for each in profiled_rows.values()])
     _draw_codes(codes, rows)
     figure.add_heading(range_legend())
+    _shrink_title_to_fit(figure)
     if profile:
         figure.add_legend(histogram_legend(), below_top=0.3 + _ROW)
+        _explain_clipped(codes)
     for y, each in profiled_rows.items():
         _draw_profile(reals, codes, y, rows[y], each)
     return figure
@@ -97,14 +111,24 @@ def row_place(row: int, *, profiled: bool = False) -> tuple[float, float]:
     return (head + row * height) * style.DPI, height * style.DPI
 
 
-def summarize(rows: Sequence[NodeRange]) -> str:
-    """Say how many activations do nothing, and how many really clamp."""
-    if not any(row.clamp for row in rows):
-        return "no node has a quantized output"
-    idle, busy = sum(row.is_idle for row in rows), sum(row.clamps for row in rows)
-    return (
-        f"{counted(idle, 'activation')} {'does' if idle == 1 else 'do'} nothing, "
-        f"{busy} really {'clamps' if busy == 1 else 'clamp'}"
+def _shrink_title_to_fit(figure: Figure) -> None:
+    (title,) = figure.texts
+    width, room = title.get_window_extent().width, 0.95 * figure.bbox.width
+    title.set_fontsize(float(title.get_fontsize()) * min(1, room / width))
+
+
+def _explain_clipped(codes: Axes) -> None:
+    """Say above the last column what it counts."""
+    codes.annotate(
+        textwrap.fill(CLIPPED_MEANS, 52),
+        (_COUNTS_START, 1),
+        (0, 4),
+        xycoords=("data", "axes fraction"),
+        annotation_clip=False,
+        textcoords="offset points",
+        verticalalignment="bottom",
+        fontsize=style.FONT_SIZE - 1,
+        color=style.FAINT,
     )
 
 
@@ -121,7 +145,7 @@ def _draw_profile(reals: Axes, codes: Axes, y: int, row: NodeRange, values: Tens
     )
     is_grave = values.harm >= _GRAVE_CLIPPING
     codes.text(
-        1.02 + _VERDICTS / _CODES,
+        _COUNTS_START,
         y,
         values.verdict,
         verticalalignment="center",
@@ -139,7 +163,7 @@ def _draw_reals(axes: Axes, rows: Sequence[NodeRange], data: list[tuple[float, f
     bounds = {
         y: used[y] if row.clamp.activation == "none" else ACTIVATION_BOUNDS[row.clamp.activation]
         for y, row in enumerate(rows)
-        if row.clamp and (row.is_idle or row.clamps)
+        if row.clamp and (row.cuts_nothing or row.clamps)
     }
     marks = [(x, y) for y, span in bounds.items() for x in span if math.isfinite(x)]
     ends = [*(x for x, _ in marks), *(x for span in data for x in span)]

@@ -34,12 +34,6 @@ def notebook_forms(graph: Graph) -> dict[str, Any]:
     return forms | {"image/png": small_png(to_figure(drawing).pixels())}
 
 
-def graph_html(graph: Graph) -> str:
-    """Give the drawing for a web page. That of a long graph scrolls."""
-    svg = graph_svg(graph)
-    return scrolling(svg) if len(graph.nodes) > _MOST_NODES_UNSCROLLED else svg
-
-
 def scrolling(svg: str) -> str:
     """Put a drawing in a box that scrolls, where the browser's search finds its text."""
     no_formulas = "tex2jax_ignore mathjax_ignore"  # else Jupyter eats text between dollar signs

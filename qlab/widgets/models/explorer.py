@@ -8,11 +8,12 @@ import ipywidgets
 import numpy as np
 
 from qlab.analysis.info.channel_ranges import ChannelRanges, channel_ranges
-from qlab.analysis.info.node_ranges import NodeRange, node_ranges
+from qlab.analysis.info.clamps import ranges_as_run
+from qlab.analysis.info.node_ranges import NodeRange
 from qlab.analysis.profile.result import Profile
 from qlab.data.model_files import load
 from qlab.graph import Graph, NodeRef, check_graph
-from qlab.plot.figures.ranges import checked_profile, draw_ranges, row_place, summarize
+from qlab.plot.figures.ranges import checked_profile, draw_ranges, row_place, title_of
 from qlab.plot.figures.weights import draw_weights, weight_figure
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import small_png
@@ -21,7 +22,6 @@ from qlab.rewrite import transform
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.storage import PathLike
-from qlab.support.text import shorten
 from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene, codes_and_values, verdict_of
 from qlab.widgets.kit.view import View
@@ -58,7 +58,7 @@ class _Explorer(View):
     def __init__(
         self, graph: Graph, profile: Profile | None, start: str, whole: bool, subject: str
     ) -> None:
-        self._graph, self._rows, self._profile = graph, node_ranges(graph), profile
+        self._graph, self._rows, self._profile = graph, ranges_as_run(graph), profile
         self._places = {row.node.name: place for place, row in enumerate(self._rows)}
         # The title names the node that clips most, so each page ends with it unless it has it.
         worst = profile.worst if profile else None
@@ -97,9 +97,7 @@ class _Explorer(View):
 
     def _draw_page(self, first: int, count: int) -> tuple[Array, bytes]:
         rows = self._rows[first : first + count]
-        title = f"{shorten(self._graph.name)}: {summarize(self._rows)}"
-        if len(rows) < len(self._rows):
-            title += f" (from {rows[0].node} on)"
+        title = title_of(self._graph, self._rows, rows)
         rows += [row for row in self._worst if row not in rows]
         pixels = draw_ranges(rows, title, self._profile).pixels()
         return pixels, small_png(pixels)

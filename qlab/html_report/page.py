@@ -1,14 +1,16 @@
-"""One self-contained HTML page about a model, to send to a colleague."""
+"""Putting the report together: its sections, and the page around them."""
 
 from base64 import b64encode
 from html import escape
+from importlib.resources import files
 from typing import Any
 
 from qlab.analysis.audit.result import Audit
 from qlab.analysis.audit.run import audit
 from qlab.analysis.compare.result import Comparison
 from qlab.analysis.compare.run import compare
-from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
+from qlab.analysis.info.clamps import ranges_as_run, summarize
+from qlab.analysis.info.node_ranges import NodeRange
 from qlab.analysis.profile.result import Profile
 from qlab.analysis.profile.run import profile
 from qlab.graph import Graph, check_graph
@@ -18,7 +20,8 @@ from qlab.support.replay import replayable
 from qlab.support.storage import PathLike, as_path, write_file
 from qlab.support.text import html_table, printable
 
-_ROWS_PER_PICTURE, _MOST_NODES_DRAWN = 200, 2000
+_ROWS_PER_PICTURE = 40  # so that a picture fits a printed page
+_MOST_NODES_DRAWN = 2000
 
 # The page loads nothing and runs nothing, and tells the browser so.
 _HEAD = """<!DOCTYPE html>
@@ -27,18 +30,7 @@ _HEAD = """<!DOCTYPE html>
  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,">
-<style>
-body { font: 15px/1.45 system-ui, sans-serif; color: #1f1f1f; background: #fff;
-  max-width: 76em; margin: 2em auto; padding: 0 1em }
-h1 { overflow-wrap: anywhere }
-h2 { margin-top: 1.8em; border-bottom: 1px solid #ddd }
-table { border-collapse: collapse }
-th, td { padding: .25em 1.2em .25em 0; border-top: 1px solid #ddd; vertical-align: top }
-img { max-width: 100%; display: block }
-article { border-left: 5px solid #a9d3ee; padding: .1em .8em; margin: .7em 0 }
-article p { margin: .2em 0 }
-.warning { border-color: #e69f00 } .error { border-color: #c24e00 } .faint { color: #6b6b6b }
-</style>"""
+"""
 
 
 def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None = None) -> None:
@@ -54,23 +46,33 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
     if twin is not None and data is None:
         raise Error("Ranking the layers against a float model needs data too.")
     data = replayable(data) if twin else data
-    running = as_its_runtime_runs_it(graph)
-    profiled = None if data is None else profile(running, data)
+    profiled = None if data is None else profile(graph, data)
     comparison = compare(twin, graph, data) if twin else None
     sections = {
         "Findings": _findings(audit(graph), profiled, comparison),
         "Graph": _drawing(graph),
-        "Ranges": _ranges(running, profiled),
+        "Ranges": _ranges(graph, profiled),
         "Profile": profiled._repr_html_() if profiled else "",
         "Ranking": _ranking(comparison) if comparison else "",
     }
+    write_file(path, _page(graph, {name: html for name, html in sections.items() if html}).encode())
+
+
+def _page(graph: Graph, sections: dict[str, str]) -> str:
     title = _text(graph.name)
-    parts = [f"{_HEAD}<title>{title}</title></head><body><h1>{title}</h1>"]
-    parts += [
-        f'<p class="faint">{_text(repr(graph)[1:-1])}; arithmetic: {_text(graph.arithmetic)}</p>'
+    style = files("qlab.html_report").joinpath("style.css").read_text("utf-8")
+    links = "".join(f'<a href="#{name}">{name}</a>' for name in sections)
+    parts = [
+        f"{_HEAD}<style>{style}</style><title>{title}</title></head><body><h1>{title}</h1>",
+        f'<p class="faint">{_text(repr(graph)[1:-1])}; arithmetic: {_text(graph.arithmetic)}</p>',
+        f"<nav>{links}</nav>",
+        *(
+            f'<section id="{name}"><h2>{name}</h2>{html}</section>'
+            for name, html in sections.items()
+        ),
+        "</body></html>",
     ]
-    parts += [f"<h2>{name}</h2>{content}" for name, content in sections.items() if content]
-    write_file(path, "\n".join([*parts, "</body></html>"]).encode())
+    return "\n".join(parts)
 
 
 def _text(words: object) -> str:
@@ -89,7 +91,7 @@ def _findings(found: Audit, profiled: Profile | None, comparison: Comparison | N
 
 def _article(finding: Finding) -> str:
     others = "".join(f"<li>{_text(f.node)}: {_text(f.message)}</li>" for f in finding.similar)
-    folded = others and f"<details><summary>The others</summary><ul>{others}</ul></details>"
+    folded = others and _folded("The others", f"<ul>{others}</ul>")
     return (
         f'<article class="{finding.severity}">'
         f"<p><b>{finding.severity}: {_text(finding.kind)}</b> at {_text(finding.place)}</p>"
@@ -98,20 +100,37 @@ def _article(finding: Finding) -> str:
     )
 
 
+def _folded(label: str, html: str) -> str:
+    """Fold content on a screen. A browser prints nothing that is folded, so paper gets a copy."""
+    return f'<details><summary>{label}</summary>{html}</details><div class="on-paper">{html}</div>'
+
+
 def _drawing(graph: Graph) -> str:
-    from qlab.plot.graph.diagrams import graph_html  # only now, since it loads matplotlib
+    from qlab.html_report.graph_parts import graph_section  # only now, since it loads matplotlib
 
     if len(graph.nodes) > _MOST_NODES_DRAWN:
         return f"<p>More than {_MOST_NODES_DRAWN:,} nodes are too many to draw.</p>"
-    return graph_html(graph)
+    return graph_section(graph)
 
 
 def _ranges(graph: Graph, profiled: Profile | None) -> str:
-    from qlab.plot import ranges
+    from qlab.plot.figures.ranges import draw_ranges, title_of
 
-    shown = range(min(len(graph.nodes), _MOST_NODES_DRAWN))
-    pages = [shown[start : start + _ROWS_PER_PICTURE] for start in shown[::_ROWS_PER_PICTURE]]
-    return "".join(_picture(ranges(graph, profiled, nodes=page)) for page in pages)
+    rows = ranges_as_run(graph)
+    drawn = rows[:_MOST_NODES_DRAWN]
+    pages = [drawn[i : i + _ROWS_PER_PICTURE] for i in range(0, len(drawn), _ROWS_PER_PICTURE)]
+    plots = _plots([draw_ranges(page, title_of(graph, rows, page), profiled) for page in pages])
+    summary = f"In the whole model, {summarize(rows)}."
+    if len(drawn) < len(rows):
+        summary += f" Only the first {len(drawn):,} nodes are drawn, but the table has all."
+    table = html_table("", ("node", "range", "clamp"), map(_range_row, rows))
+    return f"<p>{summary}</p>{plots}{_folded('As a table', table)}"
+
+
+def _range_row(row: NodeRange) -> tuple[str, str, str]:
+    span = row.representable
+    fused = f", as part of {row.part_of}" if row.part_of else ""
+    return str(row.node), f"{span[0]:.4g} to {span[1]:.4g}" if span else "", row.verdict + fused
 
 
 def _ranking(comparison: Comparison) -> str:
@@ -119,7 +138,12 @@ def _ranking(comparison: Comparison) -> str:
 
     header, *rows = comparison.table()
     caption = "Output dB is the model's SQNR if only this layer errs. Each bit is worth about 6 dB."
-    return _picture(ranking(comparison)) + html_table(caption, header, rows)
+    return _plots([ranking(comparison)]) + html_table(caption, header, rows)
+
+
+def _plots(figures: list[Any]) -> str:
+    hint = '<p class="on-phone faint">Drag the picture sideways to see all of it.</p>'
+    return f'{hint}<div class="plots">{"".join(map(_picture, figures))}</div>'
 
 
 def _picture(figure: Any) -> str:
