@@ -16,14 +16,14 @@ from qlab.widgets.kit.view import View
 
 _CODES = np.arange(256, dtype=np.uint8)
 _PRESETS = {
-    title: {"low": low, "high": high, "activation": "relu6"}
-    for title, (low, high) in {
-        "holds 0 and 6": (-10, 10),
-        "misses 0": (2, 10),
-        "inside [0, 6]": (1, 5),
-        "above 6": (7, 9),
-        "below 0": (-5, -1),
-        "the conventions part": (-6.8, 6.8),
+    title: {"low": low, "high": high, "activation": activation}
+    for title, (low, high, activation) in {
+        "holds 0 and 6": (-10, 10, "relu6"),
+        "misses 0": (2, 10, "relu6"),
+        "inside [0, 6]": (1, 5, "relu6"),
+        "above 6": (7, 9, "relu6"),
+        "below 0": (-5, -1, "relu6"),
+        "the conventions part": (-6.8, 6.8, "relu"),  # at the code of 0 alone, as in lesson 03
     }.items()
 }
 
