@@ -20,7 +20,7 @@ from qlab.support.replay import replayable
 from qlab.support.storage import PathLike, as_path, write_file
 from qlab.support.text import html_table, printable
 
-_ROWS_PER_PICTURE = 40  # so that a picture fits a printed page
+_ROWS_PER_PICTURE = 48  # so that a picture fits a printed page
 _MOST_NODES_DRAWN = 2000
 
 # The page loads nothing and runs nothing, and tells the browser so.
