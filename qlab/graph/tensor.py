@@ -25,7 +25,8 @@ class Tensor:
     at real zero. `origin` holds what only the tensor's file format understands.
 
     On its way to integers, a float tensor first gets a `real_range`, and then the `quant` and the
-    `code_type` that its codes will have. None of these changes what it holds.
+    `code_type` that its codes will have. None of these changes what it holds. One that is meant to
+    stay float has the reason in `float_because`, as a clause: "it holds sizes".
 
     A size that is left open may be given as a name: `shape=("batch", 3)`. It is None in `shape`,
     and `symbolic_shape` has it by name. `known_values` is what `qlab.infer` has found a small
@@ -44,6 +45,7 @@ class Tensor:
     code_type: str | None = None
     open_sizes: tuple[OpenSize | None, ...] = field(default=(), compare=False)  # one per axis
     known_values: Array | None = field(default=None, compare=False)
+    float_because: str = field(default="", compare=False)
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}

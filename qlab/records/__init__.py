@@ -1,6 +1,6 @@
 """The records that plugins hand to the core."""
 
-from qlab.records.arithmetic import Arithmetic, Method, Rounding
+from qlab.records.arithmetic import Arithmetic, Method, Restriction, Rounding
 from qlab.records.audits import SEVERITIES, AuditRule, Finding, audit_rule
 from qlab.records.data_readers import DataReader, DataRequest
 from qlab.records.decisions import Check, Decision
@@ -37,6 +37,7 @@ __all__ = [
     "PassExample",
     "Pipeline",
     "Plan",
+    "Restriction",
     "Rounding",
     "Run",
     "Site",

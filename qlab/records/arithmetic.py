@@ -1,9 +1,11 @@
 """An arithmetic: one runtime's rounding, op by op, as data."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import Literal
 
+from qlab.graph import Node, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
 from qlab.support.errors import check_choice
 from qlab.support.frozen import FrozenMap
@@ -51,6 +53,23 @@ class Rounding:
             object.__setattr__(self, "method", Method(self.method))
 
 
+@dataclass(frozen=True)
+class Restriction:
+    """Something that a runtime refuses to load, or loads and then gets wrong.
+
+    Attributes:
+        ops: The ops that it is about. With none, it is about every node.
+        reason: What is the matter, as a clause: "it has no dense layer with 4-bit weights".
+        applies: Tells from a node and the graph's tensors whether the node is such a case.
+        effect: What the runtime does with such a node.
+    """
+
+    ops: tuple[str, ...]
+    reason: str
+    applies: Callable[[Node, Mapping[str, Tensor]], bool] = field(repr=False)
+    effect: Literal["refuses", "miscomputes"] = "refuses"
+
+
 @dataclass(frozen=True, repr=False)
 class Arithmetic:
     """A runtime's table of roundings.
@@ -61,6 +80,9 @@ class Arithmetic:
     runs, and the result says so.
     `input_rounding` quantizes the floats that a user gives to an integer input. `on_load` names the
     pipeline that does what the runtime does to a graph before it runs it.
+
+    `file_format` names the format that the runtime loads, and `restrictions` say what it does not
+    take in such a file. They let the runtime be a `target` of `quantize` and `audit`.
     """
 
     name: str
@@ -68,6 +90,8 @@ class Arithmetic:
     table: Mapping[str, Rounding | None]
     input_rounding: str = "half-away"
     on_load: str | None = None
+    file_format: str = ""
+    restrictions: tuple[Restriction, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "table", FrozenMap(self.table, kind="op"))
@@ -79,6 +103,11 @@ class Arithmetic:
         typed = f"{op}/{input_type}"
         keys = (f"{typed}*{weights_type}", f"{typed}>{output_type}", typed, op)
         return next((self.table[key] for key in keys if key in self.table), None)
+
+    def objections(self, node: Node, tensors: Mapping[str, Tensor]) -> list[Restriction]:
+        """Give the restrictions that a node falls under. `tensors` has its inputs and outputs."""
+        about_it = (each for each in self.restrictions if node.op in (each.ops or (node.op,)))
+        return [each for each in about_it if each.applies(node, tensors)]
 
     def changed(self, name: str, table: Mapping[str, Rounding | None]) -> "Arithmetic":
         """Give a new arithmetic that differs from this one in some entries."""

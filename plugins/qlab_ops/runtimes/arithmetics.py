@@ -52,6 +52,7 @@ LITERT_REFERENCE = Arithmetic(
         # It compares these codes as they are, whatever their scales.
         **_rule(None, _COMPARISONS, "int16"),
     },
+    file_format="tflite",
 )
 
 TFLITE_MICRO = Arithmetic(
@@ -70,6 +71,7 @@ TFLITE_MICRO = Arithmetic(
         **_rule(Rounding(method=Method.NO_PLAIN_SHIFTS), "add sub", "int16"),
         **_rule(Rounding(method=Method.UNSCALED), "relu6", "int8 int16"),
     },
+    file_format="tflite",
 )
 
 XNNPACK = Arithmetic(
@@ -91,6 +93,7 @@ XNNPACK = Arithmetic(
         **_rule(_DOUBLE, "abs rsqrt exp squared_difference lstm", "int8"),
         **_rule(_DOUBLE, f"add sub mul relu relu6 softmax concat {_POOLS}", "int16"),
     },
+    file_format="tflite",
 )
 
 _VIA_FLOAT = replace(_FLOAT32, method=Method.VIA_FLOAT)
@@ -114,6 +117,7 @@ ONNX_RUNTIME = Arithmetic(
     },
     input_rounding="half-even",
     on_load="fold-qdq",
+    file_format="onnx",
 )
 
 ARITHMETICS = (LITERT_REFERENCE, TFLITE_MICRO, XNNPACK, ONNX_RUNTIME)

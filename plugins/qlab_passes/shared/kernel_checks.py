@@ -38,13 +38,14 @@ def kernel_and_tensors(
 
 def _why_no_kernel(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str | None:
     """Return why the runtime cannot run a node on these tensors, or None if it can."""
-    definition = graph.ops[node.op]
+    definition, runtime = graph.ops[node.op], current_registry().arithmetics[graph.arithmetic]
+    if objections := runtime.objections(node, tensors):
+        return f"in {runtime.name}, {objections[0].reason}"
     if not definition.rounds:
         # Planning an op that never rounds does not ask whether the runtime has it in this type.
-        table = current_registry().arithmetics[graph.arithmetic].table
         for position in definition.positions(node, "data"):
             key = f"{node.op}/{tensors[node.inputs[position]].type_name}"
-            if key in table and table[key] is None:
+            if key in runtime.table and runtime.table[key] is None:
                 return f"{graph.arithmetic} has no {key}"
         if definition.keeps_quantization and _has_dynamic_shapes(graph, node, tensors):
             return None  # it cannot be planned without shapes, but it only moves codes
