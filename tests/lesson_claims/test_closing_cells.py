@@ -26,7 +26,7 @@ TO_FIND = {
         "Inside `unclamped`": "def unclamped(",
         "find the accumulator": "accumulator = accumulated(",
         "the rescaling": "rescaled(",
-        "the output's zero point": "steps + z_y",
+        "the output's zero point": "+ z_y)",
     },
     8: {
         "find its two roundings": "shift_half_up(x, MANTISSA_BITS)",
