@@ -7,10 +7,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from qlab.graph import Graph, check_graph
-from qlab.records import OpDef, at_node, blaming
+from qlab.records import Format, OpDef, at_node, blaming
 from qlab.registry import current_registry
 from qlab.runtime.shapes import infer
-from qlab.support.errors import Error
+from qlab.support.errors import Error, check_choice
 from qlab.support.gc_pause import gc_paused
 from qlab.support.limits import current_limits
 from qlab.support.storage import PathLike, as_path, read_file, write_file
@@ -79,26 +79,44 @@ def _check_loaded(graph: Graph, ops: Mapping[str, OpDef]) -> None:
                 ops[node.op].complete(node)
 
 
-@gc_paused()
 def save(graph: Graph, path: PathLike) -> None:
     """Write a model file, in the format that the path's suffix names."""
     check_graph(graph)
-    registry = current_registry()
-    writers = {
-        suffix: (f, f.write)
-        for f in reversed([*registry.formats.values()])
-        if f.write
-        for suffix in f.suffixes
-    }
+    formats = reversed([*current_registry().formats.values()])
+    writers = {suffix: f for f in formats if f.write for suffix in f.suffixes}
     suffix = as_path(path).suffix.lower()
     if suffix not in writers:
         raise Error(
             f"Cannot tell the format of {path}. End it in {join_words(sorted(writers), 'or')}."
         )
     try:
-        file_format, write = writers[suffix]
-        with blaming(registry.culprit(file_format)):
-            content = bytes(write(infer(graph), registry.ops))
+        content = _written(graph, writers[suffix])
     except Error as problem:
         raise Error(f"Cannot save {path}: {problem}") from problem.__cause__
     write_file(path, content)
+
+
+def saved_bytes(graph: Graph) -> bytes:
+    """Give what `save` would write, without touching the disk.
+
+    The format is the one that the graph was loaded from, or else the one that its runtime loads.
+    """
+    check_graph(graph)
+    registry = current_registry()
+    arithmetic = registry.arithmetics.get(graph.arithmetic)
+    name = graph.file_format or (arithmetic.file_format if arithmetic else "")
+    if not name:
+        raise Error(
+            f"The graph comes from no file, and the arithmetic {graph.arithmetic} names no format."
+        )
+    check_choice("file format", name, registry.formats)
+    return _written(graph, registry.formats[name])
+
+
+@gc_paused()
+def _written(graph: Graph, file_format: Format) -> bytes:
+    if file_format.write is None:
+        raise Error(f"The format {file_format.name} can be read, but not written.")
+    registry = current_registry()
+    with blaming(registry.culprit(file_format)):
+        return bytes(file_format.write(infer(graph), registry.ops))

@@ -8,7 +8,7 @@ from io import BytesIO
 import pytest
 
 import qlab
-from qlab.data.model_files import write_file
+from qlab.data.model_files import saved_bytes, write_file
 
 
 def zipped(name):
@@ -73,3 +73,19 @@ def test_a_failed_write_leaves_nothing_behind(tmp_path):
 def test_the_examples_are_small():
     folder = qlab.examples.path("digits-int8").parent
     assert sum(file.stat().st_size for file in folder.glob("digits-*")) < 400_000
+
+
+@pytest.mark.parametrize(
+    ("file_format", "arithmetic", "suffix"),
+    [
+        ("tflite", "onnxruntime", ".tflite"),
+        ("", "onnxruntime", ".onnx"),
+        ("", "xnnpack", ".tflite"),
+    ],
+)
+def test_saved_bytes_are_those_of_the_file(tmp_path, file_format, arithmetic, suffix):
+    relu = qlab.Node("relu", "relu", ("x",), ("y",))
+    tensors = {name: qlab.Tensor(name, "float32", (1, 4)) for name in "xy"}
+    graph = qlab.Graph((relu,), tensors, ("x",), ("y",), "relu", arithmetic, {}, file_format)
+    qlab.save(graph, path := tmp_path / f"model{suffix}")
+    assert saved_bytes(graph) == path.read_bytes()
