@@ -20,7 +20,7 @@ class Lesson:
         return self._variables[name]
 
     def says(self, *quotes):
-        """Fail unless the lesson's text has these words, whatever its line breaks and minus signs."""
+        """Fail unless the text has these words, whatever its line breaks and minus signs."""
         text = " ".join(cell["source"] for cell in self._cells if cell["cell_type"] == "markdown")
         text = " ".join(text.replace("\N{MINUS SIGN}", "-").split())
         for quote in quotes:
