@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: lab test test-large lint bench notebooks docs clean
+.PHONY: lab test test-large lint bench notebooks docs site clean
 
 lab: $(VENV)/.all
 	$(BIN)/qlab lab $(ARGS)
@@ -13,7 +13,7 @@ test: $(VENV)/.dev
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope $(ARGS)
 
 # The slow tests, and those that install packages.
-test-large: $(VENV)/.dev
+test-large: $(VENV)/.dev $(VENV)/.site
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadscope -m large $(ARGS)
 
 lint: $(VENV)/.dev
@@ -39,12 +39,17 @@ docs: $(VENV)/.dev
 	$(BIN)/python tools/write_command_page.py > docs/command-line.md
 	$(BIN)/python tools/draw_readme_picture.py
 
+# The lessons and the manual as a static site, from the stored outputs.
+site: $(VENV)/.site
+	rm -rf site
+	$(BIN)/python tools/build_site.py site
+
 clean:
-	rm -rf $(VENV) dist
+	rm -rf $(VENV) dist site
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
-$(VENV)/.all $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.all $(VENV)/.dev $(VENV)/.site: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[$*]'
 	touch $@
