@@ -17,6 +17,8 @@ from qlab.analysis.diff.result import Diff
 from qlab.analysis.diff.run import diff
 from qlab.analysis.explain.result import Explanation
 from qlab.analysis.explain.run import explain
+from qlab.analysis.info.result import Info, NodeInfo
+from qlab.analysis.info.run import info
 from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.analysis.profile.run import profile
 from qlab.analysis.verify.result import Verification
@@ -116,6 +118,7 @@ __all__ = [
     "Format",
     "Graph",
     "GraphView",
+    "Info",
     "Input",
     "InputsByRole",
     "Kernel",
@@ -124,6 +127,7 @@ __all__ = [
     "Menu",
     "Method",
     "Node",
+    "NodeInfo",
     "OpDef",
     "OpenSize",
     "Operand",
@@ -166,6 +170,7 @@ __all__ = [
     "hookimpl",
     "infer",
     "infer_node",
+    "info",
     "inputs_by_role",
     "kernel",
     "load",

@@ -9,12 +9,15 @@ from typing import NoReturn
 import click
 
 import qlab
-from qlab.commands import inspecting, lab, plugins, rewriting
+from qlab.commands import inspecting, lab, measuring, plugins, rewriting
 from qlab.support.text import printable
 
 _USER_ERROR, _INTERRUPTED = 2, 130
 _COMMANDS = (
     inspecting.run,
+    measuring.info,
+    measuring.profile,
+    measuring.compare,
     inspecting.explain,
     inspecting.diff,
     inspecting.audit,

@@ -29,7 +29,7 @@ GROUPS = {
     ),
     "Running": "run prepare Runner Result plan",
     "Examining": "audit Audit Finding profile Profile TensorProfile compare Comparison LayerError "
-    "explain Explanation diff Diff report source Source",
+    "info Info NodeInfo explain Explanation diff Diff report source Source",
     "Changing": "quantize transform Trace Decision Check verify Verification",
     "Errors and limits": "Error DataWarning Limits set_limits current_limits",
 }

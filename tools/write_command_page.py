@@ -19,7 +19,7 @@ how `--input` and `--data` are read.
 | exit status | means |
 |---|---|
 | 0 | done |
-| 1 | `audit --fail-on` found something |
+| 1 | a threshold was crossed: `audit --fail-on`, `profile --max-clipped` or `compare --min-…` |
 | 2 | an error, which is one line on standard error |
 | 130 | interrupted |
 

@@ -65,6 +65,7 @@ def _data_files(*flags: str, purpose: str) -> Callable[[Command], Command]:
 
 inputs = _data_files("--input", "-i", purpose="What to run.")
 data = _data_files("--data", purpose="Typical samples.")
+samples = _data_files("--data", "--input", "-i", purpose="Typical samples.")
 
 
 def show(result: Any, as_json: bool, text: str | None = None) -> None:

@@ -118,7 +118,8 @@ class OpDef:
     """An op's signature, its type and shape rules, and its traits.
 
     `outputs` is a count, or a function of the attributes. `shapes=None` means that there is no
-    shape rule. The traits let tools work with an op that they have never heard of:
+    shape rule. `multiply_adds(node, output, *inputs)` counts the products that a layer sums, for
+    `qlab.info`. The traits let tools work with an op that they have never heard of:
 
     - `activation`: the clamp that the op itself is, such as "relu6". A clamp that is fused into
       another op is that node's "activation" attribute.
@@ -157,6 +158,7 @@ class OpDef:
     standard: bool = False
     spellings: Mapping[str, Spelling] = field(default_factory=FrozenMap)
     only_moves: bool = False
+    multiply_adds: Callable[..., int] | None = None
 
     @property
     def ties_quantization(self) -> bool:

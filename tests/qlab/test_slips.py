@@ -58,6 +58,8 @@ def right_calls():
         | {"keep": "all", "outputs": None},
         qlab.plan: {"graph": graph, "node": 0, "arithmetic": None},
         qlab.audit: {"graph": graph, "rules": None},
+        qlab.info: {"graph": graph, "shapes": None},
+        plot.memory: {"model": graph},
         qlab.profile: {"graph": graph, "data": x, "executor": None},
         qlab.compare: {"float_graph": twin, "graph": graph, "data": x}
         | {"executor": None, "metric": None},

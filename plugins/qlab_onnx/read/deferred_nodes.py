@@ -61,6 +61,12 @@ def _shapes(node: Node, *inputs: Operand | None) -> list[Shape]:
     return [tuple(size or 0 for size in graph.tensors[name].shape or ()) for name in graph.outputs]
 
 
+def _multiply_adds(node: Node, *_: Operand | None) -> int:
+    if any(word in node.attrs["kind"] for word in ("Conv", "MatMul", "Gemm")):
+        raise Error(f"It is a {node.attrs['kind']} whose settings are known only as it runs.")
+    return 0
+
+
 def prepare_late(site: Site, *inputs: Operand | None) -> Plan:
     """Run the translation. It matches ONNX Runtime as the ops that it is made of do."""
     graph = _translated(site.node, inputs)
@@ -113,6 +119,7 @@ OPS = [
             dtype or inputs[0] for dtype in node.attrs["output_types"]
         ],
         shapes=_shapes,
+        multiply_adds=_multiply_adds,
         rounds=False,
     )
 ]

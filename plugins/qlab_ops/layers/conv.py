@@ -7,6 +7,7 @@ With layout="NCHW" both have their channels on axis 1, and shared/layouts.py tur
 import numpy as np
 
 from qlab import Array, Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
+from qlab_ops.shared import multiply_adds
 from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
@@ -98,6 +99,7 @@ OPS = (
         attrs=WINDOW_ATTRS,
         types=FIRST_TYPE,
         shapes=conv_shape,
+        multiply_adds=multiply_adds.of_conv,
     ),
 )
 KERNELS = (Kernel("conv2d", prepare_conv),)

@@ -16,6 +16,7 @@ from qlab import (
     Site,
     Watch,
 )
+from qlab_ops.shared import multiply_adds
 from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
@@ -94,6 +95,7 @@ OPS = (
         },
         types=FIRST_TYPE,
         shapes=_dense_shape,
+        multiply_adds=multiply_adds.of_dense,
     ),
 )
 KERNELS = (Kernel("fully_connected", prepare_dense),)

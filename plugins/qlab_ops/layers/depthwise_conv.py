@@ -18,6 +18,7 @@ from qlab import (
     Site,
     Watch,
 )
+from qlab_ops.shared import multiply_adds
 from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
@@ -96,6 +97,7 @@ OPS = (
         attrs=WINDOW_ATTRS,
         types=FIRST_TYPE,
         shapes=_shape,
+        multiply_adds=multiply_adds.of_depthwise,
     ),
 )
 KERNELS = (Kernel("depthwise_conv2d", prepare_depthwise),)

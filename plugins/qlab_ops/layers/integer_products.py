@@ -9,6 +9,7 @@ from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape,
 from qlab.quant import wrap_int32
 from qlab_ops.layers.conv import conv_shape, sum_each_window
 from qlab_ops.layers.matmul import MATMUL_ATTRS, matmul_shape, oriented
+from qlab_ops.shared import multiply_adds
 from qlab_ops.shared.guards import EIGHT_BIT, output_clamp, require_type
 from qlab_ops.shared.signatures import always
 from qlab_ops.shared.windows import WINDOW_ATTRS, Windows
@@ -100,6 +101,7 @@ OPS = (
         attrs={name: attr for name, attr in WINDOW_ATTRS.items() if name != "activation"},
         types=always("int32"),
         shapes=_conv_shape,
+        multiply_adds=multiply_adds.of_conv,
         rounds=False,
     ),
     OpDef(
@@ -109,6 +111,7 @@ OPS = (
         attrs=MATMUL_ATTRS,
         types=always("int32"),
         shapes=_matmul_shape,
+        multiply_adds=multiply_adds.of_matmul,
         rounds=False,
     ),
     OpDef(

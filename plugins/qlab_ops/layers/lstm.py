@@ -31,7 +31,7 @@ from qlab import (
 )
 from qlab.quant import ACTIVATION_BOUNDS, RESCALES, shift_half_away
 from qlab_ops.elementwise import unary
-from qlab_ops.shared import fixed_math
+from qlab_ops.shared import fixed_math, multiply_adds
 from qlab_ops.shared.fixed_math import saturate
 from qlab_ops.shared.guards import (
     FLOATS,
@@ -238,6 +238,7 @@ OPS = (
         },
         types=FIRST_TYPE,
         shapes=_shape,
+        multiply_adds=multiply_adds.of_lstm,
         stateful=True,
     ),
 )

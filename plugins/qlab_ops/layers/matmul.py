@@ -4,6 +4,7 @@ import numpy as np
 
 from qlab import Array, Declined, Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site, Watch
 from qlab.quant import wrap_int32
+from qlab_ops.shared import multiply_adds
 from qlab_ops.shared.guards import (
     CODES,
     FLOATS,
@@ -108,6 +109,7 @@ OPS = (
         attrs=MATMUL_ATTRS,
         types=FIRST_TYPE,
         shapes=matmul_shape,
+        multiply_adds=multiply_adds.of_matmul,
     ),
 )
 KERNELS = (Kernel("matmul", prepare_matmul), Kernel("matmul", prepare_float))

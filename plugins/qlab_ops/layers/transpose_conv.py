@@ -25,6 +25,7 @@ from qlab import (
     Watch,
     current_limits,
 )
+from qlab_ops.shared import multiply_adds
 from qlab_ops.shared.guards import output_clamp, scale_and_zero_point
 from qlab_ops.shared.layer_guards import (
     accumulated,
@@ -169,6 +170,7 @@ OPS = (
         attrs={**WINDOW_ATTRS, "output_padding": Attr((0, 0), convert=_extra_cells)},
         types=type_of_input(2),
         shapes=_shape,
+        multiply_adds=multiply_adds.of_transposed_conv,
     ),
 )
 KERNELS = (Kernel("transpose_conv2d", prepare_transposed_conv),)

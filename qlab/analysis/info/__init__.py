@@ -1,1 +1,1 @@
-"""Facts about a model that need no data: its ranges, its weights, and its share of integer ops."""
+"""Facts about a model that need no data: its size, its ranges, and its share of integer ops."""

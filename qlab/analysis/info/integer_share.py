@@ -1,25 +1,25 @@
 """How much of a graph's arithmetic is done on integers."""
 
 import math
+from dataclasses import replace
 
-from qlab.graph import Graph, Node, Tensor
+from qlab.analysis.info.multiply_adds import UncountableError, multiply_adds
+from qlab.graph import Graph, Node
 from qlab.quant import is_integer
-from qlab.registry import current_registry
-from qlab.runtime import constant_tensors, inputs_by_role
-
-
-def _size(tensor: Tensor) -> int:
-    return math.prod(size or 1 for size in tensor.shape or ())
+from qlab.runtime import constant_tensors
 
 
 def _operations(graph: Graph, node: Node) -> int:
-    """Count a node's output values, and for a layer the multiply-adds behind each of them."""
-    values = _size(graph.tensors[node.outputs[0]])
-    weights = inputs_by_role(node, graph.tensors).weights
-    if not (weights and weights[0].shape):
+    """Count a layer's multiply-adds, and any other node's output values. An open size is 1."""
+    tensors = {name: graph.tensors[name] for name in (*node.present_inputs, *node.outputs)}
+    for name, tensor in tensors.items():
+        if tensor.shape and None in tensor.shape:
+            tensors[name] = replace(tensor, shape=tuple(size or 1 for size in tensor.shape))
+    values = math.prod(size or 0 for size in tensors[node.outputs[0]].shape or ())
+    try:
+        return multiply_adds(node, tensors) or values
+    except UncountableError:
         return values
-    channels = weights[0].shape[current_registry().ops[node.op].channel_axis(node)]
-    return values * (_size(weights[0]) // (channels or 1))
 
 
 def integer_share(graph: Graph) -> tuple[float, float]:

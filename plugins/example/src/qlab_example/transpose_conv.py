@@ -60,6 +60,7 @@ OP = qlab.OpDef(
         "padding": qlab.Attr("valid", ("valid", "same")),
     },
     shapes=_shape,
+    multiply_adds=lambda node, y, x, weights, bias: np.prod((*x.shape, *weights.shape[:3])),
     spellings={"tflite": qlab.Spelling("Convolution2DTransposeBias", _decode, _encode)},
 )
 

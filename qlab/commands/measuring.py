@@ -1,0 +1,125 @@
+"""The commands that give figures. A threshold on one sets the exit status, for use in CI."""
+
+import math
+from collections.abc import Iterable
+
+import click
+
+import qlab
+from qlab.commands import shared_options
+from qlab.commands.data_files import DataFiles
+from qlab.commands.parsing import load_model, parse_index
+from qlab.support.text import number, printable
+
+_THRESHOLD_CROSSED = 1  # an exit status
+
+
+def _exit_status(failures: Iterable[str]) -> int:
+    """Say which thresholds are crossed. That goes to standard error, so that JSON stays JSON."""
+    status = 0
+    for failure in failures:
+        click.echo(f"qlab: {printable(failure)}", err=True)
+        status = _THRESHOLD_CROSSED
+    return status
+
+
+def _not_nan(context: click.Context, option: click.Parameter, value: float | None) -> float | None:
+    if value is not None and math.isnan(value):
+        raise click.BadParameter("nan is no threshold.")
+    return value
+
+
+@click.command()
+@shared_options.model
+@click.option(
+    "--shape",
+    "shapes",
+    multiple=True,
+    metavar="[NAME=]I,J,...",
+    help="The shape of an input that has open sizes. Repeat it for more inputs.",
+)
+@shared_options.as_json
+def info(model: str, shapes: tuple[str, ...], as_json: bool) -> None:
+    """Count multiply-adds, weight bytes, file size and peak activation memory."""
+    graph = load_model(model)
+    by_input = {}
+    for argument in shapes:
+        name, _, sizes = argument.rpartition("=")
+        if not name and len(graph.inputs) != 1:
+            raise qlab.Error(f"Say which input has the shape {sizes}, as in --shape NAME={sizes}.")
+        try:
+            by_input[name or graph.inputs[0]] = parse_index(sizes) or ()
+        except qlab.Error:
+            raise qlab.Error(f"A shape is written like 1,128, not {sizes!r}.") from None
+    shared_options.show(qlab.info(graph, by_input), as_json)
+
+
+@click.command()
+@shared_options.model
+@shared_options.samples
+@click.option(
+    "--max-clipped",
+    type=click.FloatRange(0, 100),
+    callback=_not_nan,
+    metavar="PERCENT",
+    help="Exit with status 1 if a tensor has more of its values clipped, or is not finite.",
+)
+@shared_options.arithmetic
+@shared_options.as_json
+def profile(
+    model: str, data: DataFiles, max_clipped: float | None, arithmetic: str | None, as_json: bool
+) -> int:
+    """Run a model on a data set, and tell how each tensor's values fit its range."""
+    graph = load_model(model)
+    found = qlab.profile(graph, data.stream(graph), arithmetic=arithmetic)
+    shared_options.show(found, as_json)
+    if max_clipped is None or (worst := found.worst) is None:
+        return 0
+    if worst.first_invalid is not None:
+        return _exit_status([f"The profile fails: {found.verdict}."])
+    if 100 * worst.harm > max_clipped:
+        return _exit_status([f"{found.verdict}, which is over --max-clipped {max_clipped:g}%."])
+    return 0
+
+
+@click.command()
+@click.argument("float_model")
+@shared_options.model
+@shared_options.samples
+@click.option(
+    "--min-sqnr",
+    type=float,
+    callback=_not_nan,
+    metavar="DB",
+    help="Exit with status 1 if the output's signal-to-noise ratio is lower.",
+)
+@click.option(
+    "--min-layer-sqnr",
+    type=float,
+    callback=_not_nan,
+    metavar="DB",
+    help="Exit with status 1 if one layer's error alone leaves less at the output.",
+)
+@shared_options.as_json
+def compare(
+    float_model: str,
+    model: str,
+    data: DataFiles,
+    min_sqnr: float | None,
+    min_layer_sqnr: float | None,
+    as_json: bool,
+) -> int:
+    """Measure a quantized model against its float model, and rank the layers by their harm."""
+    float_graph, graph = load_model(float_model), load_model(model)
+    found = qlab.compare(float_graph, graph, data.stream(graph))
+    shared_options.show(found, as_json)
+    figures = [("The output has", found.sqnr, "--min-sqnr", min_sqnr)]
+    figures += [
+        (f"{layer.name} alone leaves", layer.output_sqnr, "--min-layer-sqnr", min_layer_sqnr)
+        for layer in found.worst_first
+    ]
+    return _exit_status(
+        f"{subject} {number(sqnr, unlike=least)} dB, which is under {flag} {least:g}."
+        for subject, sqnr, flag, least in figures
+        if least is not None and not sqnr >= least  # so that NaN fails too
+    )
