@@ -6,6 +6,8 @@ Both sides compute the same numbers and draw the same marks. The peer does what 
 under `interact` does with Jupyter's inline back end: it makes a new figure, which is saved as a
 PNG. Each round sweeps a slider of a new view from end to end, so the view pays for every
 background that it has to draw. Neither side's time includes the trip to the browser.
+
+The atlas is timed on its own, for the first slider of every example. Its target is 50 ms a tick.
 """
 
 import contextlib
@@ -24,7 +26,7 @@ from qlab import widgets
 from qlab.plot.figures import clamp, code_maps, quantizer, rounding
 from qlab.plot.graph import drawing
 
-TICKS, ROUNDS = 100, 3
+TICKS, ATLAS_TICKS, ROUNDS = 100, 20, 3
 
 
 def stepper() -> widgets.View:
@@ -93,6 +95,37 @@ def under_interact(view: widgets.View, make_figure, name: str) -> ipywidgets.Val
         return ipywidgets.interactive(plot, value=slider).children[0]
 
 
+def atlas_sweep(example: qlab.PassExample) -> tuple[str, list]:
+    """Give an example's first slider, or else its first menu, and values that each redraw it."""
+    controls = example.controls.items()
+    name, control = min(controls, key=lambda item: isinstance(item[1], qlab.Menu))
+    if isinstance(control, qlab.Menu):
+        stops = list(control.choices)
+    else:
+        step = control.step or 1
+        steps = np.linspace(0, round((control.high - control.low) / step), ATLAS_TICKS)
+        stops = (control.low + step * np.unique(steps.astype(int))).tolist()
+    there_and_back = (stops + stops[-2:0:-1]) * ATLAS_TICKS
+    # The first stop is left out if the control is there already, as that would be no tick.
+    return name, there_and_back[bool(stops[0] == control.value) :][:ATLAS_TICKS]
+
+
+def time_the_atlas() -> None:
+    """Print one line per example. Other programs slow the clock down, but hardly the CPU time."""
+    print(f"\n{'atlas':36}{'slider':12}{'ms':>6}{'CPU ms':>8}")
+    for each in qlab.current_registry().passes.values():
+        if isinstance(each, qlab.Pass) and each.example:
+            name, values = atlas_sweep(each.example)
+            times = []
+            for _ in range(ROUNDS):
+                view, start = widgets.atlas(each.name), time.process_time()
+                on_the_clock = milliseconds_per_tick(slider_of(view, name), values)
+                times.append((on_the_clock, 1000 * (time.process_time() - start) / len(values)))
+                view.close()
+            on_the_clock, on_the_cpu = np.median(times, axis=0)
+            print(f"{each.name:36}{name:12}{on_the_clock:6.1f}{on_the_cpu:8.1f}")
+
+
 def main() -> None:
     """Print one line per slider."""
     InteractiveShell.instance()
@@ -108,6 +141,7 @@ def main() -> None:
         times = f"{statistics.median(ours):8.1f}{statistics.median(theirs):13.1f}"
         spread = f"{statistics.median(ratios):.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f})"
         print(f"{make_view.__name__:26}{name:12}{times}  {spread}")
+    time_the_atlas()
 
 
 if __name__ == "__main__":

@@ -149,7 +149,7 @@ def test_a_new_plugin_installs_is_listed_and_passes_its_own_checks(installed, tm
     python, folder = installed / "python", tmp_path / "My-chip"
     call(python, "-m", "pip", "install", "--no-compile", "pytest", folder)
     assert "my_chip, from My-chip" in call(installed / "qlab", "plugins")
-    assert "3 passed" in call(python, "-m", "pytest", cwd=folder)
+    assert "4 passed" in call(python, "-m", "pytest", cwd=folder)
     call(sys.executable, "-m", "mypy", "--python-executable", python, cwd=folder)
     cells = json.loads((folder / "demo.ipynb").read_text("utf-8"))["cells"]
     call(python, "-c", "\n".join("".join(c["source"]) for c in cells if c["cell_type"] == "code"))

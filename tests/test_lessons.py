@@ -11,13 +11,14 @@ import pytest
 from nbclient import NotebookClient
 
 import qlab
-from support.lessons import LESSONS, NOTEBOOKS, cells_of
+from support.lessons import ATLAS, LESSONS, NOTEBOOKS, cells_of
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_a_notebook_is_small_and_shows_its_pictures_without_a_kernel(path):
     text = path.read_text(encoding="utf-8")
-    assert len(text.encode()) < 400_000
+    most = 35_000 * text.count('"image/png"') if path == ATLAS else 400_000
+    assert len(text.encode()) < most
     assert "vnd.jupyter.widget" not in text
     assert '"stderr"' not in text  # a warning names a file of the machine that ran it
     for cell in cells_of(path):

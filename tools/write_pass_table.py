@@ -12,7 +12,9 @@ HEAD = """# Passes
 <!-- Written by tools/write_pass_table.py. -->
 
 `qlab.transform(graph, *names, **options)` gives a trace with every decision, and the checks behind
-it. `qlab.widgets.stepper(trace)` steps through it.
+it. `qlab.widgets.stepper(trace)` steps through it. `qlab.widgets.atlas(name)` shows any one pass
+on a small example, with controls that move it across its rule's boundary.
+[The atlas](../notebooks/15-an-atlas-of-passes.ipynb) walks through all of them.
 
 ```python
 import qlab

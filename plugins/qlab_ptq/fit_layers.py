@@ -16,6 +16,7 @@ from qlab import (
     inputs_by_role,
     rule,
 )
+from qlab_ptq import examples
 from qlab_ptq.fit_one_layer import Fit
 from qlab_ptq.layer_by_layer import Task, bias_position, fit_in_order, with_fit
 from qlab_ptq.sampling import batches_for_fitting
@@ -56,7 +57,7 @@ def _fit_all(
     }
 
 
-@rule("fit-layers", guarantee="lossy", setup=_fit_all)
+@rule("fit-layers", guarantee="lossy", setup=_fit_all, example=examples.fit_layers)
 def fit_layers(graph: GraphView, node: Node, *, fits: Mapping[str, Fit]) -> Decision | None:
     """Round a layer's weights, by GPTQ if asked, and add each channel's mean error to its bias.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 from qlab.graph import Graph
-from qlab.support.errors import check_choice
+from qlab.support.errors import Error, check_choice
 from qlab.support.frozen import FrozenMap
 
 
@@ -22,6 +22,14 @@ class Slider:
     step: float | None = None
     help: str = ""
 
+    def __post_init__(self) -> None:
+        if not self.low <= self.value <= self.high:
+            raise Error(f"A slider from {self.low} to {self.high} cannot start at {self.value}.")
+        if self.step is None and any(n % 1 for n in (self.value, self.low, self.high)):
+            raise Error("A slider over other than whole numbers needs a step.")
+        if self.step is not None and not self.step > 0:
+            raise Error(f"A slider's step must be above 0, not {self.step}.")
+
 
 @dataclass(frozen=True)
 class Menu:
@@ -29,6 +37,10 @@ class Menu:
 
     choices: tuple[str, ...]
     help: str = ""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.choices, str) or not self.choices:
+            raise Error(f"A menu needs a tuple of words to choose from, not {self.choices!r}.")
 
     @property
     def value(self) -> str:
@@ -54,6 +66,9 @@ class PassExample:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "controls", FrozenMap(self.controls, kind="control"))
+        for name, control in self.controls.items():
+            if not isinstance(control, Slider | Menu):
+                raise Error(f"The control {name!r} must be a qlab.Slider or a qlab.Menu.")
         for name in self.declines or ():
             check_choice("control", name, self.controls)
 
@@ -66,7 +81,11 @@ class PassExample:
         """Give the graph and the pass's options, with other values for some controls."""
         for name in values:
             check_choice("control", name, self.controls)
-        built = self.build(**self.applies | values)
+        chosen = self.applies | values
+        for name, control in self.controls.items():
+            if isinstance(control, Slider) and control.step:  # a constant made of 1 would be int32
+                chosen[name] = float(chosen[name])
+        built = self.build(**chosen)
         return (built, {}) if isinstance(built, Graph) else (built[0], dict(built[1]))
 
 

@@ -8,7 +8,8 @@ from qlab import exercises
 from qlab.course import lessons
 
 NOTEBOOKS = lessons.notebooks()
-LESSONS = NOTEBOOKS[1:]
+ATLAS = next(path for path in NOTEBOOKS if "atlas" in path.name)  # for look-up, with no exercises
+LESSONS = [path for path in NOTEBOOKS[1:] if path != ATLAS]
 
 
 def cells_of(path):

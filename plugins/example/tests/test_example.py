@@ -42,6 +42,12 @@ def test_the_pass():
     check_pass("use-builtin-transpose-conv", layer)
 
 
+def test_the_atlas_shows_both_outcomes():
+    view = qlab.widgets.atlas("use-builtin-transpose-conv")
+    assert view.scene.decision.applied
+    assert not view.set(height="open").scene.decision.applied
+
+
 def test_the_audit_rule_is_content_after_the_pass():
     graph = layer(qlab.testing.Draw(seed=0, size=3))
     assert [finding.kind for finding in qlab.audit(graph).findings] == ["needs-mediapipe"]

@@ -6,13 +6,14 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, QuantParams, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize, quantize
+from qlab_passes.edit import examples
 from qlab_passes.shared.biases import rescaled_bias
 from qlab_passes.shared.checks import either, failures
 from qlab_passes.shared.parameters import parameters_for
 from qlab_passes.shared.ranges import Span, checked_span, range_is_free, range_text
 
 
-@rule("change-range", guarantee="lossy")
+@rule("change-range", guarantee="lossy", example=examples.change_range)
 def change_range(
     graph: GraphView, node: Node, *, output_range: Span | None = None
 ) -> Decision | None:

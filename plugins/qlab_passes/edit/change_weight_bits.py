@@ -6,6 +6,7 @@ import numpy as np
 
 from qlab import Array, Check, Decision, GraphView, Node, Patch, QuantParams, inputs_by_role, rule
 from qlab.quant import dequantize
+from qlab_passes.edit import examples
 from qlab_passes.shared.biases import real_bias, rescaled_bias
 from qlab_passes.shared.checks import all_passed, either
 from qlab_passes.shared.edits import with_inputs
@@ -13,7 +14,7 @@ from qlab_passes.shared.kernel_checks import kernel_and_tensors
 from qlab_passes.shared.weights import least_weight_scales, weight_codes, weight_parameters
 
 
-@rule("change-weight-bits", guarantee="lossy")
+@rule("change-weight-bits", guarantee="lossy", example=examples.change_weight_bits)
 def change_weight_bits(
     graph: GraphView,
     node: Node,
@@ -40,7 +41,7 @@ def change_weight_bits(
     checks = [
         Check("the number of bits", weight_bits, "in", range(2, 9)),
         either("the layer", x.is_quantized and old.is_quantized, "integer", "float"),
-        either("its weights", old.data is not None, "constant", "computed"),
+        either("each of its weights", old.data is not None, "constant", "computed"),
     ]
     if old.data is None or not (old.quant and x.quant and all_passed(checks)):
         return Decision(node, action, tuple(checks))

@@ -3,13 +3,19 @@
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.low_precision import examples
 from qlab_passes.shared.checks import all_passed, either, failures, valid_quantization
 
 # float32 holds these codes, and their distance from a zero point, exactly.
 _EXACT_IN_FLOAT32 = ("int8", "uint8", "int16", "uint16", "int4", "uint4", "int2")
 
 
-@rule("expand-dequantize", guarantee="bit-exact", ops=["dequantize"])
+@rule(
+    "expand-dequantize",
+    guarantee="bit-exact",
+    ops=["dequantize"],
+    example=examples.expand_dequantize,
+)
 def expand_dequantize(graph: GraphView, node: Node) -> Decision:
     """Turn `dequantize` into cast, sub and mul. A zero point of 0 needs no sub.
 

@@ -6,11 +6,17 @@ The mechanism comes from OpenVINO's low-precision transformations.
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import Dequantization, dequantization_of
 from qlab_passes.low_precision.moving import decide_move
 
 
-@rule("move-dequantization-after-add", guarantee="equal-over-reals", ops=["add"])
+@rule(
+    "move-dequantization-after-add",
+    guarantee="equal-over-reals",
+    ops=["add"],
+    example=examples.move_dequantization_after_add,
+)
 def move_dequantization_after_add(graph: GraphView, node: Node) -> Decision | None:
     """Take the first input's scale out of a sum, so that only the second input is rescaled.
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import ACTIVATION_BOUNDS
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import dequantization_of
 from qlab_passes.low_precision.moving import decide_move
 from qlab_passes.shared.checks import either
@@ -15,7 +16,12 @@ from qlab_passes.shared.lookups import clip_bounds
 _CLAMPS = ("clip", *(name for name in ACTIVATION_BOUNDS if name not in ("none", "relu")))
 
 
-@rule("move-dequantization-after-clamp", guarantee="equal-over-reals", ops=_CLAMPS)
+@rule(
+    "move-dequantization-after-clamp",
+    guarantee="equal-over-reals",
+    ops=_CLAMPS,
+    example=examples.move_dequantization_after_clamp,
+)
 def move_dequantization_after_clamp(graph: GraphView, node: Node) -> Decision | None:
     """Clamp the codes, with the bounds converted to codes, and dequantize afterwards.
 

@@ -6,11 +6,17 @@ The mechanism comes from OpenVINO's low-precision transformations.
 import numpy as np
 
 from qlab import Array, Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import Dequantization, dequantization_of
 from qlab_passes.low_precision.moving import decide_move, op_on_raw_values
 
 
-@rule("move-dequantization-after-concat", guarantee="bit-exact", ops=["concat"])
+@rule(
+    "move-dequantization-after-concat",
+    guarantee="bit-exact",
+    ops=["concat"],
+    example=examples.move_dequantization_after_concat,
+)
 def move_dequantization_after_concat(graph: GraphView, node: Node) -> Decision | None:
     """Concatenate the codes, and dequantize afterwards with scales per channel.
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
 from qlab.quant import code_range
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import Dequantization, dequantization_of
 from qlab_passes.shared.checks import all_passed, either, failures
 from qlab_passes.shared.lookups import fused_activation
@@ -21,6 +22,7 @@ _CONVOLUTIONS = ("conv2d", "depthwise_conv2d")
     "move-dequantization-after-layer",
     guarantee="equal-over-reals",
     ops=[*_CONVOLUTIONS, "fully_connected", "matmul"],
+    example=examples.move_dequantization_after_layer,
 )
 def move_dequantization_after_layer(graph: GraphView, node: Node) -> Decision | None:
     """Let a layer multiply the codes in integers, and apply both scales to its sums.

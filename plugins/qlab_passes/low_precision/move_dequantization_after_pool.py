@@ -6,6 +6,7 @@ The mechanism comes from OpenVINO's low-precision transformations.
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import dequantization_of
 from qlab_passes.low_precision.moving import decide_move, op_on_raw_values
 
@@ -14,6 +15,7 @@ from qlab_passes.low_precision.moving import decide_move, op_on_raw_values
     "move-dequantization-after-pool",
     guarantee="equal-over-reals",
     ops=["max_pool2d", "average_pool2d"],
+    example=examples.move_dequantization_after_pool,
 )
 def move_dequantization_after_pool(graph: GraphView, node: Node) -> Decision | None:
     """Pool the codes, and dequantize afterwards.

@@ -9,6 +9,7 @@ import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, PatchBuilder, Tensor, rule
 from qlab.quant import code_range
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import Chain, find_chain, is_shared
 from qlab_passes.shared.checks import all_passed, constant, failures
 
@@ -17,7 +18,12 @@ Subtract = Literal["keep", "decline", "move"]
 _NEAR_A_CODE = 0.1  # OpenVINO's allowance for a zero point that was stored as a float
 
 
-@rule("move-dequantization-after-relu", guarantee="equal-over-reals", ops=["relu"])
+@rule(
+    "move-dequantization-after-relu",
+    guarantee="equal-over-reals",
+    ops=["relu"],
+    example=examples.move_dequantization_after_relu,
+)
 def move_dequantization_after_relu(
     graph: GraphView, node: Node, *, subtract: Subtract = "keep"
 ) -> Decision | None:

@@ -4,12 +4,18 @@ The mechanism comes from OpenVINO's low-precision transformations.
 """
 
 from qlab import Decision, GraphView, Node, PatchBuilder, rule
+from qlab_passes.low_precision import examples
 from qlab_passes.low_precision.chain import dequantization_of
 from qlab_passes.low_precision.moving import decide_move, op_on_raw_values
 from qlab_passes.shared.lookups import RESHAPING_OPS
 
 
-@rule("move-dequantization-after-reshape", guarantee="bit-exact", ops=RESHAPING_OPS)
+@rule(
+    "move-dequantization-after-reshape",
+    guarantee="bit-exact",
+    ops=RESHAPING_OPS,
+    example=examples.move_dequantization_after_reshape,
+)
 def move_dequantization_after_reshape(graph: GraphView, node: Node) -> Decision | None:
     """Let a reshape or a transpose move the codes, and dequantize afterwards.
 

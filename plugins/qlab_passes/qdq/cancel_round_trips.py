@@ -1,12 +1,18 @@
 """Remove a `quantize` that only undoes a `dequantize`."""
 
 from qlab import Check, Decision, GraphView, Node, rule
+from qlab_passes.qdq import examples
 from qlab_passes.shared.checks import same_codes
 from qlab_passes.shared.edits import bypass
 from qlab_passes.shared.lookups import writer_of
 
 
-@rule("cancel-round-trips", guarantee="bit-exact", ops=["quantize"])
+@rule(
+    "cancel-round-trips",
+    guarantee="bit-exact",
+    ops=["quantize"],
+    example=examples.cancel_round_trips,
+)
 def cancel_round_trips(graph: GraphView, node: Node) -> Decision | None:
     """Skip a `dequantize` and a `quantize` that give back the codes they started from.
 

@@ -16,6 +16,7 @@ from qlab import (
     rule,
 )
 from qlab.quant import bias_params, dequantize
+from qlab_passes.qdq import examples
 from qlab_passes.shared.checks import (
     all_passed,
     constant,
@@ -28,7 +29,7 @@ from qlab_passes.shared.kernel_checks import integer_kernel
 from qlab_passes.shared.lookups import as_activation, fused_activation, is_float, writer_of
 
 
-@rule("fold-quantized-nodes", guarantee="equal-over-reals")
+@rule("fold-quantized-nodes", guarantee="equal-over-reals", example=examples.fold_quantized_nodes)
 def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
     """Turn a float op between `dequantize` and `quantize` nodes into one integer op.
 

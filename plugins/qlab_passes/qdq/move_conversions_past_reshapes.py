@@ -3,10 +3,16 @@
 from dataclasses import replace
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, rule
+from qlab_passes.qdq import examples
 from qlab_passes.shared.lookups import RESHAPING_OPS, is_float, writer_of
 
 
-@rule("move-conversions-past-reshapes", guarantee="bit-exact", ops=RESHAPING_OPS)
+@rule(
+    "move-conversions-past-reshapes",
+    guarantee="bit-exact",
+    ops=RESHAPING_OPS,
+    example=examples.move_conversions_past_reshapes,
+)
 def move_conversions_past_reshapes(graph: GraphView, node: Node) -> Decision | None:
     """Let a reshape or a transpose work on codes, by swapping it with a neighbouring conversion.
 

@@ -1,10 +1,16 @@
 """Compute the `quantize` of a constant, as exporters leave one on float weights."""
 
 from qlab import Decision, GraphView, Node, rule
+from qlab_passes.qdq import examples
 from qlab_passes.simplify.fold_constants import fold_constants
 
 
-@rule("quantize-constants", guarantee="bit-exact", ops=["quantize"])
+@rule(
+    "quantize-constants",
+    guarantee="bit-exact",
+    ops=["quantize"],
+    example=examples.quantize_constants,
+)
 def quantize_constants(graph: GraphView, node: Node) -> Decision | None:
     """Replace the `quantize` of a constant by its codes.
 

@@ -9,9 +9,15 @@ import numpy as np
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab_passes.shared.checks import all_passed, either, only_reader
 from qlab_passes.shared.lookups import fused_activation, is_float
+from qlab_passes.simplify import examples
 
 
-@rule("fold-batch-norm", guarantee="equal-over-reals", ops=["batch_norm", "mul", "add"])
+@rule(
+    "fold-batch-norm",
+    guarantee="equal-over-reals",
+    ops=["batch_norm", "mul", "add"],
+    example=examples.fold_batch_norm,
+)
 def fold_batch_norm(graph: GraphView, node: Node) -> Decision | None:
     """Fold a factor and an offset per channel into a layer: a (w x + b) + c = (a w) x + (a b + c).
 

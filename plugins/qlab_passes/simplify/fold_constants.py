@@ -4,9 +4,10 @@ from dataclasses import replace
 
 from qlab import Decision, GraphView, Node, Patch, cut_out, rule, run
 from qlab_passes.shared.checks import attempt
+from qlab_passes.simplify import examples
 
 
-@rule("fold-constants", guarantee="bit-exact")
+@rule("fold-constants", guarantee="bit-exact", example=examples.fold_constants)
 def fold_constants(graph: GraphView, node: Node) -> Decision | None:
     """Replace a node that reads only constants by its result.
 

@@ -9,11 +9,17 @@ from qlab import Check, Decision, GraphView, Node, Patch, rule
 from qlab_passes.shared.checks import only_reader, same_codes
 from qlab_passes.shared.lookups import as_activation
 from qlab_passes.shared.ranges import clamped
+from qlab_passes.simplify import examples
 
 _FUSABLE = ("relu", "relu6", "relu_n1_to_1")
 
 
-@rule("fuse-activations", guarantee="bit-exact", ops=[*_FUSABLE, "clip"])
+@rule(
+    "fuse-activations",
+    guarantee="bit-exact",
+    ops=[*_FUSABLE, "clip"],
+    example=examples.fuse_activations,
+)
 def fuse_activations(graph: GraphView, node: Node) -> Decision | None:
     """Make a ReLU the fused activation of the node that feeds it.
 

@@ -8,11 +8,17 @@ import numpy as np
 from qlab import Decision, GraphView, Node, Patch, Tensor, rule
 from qlab_passes.shared.checks import either
 from qlab_passes.shared.lookups import is_float
+from qlab_passes.simplify import examples
 
 _ACTION = "make it a dense layer"
 
 
-@rule("matmul-to-dense", guarantee="equal-over-reals", ops=["matmul"])
+@rule(
+    "matmul-to-dense",
+    guarantee="equal-over-reals",
+    ops=["matmul"],
+    example=examples.matmul_to_dense,
+)
 def matmul_to_dense(graph: GraphView, node: Node) -> Decision | None:
     """Turn a product with a constant float matrix into a dense layer, which has weights and a bias.
 

@@ -8,9 +8,10 @@ from dataclasses import replace
 
 from qlab import Check, Decision, GraphView, Node, Patch, rule
 from qlab_passes.shared.checks import all_passed
+from qlab_passes.simplify import examples
 
 
-@rule("propagate-data-types", guarantee="bit-exact")
+@rule("propagate-data-types", guarantee="bit-exact", example=examples.propagate_data_types)
 def propagate_data_types(graph: GraphView, node: Node) -> Decision | None:
     """Work out the types of a node's outputs, once all of its inputs have types.
 

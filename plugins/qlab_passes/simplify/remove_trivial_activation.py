@@ -21,9 +21,12 @@ from qlab import (
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, representable_range
 from qlab_passes.shared.checks import either, failures, integer_type, valid_quantization
 from qlab_passes.shared.lookups import fused_activation
+from qlab_passes.simplify import examples
 
 
-@rule("remove-trivial-activation", guarantee="bit-exact")
+@rule(
+    "remove-trivial-activation", guarantee="bit-exact", example=examples.remove_trivial_activation
+)
 def remove_trivial_activation(
     graph: GraphView,
     node: Node,

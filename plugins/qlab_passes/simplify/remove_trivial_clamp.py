@@ -12,12 +12,18 @@ from qlab import Check, Decision, GraphView, Node, Tensor, rule
 from qlab.quant import ACTIVATION_BOUNDS, code_range
 from qlab_passes.shared.checks import all_passed, either, failures, integer_type, same_codes
 from qlab_passes.shared.edits import bypass
+from qlab_passes.simplify import examples
 from qlab_passes.simplify.remove_trivial_activation import activation_checks, rounds_to_even
 
 _RELUS = [name for name in ACTIVATION_BOUNDS if name != "none"]
 
 
-@rule("remove-trivial-clamp", guarantee="bit-exact", ops=[*_RELUS, "clip", "minimum", "maximum"])
+@rule(
+    "remove-trivial-clamp",
+    guarantee="bit-exact",
+    ops=[*_RELUS, "clip", "minimum", "maximum"],
+    example=examples.remove_trivial_clamp,
+)
 def remove_trivial_clamp(
     graph: GraphView, node: Node, *, test: Literal["integer", "real"] = "integer"
 ) -> Decision | None:

@@ -1,9 +1,10 @@
 """Remove a node that nothing needs."""
 
 from qlab import Check, Decision, GraphView, Node, Patch, rule
+from qlab_passes.simplify import examples
 
 
-@rule("remove-unused-nodes", guarantee="bit-exact")
+@rule("remove-unused-nodes", guarantee="bit-exact", example=examples.remove_unused_nodes)
 def remove_unused_nodes(graph: GraphView, node: Node) -> Decision | None:
     """Remove a node whose outputs nothing reads, and which are no outputs of the graph.
 

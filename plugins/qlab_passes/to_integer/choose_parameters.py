@@ -9,11 +9,12 @@ from qlab_passes.shared.checks import all_passed
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.shared.parameters import Activations, fixed_parameters, parameters_for
 from qlab_passes.shared.ranges import fixed_range
+from qlab_passes.to_integer import examples
 
 _WIDEST = float(np.finfo(np.float32).max)
 
 
-@rule("choose-parameters", guarantee="bit-exact")
+@rule("choose-parameters", guarantee="bit-exact", example=examples.choose_parameters)
 def choose_parameters(
     graph: GraphView, node: Node, *, activations: Activations = "int8"
 ) -> Decision | None:

@@ -9,9 +9,10 @@ from qlab_passes.shared.edits import with_inputs
 from qlab_passes.shared.lookups import float_weights, is_float
 from qlab_passes.shared.parameters import Activations, parameters_as
 from qlab_passes.shared.weights import WeightBits, least_weight_scales, weight_parameters
+from qlab_passes.to_integer import examples
 
 
-@rule("choose-weight-parameters", guarantee="bit-exact")
+@rule("choose-weight-parameters", guarantee="bit-exact", example=examples.choose_weight_parameters)
 def choose_weight_parameters(
     graph: GraphView,
     node: Node,

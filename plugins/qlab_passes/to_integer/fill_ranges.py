@@ -10,9 +10,10 @@ import numpy as np
 from qlab import Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.shared.ranges import Span, clamped, fixed_range, range_text
+from qlab_passes.to_integer import examples
 
 
-@rule("fill-ranges", guarantee="bit-exact")
+@rule("fill-ranges", guarantee="bit-exact", example=examples.fill_ranges)
 def fill_ranges(graph: GraphView, node: Node) -> Decision | None:
     """Fill in the ranges that follow from an op, and unify those that have to be equal.
 

@@ -6,9 +6,15 @@ from qlab import Decision, GraphView, Node, Patch, rule
 from qlab_passes.shared.checks import only_reader
 from qlab_passes.shared.edits import bypass, with_inputs
 from qlab_passes.shared.lookups import is_float
+from qlab_passes.to_integer import examples
 
 
-@rule("make-edges-integer", guarantee="equal-over-reals", ops=["quantize", "dequantize"])
+@rule(
+    "make-edges-integer",
+    guarantee="equal-over-reals",
+    ops=["quantize", "dequantize"],
+    example=examples.make_edges_integer,
+)
 def make_edges_integer(
     graph: GraphView, node: Node, *, float_edges: bool = False
 ) -> Decision | None:

@@ -22,6 +22,7 @@ from qlab.quant import Distribution, code_range
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.shared.parameters import Activations
 from qlab_passes.shared.ranges import Span, range_text
+from qlab_passes.to_integer import examples
 
 
 def _calibrate(
@@ -74,7 +75,7 @@ def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
     return min(low, 0.0), max(high, 0.0)  # every range holds 0
 
 
-@rule("observe-ranges", guarantee="bit-exact", setup=_calibrate)
+@rule("observe-ranges", guarantee="bit-exact", setup=_calibrate, example=examples.observe_ranges)
 def observe_ranges(graph: GraphView, node: Node, *, seen: Mapping[str, Span]) -> Decision | None:
     """Give each float tensor with no range the one that `calibrator` chooses from `data`.
 

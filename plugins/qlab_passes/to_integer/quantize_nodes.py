@@ -26,12 +26,13 @@ from qlab_passes.shared.checks import attempt, either, failures
 from qlab_passes.shared.kernel_checks import kernel_and_tensors
 from qlab_passes.shared.lookups import is_float, writer_of
 from qlab_passes.shared.parameters import parameters_as, parameters_for
+from qlab_passes.to_integer import examples
 
 # These work on raw numbers, and still give the same answer for codes as for real values.
 _SAME_ON_CODES = ("arg_max", "arg_min", "shape")
 
 
-@rule("quantize-nodes", guarantee="lossy")
+@rule("quantize-nodes", guarantee="lossy", example=examples.quantize_nodes)
 def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     """Put a node between `quantize` and `dequantize`, and give it integer constants.
 

@@ -4,9 +4,10 @@ from qlab import Decision, GraphView, Node, Patch, Tensor, rule
 from qlab_passes.shared.edits import with_inputs
 from qlab_passes.shared.lookups import float_weights
 from qlab_passes.shared.weights import weight_codes
+from qlab_passes.to_integer import examples
 
 
-@rule("quantize-weights", guarantee="lossy")
+@rule("quantize-weights", guarantee="lossy", example=examples.quantize_weights)
 def quantize_weights(graph: GraphView, node: Node) -> Decision | None:
     """Replace float weights by their nearest codes, followed by a `dequantize`.
 

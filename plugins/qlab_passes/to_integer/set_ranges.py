@@ -5,9 +5,10 @@ from dataclasses import replace
 from qlab import Decision, GraphView, Node, Patch, rule
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.shared.ranges import Span, checked_span, range_is_free, range_text
+from qlab_passes.to_integer import examples
 
 
-@rule("set-ranges", guarantee="bit-exact")
+@rule("set-ranges", guarantee="bit-exact", example=examples.set_ranges)
 def set_ranges(
     graph: GraphView, node: Node, *, output_range: Span | None = None
 ) -> Decision | None:

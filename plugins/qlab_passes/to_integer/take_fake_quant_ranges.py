@@ -12,9 +12,15 @@ from qlab.quant import fake_quant_range
 from qlab_passes.shared.checks import constant, failures
 from qlab_passes.shared.edits import bypass
 from qlab_passes.shared.ranges import range_text
+from qlab_passes.to_integer import examples
 
 
-@rule("take-fake-quant-ranges", guarantee="lossy", ops=["fake_quant"])
+@rule(
+    "take-fake-quant-ranges",
+    guarantee="lossy",
+    ops=["fake_quant"],
+    example=examples.take_fake_quant_ranges,
+)
 def take_fake_quant_ranges(graph: GraphView, node: Node) -> Decision | None:
     """Remove a `fake_quant`, and keep its range for the tensor's scale and zero point.
 

@@ -1,33 +1,49 @@
-"""The ranges that a pass touched, before and after, and what became of the output."""
+"""The ranges of a small graph before and after a pass, and what became of the output.
+
+Drawing axes anew takes longer than all else in a slider's tick. So these always run from -1 to 1:
+values are divided by a `limit`, and the numbers at the axes' ends are marks like any other.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Sequence
+from difflib import SequenceMatcher
+from itertools import zip_longest
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from qlab.analysis.pass_effect import PassEffect, TensorRange
+from qlab.analysis.pass_effect import PassEffect, Span, TensorRange
 from qlab.plot.kit import marks, style
 from qlab.plot.kit.live import LiveFigure
+from qlab.quant import is_integer
+from qlab.support.frozen import Array
 from qlab.support.text import shorten
 
-MOST_ROWS = 6
-_ROW_INCHES = 0.52
+Row = tuple[TensorRange | None, TensorRange | None]  # before and after
+
+_MOST_ROWS = 7
+_MOST_DOTS = 200
+_ROW_INCHES = 0.44
 _ROW_HEIGHT = 1.5  # in the axes' own units: a bar, and a label above it
+_EDGE = 1.08  # of the axes, a little beyond their last tick
 _LEAST_CHANGE = 1e-3  # the axis of the output's change reaches at least this far
 
 
-def pass_effect_figure(rows: int) -> LiveFigure:
-    """Make the axes: `rows` tensors before and after, side by side, and the output below."""
+def pass_effect_figure(effects: Iterable[PassEffect]) -> LiveFigure:
+    """Make axes with room for the tensors of each of `effects`, and for the output below them."""
+    rows = min(max(1, *(len(_rows(effect)) for effect in effects)), _MOST_ROWS)
     height = _ROW_INCHES * rows
-    figure = LiveFigure(8.0, height + 2.55)
+    figure = LiveFigure(8.0, height + 2.2)
     for left, title in ((0.25, "before"), (4.25, "after")):
-        axes = marks.number_line(figure.axes_at(left, 2.15, 3.5, height), f"real value, {title}")
-        axes.set_ylim(-_ROW_HEIGHT * (rows - 1) - 0.5, 1.0)
-        axes.locator_params("x", nbins=5)
-    change = figure.axes_at(0.85, 0.5, 6.9, 1.05)
-    change.set(xlabel="output before the pass", ylabel="its change")
-    change.locator_params("y", nbins=3)
+        axes = marks.number_line(figure.axes_at(left, 1.8, 3.5, height), f"value {title} the pass")
+        axes.set_ylim(1.0 - _ROW_HEIGHT * rows, 1.0)
+    change = figure.axes_at(0.92, 0.48, 6.83, 0.7)
+    change.set(xlabel="output before the pass", ylim=(-_EDGE, _EDGE))
+    change.set_yticks([-1, 0, 1], ["", "0", ""])
+    change.set_ylabel("its change", labelpad=36)
+    for axes in figure.axes:
+        axes.set_xticks([-1, -0.5, 0, 0.5, 1], ["", "", "0", "", ""])
+        axes.set_xlim(-_EDGE, _EDGE)
     looks = zip(
         ("range", "clamp bounds", "wasted codes"), marks.range_legend().values(), strict=True
     )
@@ -37,52 +53,125 @@ def pass_effect_figure(rows: int) -> LiveFigure:
     return figure
 
 
-def draw_pass_effect(figure: LiveFigure, effect: PassEffect) -> None:
-    """Draw a row for each touched tensor on both sides, and a dot for each output value."""
+def draw_pass_effect(figure: LiveFigure, effect: PassEffect, least_reach: float = 1) -> None:
+    """Draw a row for each tensor on both sides, and a dot for each output value.
+
+    The axes of values reach at least as far as `least_reach`.
+    """
     *sides, change = figure.axes
-    rows = [*effect.before.values(), *effect.after.values()]
-    spans = (span for row in rows for span in (row.representable, row.bounds, row.values) if span)
-    farthest = max((abs(end) for span in spans for end in span if math.isfinite(end)), default=1)
-    limit = marks.roomy_limit(farthest, least=1)
-    for axes, ranges in zip(sides, (effect.before, effect.after), strict=True):
-        axes.set_xlim(-limit, limit)
-        _draw_rows(axes, ranges)
-    _draw_change(change, effect)
+    limit = marks.roomy_limit(reach_of(effect) / _EDGE, least=_round_up(least_reach))
+    for axes in figure.axes:
+        for x in (-1, 1):
+            _number(axes, x * limit, (x, 0), shift=(0, -19))
+    rows = _rows_that_fit(figure, effect)
+    for side, axes in enumerate(sides):
+        _draw_ranges(axes, [row[side] for row in rows], limit)
+    _draw_change(change, effect, limit)
 
 
-def _draw_rows(axes: Axes, ranges: Mapping[str, TensorRange]) -> None:
-    for place, row in enumerate(list(ranges.values())[:MOST_ROWS]):
+def reach_of(effect: PassEffect) -> float:
+    """Give the distance from 0 of the farthest finite thing that there is to draw."""
+    ranges = [*effect.before.values(), *effect.after.values()]
+    spans = (span for r in ranges for span in (r.representable, r.bounds, r.values) if span)
+    ends = [abs(end) for span in spans for end in span if math.isfinite(end)]
+    return max([*ends, float(np.abs(_finite_changes(effect)[0]).max(initial=0))])
+
+
+def left_out(figure: LiveFigure, effect: PassEffect) -> list[str]:
+    """Name the tensors for which the figure has no room."""
+    drawn = {each.tensor.name for row in _rows_that_fit(figure, effect) for each in row if each}
+    return [name for name in {**effect.before, **effect.after} if name not in drawn]
+
+
+def _rows(effect: PassEffect) -> list[Row]:
+    """Pair the two sides' tensors, so that one that both have is on the same row."""
+    before, after = list(effect.before.values()), list(effect.after.values())
+    matcher = SequenceMatcher(None, list(effect.before), list(effect.after))
+    return [
+        row
+        for _, start, end, new_start, new_end in matcher.get_opcodes()
+        for row in zip_longest(before[start:end], after[new_start:new_end])
+    ]
+
+
+def _rows_that_fit(figure: LiveFigure, effect: PassEffect) -> Sequence[Row]:
+    """Give as many rows as fit. Those with no clamp and no range go first, the untouched before."""
+    bottom, top = figure.axes[0].get_ylim()
+    rows = _rows(effect)
+
+    def worth(place: int) -> tuple[bool, bool, int]:
+        sides = [each for each in rows[place] if each]
+        has_marks = any(each.bounds or each.representable for each in sides)
+        return has_marks, any(each.is_touched for each in sides), len(sides)
+
+    best = sorted(range(len(rows)), key=worth, reverse=True)[: round((top - bottom) / _ROW_HEIGHT)]
+    return [rows[place] for place in sorted(best)]
+
+
+def _draw_ranges(axes: Axes, ranges: Sequence[TensorRange | None], limit: float) -> None:
+    def on_axes(span: Span) -> Span:  # a range may be infinite
+        return max(span[0] / limit, -_EDGE), min(span[1] / limit, _EDGE)
+
+    ends: list[float] = []
+    heights: list[float] = []
+    for place, row in enumerate(ranges):
+        if row is None:
+            continue
         y = -_ROW_HEIGHT * place
-        marks.label(axes, 0, y + 0.45, _title(row))
+        marks.label(axes, 0, y + 0.5, _title(row))
         if row.representable and row.reachable:
-            marks.range_bar(axes, row.representable, row.reachable, y)
+            marks.range_bar(axes, on_axes(row.representable), on_axes(row.reachable), y)
         if row.bounds:
-            marks.clamp_bounds(axes, row.bounds, y, size=20)
+            marks.clamp_bounds(axes, (row.bounds[0] / limit, row.bounds[1] / limit), y, size=16)
         if row.values:
-            look = {**style.DATA_LINE, "marker": ".", "zorder": 5}
-            marks.line(axes, "values", row.values, [y - 0.15] * 2, **look)
+            ends += [*on_axes(row.values), math.nan]  # NaN lifts the pen between two rows
+            heights += [y - 0.15 if row.representable or row.bounds else y + 0.15] * 3
+    marks.line(axes, "values", ends, heights, **style.DATA_LINE, marker=".", zorder=5)
 
 
 def _title(row: TensorRange) -> str:
     tensor = row.tensor
     title = f"{shorten(tensor.name, 14)}: {tensor.type_name}"
     if row.representable is None:
-        return title
+        return title + (", invalid parameters" if tensor.quant_fault else "")
     span = "{:.3g} to {:.3g}".format(*row.representable)
-    return f"{title}, {span}" if tensor.is_quantized else f"{title}, planned {span}"
+    if not is_integer(tensor.dtype):
+        return f"{title}, planned {span}"
+    return f"{title}, {span}" if tensor.quant else f"{title}, codes {span}"
 
 
-def _draw_change(axes: Axes, effect: PassEffect) -> None:
-    if effect.outputs is None:
-        axes.set(xlim=(-1, 1), ylim=(-1, 1))
-        marks.label(axes, 0, 0, "the example does not run", style.FAINT)
-        return
-    old, new = effect.outputs
+def _finite_changes(effect: PassEffect) -> tuple[Array, Array]:
+    """Give the output's values and their changes, where it is finite before and after."""
+    old, new = effect.outputs or (np.empty(0), np.empty(0))
     is_finite = np.isfinite(old) & np.isfinite(new)
-    old, change = old[is_finite], (new - old)[is_finite]
-    across = marks.roomy_limit(np.abs(old).max(initial=0), least=1)
-    # Powers of ten, so that a slider seldom makes the axes be drawn again.
-    up = 10.0 ** math.ceil(math.log10(max(1.05 * np.abs(change).max(initial=0), _LEAST_CHANGE)))
-    axes.set(xlim=(-across, across), ylim=(-up, up))
+    return old[is_finite], new[is_finite] - old[is_finite]
+
+
+def _draw_change(axes: Axes, effect: PassEffect, limit: float) -> None:
+    if effect.outputs is None:
+        marks.label(axes, 0, 0, "there is no output to compare", style.FAINT)
+        return
+    old, change = _finite_changes(effect)
+    top = _round_up(max(float(np.abs(change).max(initial=0)), _LEAST_CHANGE))
+    for y in (-1, 1):
+        _number(axes, y * top, (-_EDGE, (y / _EDGE + 1) / 2), shift=(-28, -4))
+    if old.size > _MOST_DOTS:  # thin them out, but keep the extremes
+        extremes = [pick(each) for each in (old, change) for pick in (np.argmin, np.argmax)]
+        kept = [*range(0, old.size, math.ceil(old.size / _MOST_DOTS)), *extremes]
+        old, change = old[kept], change[kept]
     look = {"color": style.DATA, "marker": ".", "markersize": 4, "linestyle": "none"}
-    marks.line(axes, "change", old, change, **look)
+    marks.line(axes, "change", old / limit, change / top, **look)
+
+
+def _number(axes: Axes, value: float, tick: tuple[float, float], shift: tuple[int, int]) -> None:
+    """Write a tick's number, `shift` pixels from it. `tick` is (x, a share of the axes' height)."""
+    pixel = axes.get_xaxis_transform().transform(tick) + shift
+    x, y = axes.transData.inverted().transform(pixel)
+    look = {"color": style.INK, "fontsize": style.FONT_SIZE, "horizontalalignment": "center"}
+    axes.text(x, y, f"{value:g}", look, gid="number")
+
+
+def _round_up(value: float) -> float:
+    """Give the next round number, such as 1.5, 20 or 0.008. Float error does not count."""
+    power = 10.0 ** math.floor(math.log10(value))
+    return next(n * power for n in (1, 1.5, 2, 3, 4, 6, 8, 10) if n * power >= 0.999 * value)

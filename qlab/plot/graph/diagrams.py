@@ -58,6 +58,8 @@ def change_drawing(before: Graph, after: Graph, focus: Node) -> Drawing:
 
 def _surroundings(graph: Graph, names: Iterable[str]) -> set[str]:
     """Give these nodes' names, and those of their nearest neighbours until a screen is full."""
+    if len(graph.nodes) <= _MOST_NODES_AROUND_A_CHANGE:
+        return {node.name for node in graph.nodes}
     found = list(dict.fromkeys(names))
     for name in found:  # it grows as we go, breadth first
         node = graph.node(name)

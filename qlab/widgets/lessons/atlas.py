@@ -2,11 +2,16 @@
 
 import inspect
 from functools import partial
+from html import escape
 from typing import Any
 
+import ipywidgets
+import numpy as np
+
 from qlab.analysis.pass_effect import PassEffect, pass_effect
-from qlab.plot.figures.pass_effect import MOST_ROWS, draw_pass_effect, pass_effect_figure
+from qlab.plot.figures.pass_effect import draw_pass_effect, left_out, pass_effect_figure, reach_of
 from qlab.plot.graph.diagrams import change_drawing, graph_drawing
+from qlab.plot.kit.live import LiveFigure
 from qlab.records import Menu, Pass, PassExample, Pipeline, Slider
 from qlab.registry import current_registry
 from qlab.support.errors import Error, check_choice
@@ -15,6 +20,8 @@ from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene, verdict_of
 from qlab.widgets.kit.view import View
 
+_HEADROOM = 1.15  # so that the axes stay still while a range grows a little
+_MOST_OTHER_DECISIONS = 3
 _FLOAT_NOISE = 1e-5  # of the largest output; a smaller change differs from machine to machine
 
 
@@ -38,9 +45,10 @@ def atlas(name: str, /, **settings: Any) -> View:
     if example.declines:
         presets["it declines"] = example.applies | dict(example.declines)
     effects = [pass_effect(each, *example.at(**values)) for values in presets.values()]
-    rows = max(1, *(len(side) for effect in effects for side in (effect.before, effect.after)))
-    figure = pass_effect_figure(min(rows, MOST_ROWS))
-    return View(f"atlas {name!r}", panel, partial(_scene, each, example), figure, presets=presets)
+    figure = pass_effect_figure(effects)
+    scene = partial(_scene, each, example, figure, _HEADROOM * (reach_of(effects[0]) or 1))
+    rows = [_introduction(each, example), *panel.values()]
+    return View(f"atlas {name!r}", panel, scene, figure, presets=presets, rows=rows)
 
 
 def _pass_named(name: str) -> Pass:
@@ -64,20 +72,28 @@ def _widget(name: str, control: Slider | Menu, value: Any) -> Any:
     return widget
 
 
-def _scene(each: Pass, example: PassExample, /, **values: Any) -> Scene:
+def _introduction(each: Pass, example: PassExample) -> Any:
+    """Make the words above the controls: what the pass does, and what to try."""
+    parts = [escape(each.summary)]
+    if hint := inspect.getdoc(example.build):
+        parts.append(f"<b>Try this.</b> {escape(hint)}")
+    text = "<br>".join(filter(None, parts))
+    return ipywidgets.HTML(f'<div style="line-height:1.5">{text}</div>', layout={"width": "99%"})
+
+
+def _scene(
+    each: Pass, example: PassExample, figure: LiveFigure, reach: float, /, **values: Any
+) -> Scene:
     graph, options = example.at(**values)
     effect = pass_effect(each, graph, options)
-    facts = [
-        ("pass", f"{each.name} ({each.guarantee})"),
-        ("the output", _output_change(each, effect)),
-    ]
-    if (others := len(effect.trace.decisions) - 1) > 0:
-        facts.append(
-            ("also", f"{counted(others, 'more decision')}; in all, {effect.trace.summary}")
-        )
-    if hint := inspect.getdoc(example.build):
-        facts.append(("try this", " ".join(hint.split())))
-    draw = partial(draw_pass_effect, effect=effect)
+    others = [other for other in effect.trace.decisions if other is not effect.decision]
+    facts = [("also", str(other)) for other in others[:_MOST_OTHER_DECISIONS]]
+    if len(others) > _MOST_OTHER_DECISIONS:
+        facts.append(("also", counted(len(others) - _MOST_OTHER_DECISIONS, "more decision")))
+    facts += [("guarantee", each.guarantee), ("the output", _output_change(each, effect))]
+    if names := left_out(figure, effect):
+        facts.append(("not plotted", join_words(names)))
+    draw = partial(draw_pass_effect, effect=effect, least_reach=reach)
     if (decision := effect.decision) is None:
         verdict = "The rule finds nothing to decide in this graph."
         return Scene(verdict, facts, draw=draw, drawing=graph_drawing(graph))
@@ -87,8 +103,9 @@ def _scene(each: Pass, example: PassExample, /, **values: Any) -> Scene:
 
 def _output_change(each: Pass, effect: PassEffect) -> str:
     if effect.outputs is None or (change := effect.largest_change) is None:
-        return f"is unknown: {effect.obstacle}"
-    if change > _FLOAT_NOISE * abs(effect.outputs[0]).max(initial=0):
+        return f"is unknown. {effect.obstacle}"
+    old = effect.outputs[0]
+    if change > _FLOAT_NOISE * np.abs(old).max(initial=0, where=np.isfinite(old)):
         return f"moves by up to {change:.2g}"
     is_exact = change == 0 and (each.guarantee == "bit-exact" or not effect.trace.applied)
     return "is the same" if is_exact else "is the same, to within float error"

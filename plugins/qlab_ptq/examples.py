@@ -1,0 +1,40 @@
+"""The example that the atlas shows for `fit-layers`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from qlab import Builder, Graph, QuantParams, Slider, pass_example
+
+# With the scale 1, rounding these adds 0.3 + 0.4 - 0.4 - 0.1 + 0.4 - 0.4 = 0.2 to their sum.
+_FIRST_WEIGHTS = [7, -4.3, 3.6, 3.4, 2.1, 4.6, 6.4]
+# The inputs of one sample move together, as neighbouring pixels do.
+_DATA = [
+    [0.4, 0.4, 0.4, 0.4, 0.4, 0.4, 0.4, 0.4],
+    [0.5, 0.4, 0.4, 0.5, 0.4, 0.4, 0.5, 0.5],
+    [0.2, 0.1, 0.2, 0.1, 0.2, 0.1, 0.2, 0.1],
+    [0.3, 0.2, 0.2, 0.3, 0.2, 0.2, 0.2, 0.2],
+    [-0.5, -0.5, -0.4, -0.4, -0.5, -0.5, -0.4, -0.4],
+    [-0.2, -0.2, -0.2, -0.1, -0.1, -0.2, -0.1, -0.1],
+]
+
+
+@pass_example(
+    weight=Slider(-4.4, -5, -4, 0.02, "the last of the layer's eight weights"),
+    samples=Slider(6, 1, 6, help="the number of samples that the layer is fitted to"),
+    declines={"weight": -4.8, "samples": 1},
+)
+def fit_layers(weight: float, samples: int) -> tuple[Graph, Mapping[str, Any]]:
+    """Move the weight. The check compares GPTQ's error with that of the nearest codes.
+
+    At -4.8, the errors of the nearest codes cancel by luck on the first sample. GPTQ puts little
+    trust in so little data, so with that sample alone it does worse, and the pass declines.
+    """
+    b = Builder()
+    x, w = b.input("x", "float32", (1, 8)), b.constant([[*_FIRST_WEIGHTS, weight]], name="w")
+    graph = b.build(b.op("fully_connected", x, w, name="y"))
+    planned = replace(graph.tensors[w], quant=QuantParams(1.0), code_type="int4")
+    options = {"data": np.array(_DATA[:samples], np.float32), "bias_correction": False}
+    return replace(graph, tensors={**graph.tensors, w: planned}), options
