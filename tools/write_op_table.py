@@ -20,7 +20,8 @@ runtime's rounding is known; [Arithmetic](arithmetic.md) has the rules. With any
 runs, and the result says that it may differ. "Any" means that no runtime rounds in it.
 
 `w4` marks int4 weights, and `w8` int8 weights beside float activations. The ops for variables, and
-`densify`, take any type; `quantized_relu` and `quantized_relu6` take uint8 and int32. The table
+`densify`, take any type; `quantized_relu` and `quantized_relu6` take uint8 and int32, and
+`TFLite_Detection_PostProcess` float32 and uint8. The table
 comes from .tflite files, so it lists no types for the ops that only [ONNX](onnx.md) has.
 """
 

@@ -17,6 +17,7 @@ from qlab_ops.layers import (
     conv,
     dense,
     depthwise_conv,
+    detection,
     dynamic_range,
     float_layers,
     fourier,
@@ -50,6 +51,7 @@ _FILES = (
     *(relu, minmax_relu, leaky_relu, hard_swish, softmax, unary, logistic_tanh),
     *(arranging, slicing, reshape, concat, resize, range_op, variables),
     *(quantize, fake_quant),
+    detection,
 )
 
 

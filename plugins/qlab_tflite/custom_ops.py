@@ -1,10 +1,12 @@
 """A plugin's ops in a file.
 
 One with no `Spelling` is a custom op of its own name, with its attributes as a FlexBuffer map.
+So are the custom ops that LiteRT itself ships with.
 """
 
 import struct
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,25 @@ from qlab import Error, OpDef, Spelling
 from qlab_tflite.spellings import BY_OP
 from qlab_tflite.tables import enum_value
 
+SHIPPED_WITH_LITERT = ("TFLite_Detection_PostProcess",)
+
 
 def spelling_of(definition: OpDef) -> Spelling | None:
     """Give an op's spelling, unless it is one of the format's own or of another runtime's."""
     if "tflite" in definition.spellings:
         return definition.spellings["tflite"]
+    if definition.standard and definition.name in SHIPPED_WITH_LITERT:
+        return Spelling(definition.name, partial(decode_known, definition), _encode)
     is_taken = (
         definition.name in BY_OP or enum_value("BuiltinOperator", definition.name) is not None
     )
     return None if definition.standard or is_taken else Spelling(definition.name, _decode, _encode)
+
+
+def decode_known(definition: OpDef, options: bytes) -> dict[str, Any]:
+    """Read an op's attributes, and pass over a converter's own notes, as LiteRT does."""
+    stated = _decode(options)
+    return definition.complete_attrs({k: v for k, v in stated.items() if k in definition.attrs})
 
 
 def _encode(attrs: Mapping[str, Any]) -> bytes:

@@ -84,8 +84,8 @@ def test_state_carries_through_a_batch_and_ends_at_reset(name):
         assert_identical(runner(samples)[tensor], expected)
 
 
-@pytest.mark.parametrize("name", ["ssd_mobilenet_v1_uint8", "selfie_segmentation_f16"])
-def test_a_model_runs_up_to_its_custom_op(name):
+def test_a_model_runs_up_to_its_custom_op():
+    name = "selfie_segmentation_f16"
     graph, model = corpus.load(name), unpack(corpus.path(name).read_bytes())
     place, custom = next((i, n) for i, n in enumerate(graph.nodes) if "output_types" in n.attrs)
     wanted = [tensor for tensor in custom.inputs if graph.producer(tensor)]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from qlab import ABSENT, Error, Graph, Node, OpDef, Tensor
-from qlab_tflite.custom_ops import spelling_of
+from qlab_tflite.custom_ops import SHIPPED_WITH_LITERT, decode_known, spelling_of
 from qlab_tflite.options import options_of, read_options
 from qlab_tflite.read.tensors import tensor_at, unsupported_trait
 from qlab_tflite.spellings import BY_CODE, BY_OP
@@ -85,7 +85,7 @@ def _plugins_op(
     """Give the name and the attributes of the op that a plugin spells like this, if one does."""
     code, options = code_name(opcode), table["BuiltinOptions"] or table["BuiltinOptions2"]
     for definition in ops.values():
-        may_match = definition.spellings or definition.name == code
+        may_match = definition.spellings or (definition.name == code and not definition.standard)
         spelling = spelling_of(definition) if may_match else None
         if spelling and spelling.name == code:
             given = options and options.fields
@@ -103,6 +103,11 @@ def _builtin_op(
 ) -> tuple[str, dict[str, Any]]:
     """Give the op's name in qlab and its attributes, or raise with what is not supported."""
     code = code_name(opcode)
+    if code in SHIPPED_WITH_LITERT and code in ops:
+        try:
+            return code, decode_known(ops[code], bytes(table.items("CustomOptions")))
+        except Error as problem:
+            raise Error(f"its options will not do ({problem})") from None
     if is_custom(opcode) or code not in BY_CODE:
         name = code if is_custom(opcode) else code.lower()
         # An op that stays opaque must not pass for one of qlab's that happens to have its name.

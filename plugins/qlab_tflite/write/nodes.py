@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qlab import Error, Graph, Node, OpDef
-from qlab_tflite.custom_ops import spelling_of
+from qlab_tflite.custom_ops import SHIPPED_WITH_LITERT, decode_known, spelling_of
 from qlab_tflite.options import Tensors, options_of, read_options, write_options, zeros
 from qlab_tflite.read.nodes import code_name
 from qlab_tflite.spellings import BY_OP, Builtin
@@ -40,6 +40,12 @@ def write_node(node: Node, graph: Graph, ops: Mapping[str, OpDef]) -> tuple[Tabl
     if definition and builtin:
         return _write_builtin(builtin, definition, node, graph, opcode, operator)
     options = operator.fields.get("BuiltinOptions") or operator.fields.get("BuiltinOptions2")
+    if code in SHIPPED_WITH_LITERT and definition and definition.standard:
+        stored = (
+            bytes(operator.items("CustomOptions")) if "CustomOptions" in operator.fields else b""
+        )
+        if stored and decode_known(definition, stored) == definition.complete_attrs(node.attrs):
+            return opcode, operator  # with the options that qlab passes over
     if definition and spelling and spelling.encode:
         encoded = spelling.encode(definition.complete_attrs(node.attrs))
         if isinstance(encoded, bytes):
