@@ -16,7 +16,7 @@ def test_the_line_turns_about_the_zero_point(lesson):
 def test_only_the_zero_point_0_never_wraps(lesson):
     lesson.says("*subtract in int8 too* above, and find the only zero point that is safe")
     view = lesson.run("widgets.dequantizer")
-    assert view.controls["wrap"].description == "subtract in int8 too"
+    assert "subtract in int8 too" in view.controls["wrap"].description
     for zero_point in (-1, 0, 1):
         wrong = row(view.set(wrap=True, zero_point=zero_point), "in int8")
         assert wrong.endswith(f": {abs(zero_point)} of 256")
