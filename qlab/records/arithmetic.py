@@ -62,12 +62,14 @@ class Restriction:
         reason: What is the matter, as a clause: "it has no dense layer with 4-bit weights".
         applies: Tells from a node and the graph's tensors whether the node is such a case.
         effect: What the runtime does with such a node.
+        always: False if only some inputs bring the fault out. That is a risk, and no objection.
     """
 
     ops: tuple[str, ...]
     reason: str
     applies: Callable[[Node, Mapping[str, Tensor]], bool] = field(repr=False)
     effect: Literal["refuses", "miscomputes"] = "refuses"
+    always: bool = True
 
 
 @dataclass(frozen=True, repr=False)
@@ -106,6 +108,13 @@ class Arithmetic:
 
     def objections(self, node: Node, tensors: Mapping[str, Tensor]) -> list[Restriction]:
         """Give the restrictions that a node falls under. `tensors` has its inputs and outputs."""
+        return [each for each in self._that_apply(node, tensors) if each.always]
+
+    def risks(self, node: Node, tensors: Mapping[str, Tensor]) -> list[Restriction]:
+        """Give the restrictions that a node falls under only with some inputs."""
+        return [each for each in self._that_apply(node, tensors) if not each.always]
+
+    def _that_apply(self, node: Node, tensors: Mapping[str, Tensor]) -> list[Restriction]:
         about_it = (each for each in self.restrictions if node.op in (each.ops or (node.op,)))
         return [each for each in about_it if each.applies(node, tensors)]
 

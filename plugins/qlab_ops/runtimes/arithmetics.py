@@ -9,6 +9,8 @@ from dataclasses import replace
 
 from qlab import Arithmetic, Method, Rounding
 from qlab.quant import RESCALES
+from qlab_ops.runtimes.restrictions.litert import LITERT_RESTRICTIONS, XNNPACK_RESTRICTIONS
+from qlab_ops.runtimes.restrictions.tflite_micro import MICRO_RESTRICTIONS
 from qlab_ops.runtimes.via_float import OPS_VIA_FLOAT
 
 _DOUBLE = Rounding(RESCALES["double"])
@@ -53,6 +55,7 @@ LITERT_REFERENCE = Arithmetic(
         **_rule(None, _COMPARISONS, "int16"),
     },
     file_format="tflite",
+    restrictions=LITERT_RESTRICTIONS,
 )
 
 TFLITE_MICRO = Arithmetic(
@@ -72,6 +75,7 @@ TFLITE_MICRO = Arithmetic(
         **_rule(Rounding(method=Method.UNSCALED), "relu6", "int8 int16"),
     },
     file_format="tflite",
+    restrictions=MICRO_RESTRICTIONS,
 )
 
 XNNPACK = Arithmetic(
@@ -94,6 +98,7 @@ XNNPACK = Arithmetic(
         **_rule(_DOUBLE, f"add sub mul relu relu6 softmax concat {_POOLS}", "int16"),
     },
     file_format="tflite",
+    restrictions=XNNPACK_RESTRICTIONS,
 )
 
 _VIA_FLOAT = replace(_FLOAT32, method=Method.VIA_FLOAT)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from qlab import Check, Error, GraphView, Node, Tensor, current_registry, cut_out, plan
 from qlab_passes.shared.checks import either
 
@@ -39,7 +41,9 @@ def kernel_and_tensors(
 def _why_no_kernel(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> str | None:
     """Return why the runtime cannot run a node on these tensors, or None if it can."""
     definition, runtime = graph.ops[node.op], current_registry().arithmetics[graph.arithmetic]
-    if objections := runtime.objections(node, tensors):
+    # What the runtime holds against the float node too is not mended by leaving it in float.
+    standing = runtime.objections(node, {name: _as_float(t) for name, t in tensors.items()})
+    if objections := [each for each in runtime.objections(node, tensors) if each not in standing]:
         return f"in {runtime.name}, {objections[0].reason}"
     if not definition.rounds:
         # Planning an op that never rounds does not ask whether the runtime has it in this type.
@@ -53,6 +57,12 @@ def _why_no_kernel(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> 
         return plan(cut_out(node, tensors, graph.arithmetic), 0).caveat
     except Error as problem:
         return str(problem)
+
+
+def _as_float(tensor: Tensor) -> Tensor:
+    """Return a float tensor in the place of one that holds codes."""
+    is_codes = tensor.is_quantized
+    return Tensor(tensor.name, np.dtype(np.float32), tensor.shape) if is_codes else tensor
 
 
 def _has_dynamic_shapes(graph: GraphView, node: Node, tensors: dict[str, Tensor]) -> bool:

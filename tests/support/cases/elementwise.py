@@ -21,7 +21,7 @@ def _without_zeros(spec):
 
 
 def _all_values(draw, kind, near=0.05):
-    if kind == "float32":
+    if kind not in ("int8", "uint8", "int16"):
         return fed(draw.values(kind, (1, 200), -9, 9))
     return fed(every_code(kind)[:, :: 23 if kind == "int16" else 1], *draw.params(kind, near))
 

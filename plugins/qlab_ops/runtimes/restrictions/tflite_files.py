@@ -1,0 +1,101 @@
+"""What holds for every runtime that loads .tflite files."""
+
+from dataclasses import replace
+
+from qlab import Node, current_registry
+from qlab_ops.runtimes.restrictions.conditions import (
+    Use,
+    has_zero_point,
+    is_per_channel,
+    miscomputes,
+    output_is_not,
+    refuses,
+    rescales,
+    single,
+)
+
+LAYERS = "conv2d depthwise_conv2d fully_connected transpose_conv2d"
+
+_NOT_IN_THE_FORMAT = """
+    batch_norm clip concat_v1 conv_integer dynamic_quantize erf fake_quant fake_quant_linear
+    hard_sigmoid identity instance_norm late_onnx layer_norm matmul_integer mish quantized_relu
+    quantized_relu6 range reduce_l2 response_norm softplus switch
+"""
+_MOST_EQUAL_SCORES = 511  # the sum of their exponentials has 9 bits before the point
+
+
+def is_unlisted(node: Node, listed: str) -> bool:
+    """Tell whether a node is opaque or a plugin's, and its name in a file is not `listed`."""
+    definition = current_registry().ops.get(node.op)
+    if node.unsupported or (definition and definition.standard):
+        return False
+    spelling = definition.spellings.get("tflite") if definition else None
+    name = spelling.name if spelling else node.op.removeprefix("tflite:")
+    return name.lower() not in listed.lower().split()
+
+
+def has_offset_weights(use: Use) -> bool:
+    """Tell whether signed weights have a zero point, which only the plainest dense layer reads."""
+    is_read = use.node.op == "fully_connected" and not is_per_channel(use.weights)
+    is_signed = use.weights.type_name in ("int8", "int4")
+    return use.x.is_quantized and is_signed and has_zero_point(use.weights) and not is_read
+
+
+def is_blockwise(use: Use) -> bool:
+    """Tell whether a node was left opaque because its weights have a scale for each block."""
+    return "blockwise" in use.node.unsupported
+
+
+def _copies_other_codes(use: Use) -> bool:
+    definition = current_registry().ops.get(use.node.op)
+    if use.node.op == "concat" and use.x.type_name == "uint8":  # this one does rescale
+        return False
+    return bool(definition and definition.ties_quantization and rescales(use, by_over=1))
+
+
+TFLITE_FILES = (
+    refuses(_NOT_IN_THE_FORMAT, "the .tflite format has no such op"),
+    refuses(
+        "",
+        "images must have their channels last",
+        lambda use: use.node.attrs.get("layout") == "NCHW",
+    ),
+    refuses(
+        LAYERS,
+        "uint8 weights must have a single scale",
+        lambda use: use.weights.type_name == "uint8" and is_per_channel(use.weights),
+    ),
+    refuses(
+        "concat",
+        "an int8 concat needs the output's scale and zero point on every input",
+        lambda use: use.x.type_name == "int8" and rescales(use),
+    ),
+    refuses(
+        "concat",
+        "a concat has no fused activation",
+        lambda use: use.node.attrs["activation"] != "none",
+    ),
+    refuses(
+        "log_softmax",
+        "log_softmax must give s=1/16, with the highest code for 0",
+        lambda use: output_is_not(use, 1 / 16, 255 if use.y.type_name == "uint8" else 127),
+    ),
+    miscomputes(
+        "",
+        "the op works on codes as they are, and ignores that its output has other parameters",
+        _copies_other_codes,
+    ),
+)
+
+LONG_SOFTMAX = replace(
+    refuses(
+        "softmax",
+        f"a softmax aborts if over {_MOST_EQUAL_SCORES} scores of one row are about equal",
+        lambda use: (
+            use.x.type_name in ("int8", "uint8")
+            and single(use.x)
+            and ((use.x.shape or (0,))[-1] or 0) > _MOST_EQUAL_SCORES
+        ),
+    ),
+    always=False,
+)
