@@ -178,6 +178,7 @@ def lstm(draw, code, kind):
         timeMajor=time_major,
     )
     inner = (*(result("float32") for _ in range(4)), result(kind, *h_params)) if quantized else ()
+    inner = tuple(replace(spec, shape=(0,)) for spec in inner)  # they carry only parameters
     return OneOp(code, inputs, [result(kind, *h_params)], table, inner)
 
 
