@@ -12,11 +12,12 @@ from typing import NoReturn
 import click
 
 import qlab
+from qlab.commands.jupyter_options import CommandWithJupyterOptions
 from qlab.course import lessons
 from qlab.support.text import counted, join_words
 
 
-@click.command(context_settings={"ignore_unknown_options": True})
+@click.command(cls=CommandWithJupyterOptions, context_settings={"ignore_unknown_options": True})
 @click.argument("arguments", nargs=-1, type=click.UNPROCESSED, metavar="[DIR] [JUPYTER OPTIONS]")
 @click.option("--without-solutions", is_flag=True, help="Leave the exercises' solutions out.")
 @click.option("--without-outputs", is_flag=True, help="Leave the stored results out.")
@@ -28,14 +29,22 @@ def lab(
 
     DIR is ./qlab-notebooks by default. A notebook that you have changed is never replaced.
     Other options, such as --no-browser or --port=9000, go to JupyterLab.
+    If DIR already holds the solutions or outputs that you leave out, nothing is copied.
     """
     names_folder = bool(arguments) and not arguments[0].startswith("-")
     folder, *passed_on = arguments if names_folder else ("qlab-notebooks", *arguments)
-    handout = lessons.hand_out(folder, solutions=not without_solutions, outputs=not without_outputs)
+    handout = lessons.hand_out(
+        folder,
+        solutions=not without_solutions,
+        outputs=not without_outputs,
+        for_oneself=not copy_only,
+    )
     click.echo(f"Copied {counted(len(handout.copied), 'notebook')} to {handout.folder}.")
     if handout.kept:
         click.echo(f"Kept your own {join_words(handout.kept)}. Move one away to get a fresh copy.")
     if copy_only:
+        if handout.kept and without_solutions:
+            click.echo("Before you hand the folder out, look there for answers that you typed in.")
         return
     if find_spec("jupyterlab") is None:
         raise qlab.Error("JupyterLab is not installed. Run: pip install jupyterlab")
