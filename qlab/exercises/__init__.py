@@ -3,12 +3,13 @@
 from typing import Any
 
 from qlab.exercises import (
+    on_activations,
     on_calibration,
     on_codes,
-    on_passes,
     on_pipelines,
     on_plugins,
     on_rounding,
+    on_types,
     on_weights,
 )
 from qlab.exercises.broken_models import broken_model
@@ -20,7 +21,9 @@ __all__ = ["Feedback", "broken_model", "check", "names"]
 _EXERCISES = FrozenMap(
     {
         **on_codes.EXERCISES,
-        **on_passes.EXERCISES,
+        **on_activations.ON_REMOVING,
+        **on_types.EXERCISES,
+        **on_activations.ON_MOVING,
         **on_rounding.EXERCISES,
         **on_pipelines.EXERCISES,
         **on_calibration.EXERCISES,

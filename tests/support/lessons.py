@@ -33,8 +33,15 @@ def exercises_of(path):
 EXERCISES = {name: parts for path in LESSONS for name, *parts in exercises_of(path)}
 
 
-def feedback(name, code):
+def names_in_lesson(name):
+    """Run the first code of an exercise's lesson, and give the names that it defines."""
     space = {}
+    exec(EXERCISES[name][2], space)
+    return space
+
+
+def feedback(name, code):
     with qlab.Registry().activate():  # a lesson may register an op, which must not last
-        exec(f"{EXERCISES[name][2]}\n{code}", space)
+        space = names_in_lesson(name)
+        exec(code, space)
         return exercises.check(name, space[name])

@@ -1,11 +1,16 @@
 """The checker, on right answers and on typical slips."""
 
+import hashlib
 import re
+from dataclasses import replace
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
 
 from qlab import exercises
+from qlab.exercises.checker import _spell_input, judge
 from support.lessons import EXERCISES, LESSONS, exercises_of, feedback
 
 
@@ -25,7 +30,7 @@ def test_the_solution_passes_and_the_blank_does_not(name):
     ("name", "right", "wrong", "hint"),
     [
         ("to_code", "qlab.quant.round_to_whole", "round", "tie to the even"),
-        ("to_code", "qlab.quant.round_to_whole", "int", "cut off"),
+        ("to_code", "qlab.quant.round_to_whole", "int", "cuts off"),
         ("to_code", "min(max(code, -128), 127)", "code", "Clamp"),
         ("to_code", "zero_point + ", "-zero_point + ", "added here"),
         ("choose_parameters", "255", "256", "255 steps"),
@@ -45,8 +50,11 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("real_test", "<= 6", "< 6", "exactly on a bound"),
         ("integer_test", "qlab.quant.round_to_whole", "", "Round 6 / scale"),
         ("integer_test", "six >= 127", "six == 127", "beyond 127"),
-        ("remove_idle_relu6", '"<=", 6', '"<=", 60', "highest value too"),
-        ("remove_idle_relu6", '!= "relu6"', '== "none"', "Return None unless"),
+        ("real_test", "(127 - zero_point)", "127", "needs the zero point too"),
+        ("remove_idle_relu6", '"<=", 6', '"<=", np.inf', "highest value too"),
+        ("remove_idle_relu6", '"<=", 6', '"<", 6', "exactly on a bound"),
+        ("remove_idle_relu6", "(127 - params.zero_point)", "127", "needs the zero point too"),
+        ("remove_idle_relu6", 'node.attrs.get("activation") != "relu6"', "False", "None unless"),
         ("output_type", "None in input_types", "False", "waits"),
         ("output_type", 'op == "split"', "False", "first input"),
         ("rounds_needed", "return rounds", "return rounds + 1", "last round"),
@@ -55,7 +63,7 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("relu_for_any_scale", "scale >= 0", "True", "high codes"),
         ("accumulate", ".astype(np.int32)", "", "wrapped around"),
         ("split_multiplier", "round(", "int(", "cuts off"),
-        ("round_twice", "(abs(high) + 2 ** (shift - 1))", "abs(high)", "once"),
+        ("round_twice", "(abs(high) + 2 ** (shift - 1))", "abs(high)", "second division cuts off"),
         ("round_up_twice", " + 2**30", "", "once"),
         ("round_up_twice", "2 ** (shift - 1)", "2**shift - 1", "Only a tie"),
         ("own_errors", "[i for", "[i + 1 for", "position 0"),
@@ -120,9 +128,75 @@ def test_a_typical_slip_fails_and_is_named(name, right, wrong, hint):
     [
         (lambda x: 0, "yours:    TypeError"),
         (lambda *_: "seven", "yours:    'seven'"),
-        (lambda *_: np.zeros((2, 2)), "Wrong on 8 of 8"),
+        (lambda *_: np.zeros((2, 2)), "yours:    [[0.0, 0.0], [0.0, 0.0]] (float64)"),
+        (lambda *_: (loop := [], loop.append(loop)), "yours:    RecursionError"),
         (16, "without calling it"),
     ],
 )
 def test_the_checker_survives_anything(answer, message):
     assert message in str(exercises.check("to_code", answer))
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong"),
+    [
+        ("real_test", "<= 6", "<= 12"),
+        ("real_test", "<= 6", "<= 6.01"),
+        ("remove_idle_relu6", '"<=", 6', '"<=", 12'),
+        ("remove_idle_relu6", '!= "relu6"', '== "none"'),
+        ("remove_idle_relu6", 'activation="none"', 'activation="relu"'),
+        ("remove_idle_relu6", "node.outputs", "node.inputs"),
+        ("remove_idle_relu6", '.get("activation")', '["activation"]'),
+        ("relu_first", "mul is None or ", ""),
+        ("split_multiplier", "round(", "np.ceil("),
+        ("to_code", "zero_point + qlab.quant.round_to_whole", "-zero_point + round"),
+    ],
+)
+def test_a_wrong_answer_that_matches_no_slip_fails_with_no_hint(name, right, wrong):
+    solution = EXERCISES[name][1]
+    assert right in solution
+    result = feedback(name, solution.replace(right, wrong))
+    assert not result.passed
+    assert "likely" not in result.message
+
+
+def test_a_generated_case_is_shown_with_few_digits():
+    assert exercises.check("real_test", lambda s, z: z == -128 and 255 * s <= 12).message.endswith(
+        "input:    scale=0.03, zero_point=-128\n  expected: False\n  yours:    True"
+    )
+
+
+@pytest.mark.parametrize("kind", [Fraction, Decimal, np.float32, np.array])
+def test_any_kind_of_number_will_do(kind):
+    assert exercises.check("bias_code", lambda bias, x, w: kind(round(bias / x / w)))
+
+
+def judged_as_a_function(name, function):
+    """A reference or a slip gives a rule's outcome, and so is not run as a rule."""
+    return judge(replace(exercises._EXERCISES[name], as_function=lambda same: same), function)
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_the_reference_agrees_with_the_cases_worked_by_hand(name):
+    exercise = exercises._EXERCISES[name]
+    assert exercise.cases[: len(exercise.by_hand)] == tuple(exercise.by_hand)
+    assert len(exercise.by_hand) < len(exercise.cases) < 120
+    assert judged_as_a_function(name, exercise.reference)
+
+
+@pytest.mark.parametrize("name", EXERCISES)
+def test_each_slip_is_wrong_and_is_told_from_the_others(name):
+    for hint, slip in exercises._EXERCISES[name].slips.items():
+        assert judged_as_a_function(name, slip).message.endswith(f"likely:   {hint}")
+    assert "likely" not in judged_as_a_function(name, lambda *_: int("no number")).message
+
+
+def test_every_machine_gets_the_same_inputs():
+    """The digest changes with any case. Then run `make notebooks`, since lessons print counts."""
+    inputs = [
+        _spell_input(exercise, case[:-1])
+        for exercise in exercises._EXERCISES.values()
+        for case in exercise.cases
+    ]
+    assert max(map(len, inputs)) < 300
+    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "861da5d80824"
