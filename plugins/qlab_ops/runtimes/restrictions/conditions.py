@@ -140,18 +140,15 @@ def rescales(use: Use, by_over: float = 0) -> bool:
     )
 
 
-def bias_scale_is_off(use: Use, step: float | None = None) -> bool:
-    """Tell whether a layer with one weight scale has a bias whose scale is far from s_x * s_w.
-
-    That is measured against the `step` of what the sum is rescaled to: by default, the output.
-    """
+def bias_scale_is_off(use: Use) -> bool:
+    """Tell whether a layer with one weight scale has a bias whose scale is far from s_x * s_w."""
     bias, y = single(use.bias), single(use.y)
     if not (bias and y and use.x.quant and use.weights.quant):
         return False
     if not (single(use.x) and single(use.weights)):
         return False
     expected = bias_scale(use.x.quant, use.weights.quant, np.float64)
-    return bool(np.abs(bias[0] - expected).max() > _BIAS_TOLERANCE * (step or y[0]))
+    return bool(np.abs(bias[0] - expected).max() > _BIAS_TOLERANCE * y[0])
 
 
 def sum_shifts_left(use: Use) -> bool:

@@ -63,7 +63,6 @@ _CONVERSIONS = """
     int16>int16 int16>int32 int32>int8 int32>int16
 """
 _MOST_JOINED = 10
-_GATE_STEP = 2.0**-12  # the scale of the sums in an LSTM
 _POOL_TOLERANCE = 1e-6  # by which the scales of a pool's input and output may differ
 
 
@@ -107,11 +106,6 @@ MICRO_RESTRICTIONS = (
         "fully_connected",
         "the bias's scale must be the input's times the weights'",
         bias_scale_is_off,
-    ),
-    refuses(
-        "lstm",
-        "a gate's bias must have the input's scale times the weights'",
-        lambda use: bias_scale_is_off(use, _GATE_STEP),
     ),
     miscomputes(LAYERS, "the zero point of the weights is taken to be 0", has_offset_weights),
     miscomputes(

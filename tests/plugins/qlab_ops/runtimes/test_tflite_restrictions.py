@@ -169,14 +169,6 @@ def test_int16_codes_on_two_scales_are_not_compared_rightly(kernels):
     assert runtime.objections(graph.nodes[0], graph.tensors)[0].effect == outcome
 
 
-def test_micro_checks_the_biases_of_an_lstm():
-    wrong = right = case_of("UNIDIRECTIONAL_SEQUENCE_LSTM-int8", 0)
-    for gate in range(4):
-        scale = wrong.inputs[0].scale * wrong.inputs[1 + gate].scale
-        right = with_input(right, 12 + gate, scale=scale)
-    assert disagreements({"wrong": wrong, "right": right}, "micro") == []
-
-
 @each_runtime
 @pytest.mark.parametrize("length", [511, 512])
 def test_a_long_softmax_is_a_risk_and_no_objection(length, kernels):
