@@ -15,7 +15,7 @@ from qlab.plot.kit.live import LiveFigure
 from qlab.records import Menu, Pass, PassExample, Pipeline, Slider
 from qlab.registry import current_registry
 from qlab.support.errors import Error, check_choice
-from qlab.support.text import counted, join_words
+from qlab.support.text import counted, join_words, printable
 from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene, verdict_of
 from qlab.widgets.kit.view import View
@@ -47,8 +47,17 @@ def atlas(name: str, /, **settings: Any) -> View:
     effects = [pass_effect(each, *example.at(**values)) for values in presets.values()]
     figure = pass_effect_figure(effects)
     scene = partial(_scene, each, example, figure, _HEADROOM * (reach_of(effects[0]) or 1))
-    rows = [_introduction(each, example), *panel.values()]
-    return View(f"atlas {name!r}", panel, scene, figure, presets=presets, rows=rows)
+    # The checks stand below two pictures, so the answer is repeated where the hand is.
+    answer = ipywidgets.HTML(layout={"width": "99%"})
+    rows = [_introduction(each, example), *panel.values(), answer]
+    view = View(f"atlas {name!r}", panel, scene, figure, presets=presets, rows=rows)
+
+    def repeat_answer(_: object = None) -> None:
+        answer.value = f"<b>{escape(printable(view.scene.verdict))}</b>"
+
+    view.words.observe(repeat_answer, "value")
+    repeat_answer()
+    return view
 
 
 def _pass_named(name: str) -> Pass:
@@ -68,7 +77,8 @@ def _widget(name: str, control: Slider | Menu, value: Any) -> Any:
         widget = controls.integer_slider(title, value, int(control.low), int(control.high))
     else:
         widget = controls.real_slider(title, value, control.low, control.high, control.step)
-    widget.tooltip = control.help or title
+    # A real slider is a box around two controls, and the browser cannot draw a box with a tooltip.
+    getattr(widget, "slider", widget).tooltip = control.help or title
     return widget
 
 

@@ -143,6 +143,7 @@ def test_a_third_party_pass_appears_and_a_new_nan_counts_as_a_change():
         assert "Try &lt;this&gt;." in view.children[0].children[0].value
         assert dict(view.scene.facts)["the output"] == "moves by up to inf"
         assert view.set(**view.presets["it declines"]).scene.verdict == "Take a root? No."
+        assert view.children[0].children[-1].value == "<b>Take a root? No.</b>"
         assert repr(eval(view.code)) == repr(view)
 
 
