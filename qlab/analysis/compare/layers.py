@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from qlab.analysis.compare.dynamic_layers import dynamic_layers
-from qlab.analysis.compare.fixed_sizes import with_fixed_sizes
+from qlab.analysis.fixed_sizes import with_fixed_sizes
 from qlab.graph import Graph, Node, Shape, Tensor
 from qlab.records.ops import OpDef, broadcast_shape
 from qlab.registry import current_registry

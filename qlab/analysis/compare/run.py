@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qlab.analysis.compare.fixed_sizes import open_inputs
 from qlab.analysis.compare.layer_pairs import LayerPair
 from qlab.analysis.compare.layer_runner import Stacks, real_inputs
 from qlab.analysis.compare.layers import Layer, Layers
 from qlab.analysis.compare.layouts import align, differ_in_layout
 from qlab.analysis.compare.matching import float_model_layers, match_layers
 from qlab.analysis.compare.result import CAUSES, Comparison, LayerError, decibels
+from qlab.analysis.fixed_sizes import open_inputs
 from qlab.graph import Graph, Shape, check_graph
 from qlab.records import blaming
 from qlab.runtime import Planner

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from numbers import Integral
 
-from qlab.analysis.compare.fixed_sizes import open_inputs, with_fixed_sizes
+from qlab.analysis.fixed_sizes import open_inputs, with_fixed_sizes
 from qlab.graph import Graph, OpenSize, Tensor
 from qlab.runtime.batches import for_one_sample
 from qlab.runtime.shapes import infer

@@ -13,8 +13,9 @@ def byte_count(tensor: Tensor) -> int | None:
     """Give a tensor's size in bytes, with two int4 values to a byte. Give None if it is open."""
     shape: Any = tensor.shape
     if tensor.type_name == "object":  # no numbers to NumPy: a constant is held as its bytes
-        stored = None if tensor.data is None else tensor.data.item()
-        return len(stored) if isinstance(stored, bytes) else None
+        if tensor.data is None:
+            return None
+        return sum(len(each) for each in tensor.data.flat if isinstance(each, bytes | str))
     if tensor.dtype is None or shape is None or None in shape:
         return None
     bits = tensor.bits or 8 * tensor.dtype.itemsize

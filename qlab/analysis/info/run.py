@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
-from qlab.analysis.compare.fixed_sizes import open_inputs
+from qlab.analysis.fixed_sizes import open_inputs
 from qlab.analysis.info import memory
 from qlab.analysis.info.input_shapes import with_input_shapes
 from qlab.analysis.info.multiply_adds import UncountableError, multiply_adds
