@@ -113,7 +113,7 @@ def audit(model: str, fail_on: str | None, as_json: bool) -> int:
 @click.option("--twin", "--float", metavar="MODEL", help="The float model, to rank the layers.")
 @click.option("--output", "-o", required=True, metavar="FILE.html", help="Write the page here.")
 def report(model: str, data: DataFiles, twin: str | None, output: str) -> None:
-    """Write one HTML page: findings, graph, ranges and, with data, the profile."""
+    """Write one HTML page: findings, size, graph, ranges and, with data, the profile."""
     graph = load_model(model)
     check_results_output(
         output, [*map(model_path, filter(None, (model, twin))), *data.paths(graph)]

@@ -11,6 +11,7 @@ from qlab.analysis.compare.result import Comparison
 from qlab.analysis.compare.run import compare
 from qlab.analysis.info.clamps import ranges_as_run, summarize
 from qlab.analysis.info.node_ranges import NodeRange
+from qlab.analysis.info.run import info
 from qlab.analysis.profile.result import Profile
 from qlab.analysis.profile.run import profile
 from qlab.graph import Graph, check_graph
@@ -34,7 +35,7 @@ _HEAD = """<!DOCTYPE html>
 
 
 def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None = None) -> None:
-    """Write a page with a model's findings, graph and ranges.
+    """Write a page with a model's findings, size, graph and ranges.
 
     With `data` it has the profile too. With `twin`, the float model, it also ranks the layers.
     """
@@ -50,6 +51,7 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
     comparison = compare(twin, graph, data) if twin else None
     sections = {
         "Findings": _findings(audit(graph), profiled, comparison),
+        "Size": _size(graph),
         "Graph": _drawing(graph),
         "Ranges": _ranges(graph, profiled),
         "Profile": profiled._repr_html_() if profiled else "",
@@ -103,6 +105,18 @@ def _article(finding: Finding) -> str:
 def _folded(label: str, html: str) -> str:
     """Fold content on a screen. A browser prints nothing that is folded, so paper gets a copy."""
     return f'<details><summary>{label}</summary>{html}</details><div class="on-paper">{html}</div>'
+
+
+def _size(graph: Graph) -> str:
+    from qlab.plot import memory
+
+    found = info(graph)
+    sentences = (f"{found.summary}.", *found.uncounted, *found.notes)
+    words = "".join(f"<p>{_text(sentence)}</p>" for sentence in sentences)
+    if not found.nodes:
+        return words
+    header, *rows = found.table()
+    return words + _plots([memory(found)]) + _folded("Node by node", html_table("", header, rows))
 
 
 def _drawing(graph: Graph) -> str:

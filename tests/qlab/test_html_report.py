@@ -18,13 +18,15 @@ def test_the_report_opens_with_no_network_and_no_console_error(tmp_path):
         page.goto((tmp_path / "r.html").as_uri())
         assert page.locator("h2").all_inner_texts() == [
             "Findings",
+            "Size",
             "Graph",
             "Ranges",
             "Profile",
             "Ranking",
         ]
+        assert "65,472 multiply-adds" in page.locator("#Size").inner_text()
         assert "wasted-codes" in page.locator("article").first.inner_text()
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 500)") == [True] * 2
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 500)") == [True] * 3
     assert not messages
     assert [url for url in requests if not url.startswith("data:")] == [
         (tmp_path / "r.html").as_uri()
@@ -33,4 +35,4 @@ def test_the_report_opens_with_no_network_and_no_console_error(tmp_path):
 
 def test_a_report_needs_only_the_model(tmp_path):
     qlab.report(qlab.examples.load("digits-qdq"), tmp_path / "r.html")
-    assert (tmp_path / "r.html").read_text("utf-8").count("<h2>") == 3
+    assert (tmp_path / "r.html").read_text("utf-8").count("<h2>") == 4

@@ -68,7 +68,7 @@ def test_it_prints_whole(report):
         sheets = list(pdfium.PdfDocument(page.pdf(format="A4")))
 
     text = "\n".join(sheet.get_textpage().get_text_range() for sheet in sheets)
-    findings, drawing, _ = re.split(r"^(?:Graph|Ranges)\s*$", text, flags=re.MULTILINE)
+    findings, _, drawing, _ = re.split(r"^(?:Size|Graph|Ranges)\s*$", text, flags=re.MULTILINE)
     names = {node.name for node in graph.nodes}
     drawn = set(re.findall(r"(?<!from )(?<!to )\b\w+", drawing))
     assert len(names & drawn) == len(names)
