@@ -3,6 +3,7 @@
 from qlab import Pass, Pipeline, hookimpl
 from qlab_passes.edit.change_range import change_range
 from qlab_passes.edit.change_weight_bits import change_weight_bits
+from qlab_passes.equalize.equalize_layers import equalize_layers
 from qlab_passes.low_precision.expand_dequantize import expand_dequantize
 from qlab_passes.low_precision.move_dequantization_after_add import move_dequantization_after_add
 from qlab_passes.low_precision.move_dequantization_after_clamp import (
@@ -92,7 +93,7 @@ _PIPELINES = {
 
 @hookimpl
 def qlab_passes() -> list[Pass | Pipeline]:
-    """Return the pipelines, the passes in them, and the two passes that edit a single layer."""
+    """Return the pipelines, the passes in them, and those that belong to no pipeline."""
     pipelines = []
     passes: dict[str, Pass] = {}
     for name, (summary, stages) in _PIPELINES.items():
@@ -100,7 +101,7 @@ def qlab_passes() -> list[Pass | Pipeline]:
         pipelines.append(Pipeline(name, summary, names))
         for members in stages.values():
             passes |= {each.name: each for each in members if isinstance(each, Pass)}
-    return [*pipelines, *passes.values(), change_range, change_weight_bits]
+    return [*pipelines, *passes.values(), change_range, change_weight_bits, equalize_layers]
 
 
 def _name_of(member: Pass | str) -> str:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from qlab.analysis.info.channel_ranges import channel_ranges
 from qlab.analysis.info.node_ranges import node_ranges
 from qlab.analysis.real_values import real_values
 from qlab.graph import Graph, Node, Tensor
@@ -43,6 +44,7 @@ class TensorRange:
         bounds: The bounds of the activation, clip, minimum, maximum or fake-quant that writes it.
         values: The least and the most that it held on the samples.
         is_touched: Whether it is at a node that the pass decided on, or is part of a patch.
+        channels: For a layer's float weights, the least and the most in each output channel.
     """
 
     tensor: Tensor
@@ -51,6 +53,7 @@ class TensorRange:
     bounds: Span | None
     values: Span | None
     is_touched: bool
+    channels: tuple[Span, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -157,6 +160,12 @@ def _ranges(graph: Graph, trace: Trace, values: Mapping[str, Array]) -> dict[str
     touched = _touched(trace)
     kernels = {row.output.name: row.reachable for row in node_ranges(graph) if row.output}
     flow = (name for node in graph.order for name in (*node.present_inputs, *node.outputs))
+    layers = filter(None, (channel_ranges(graph, node) for node in graph.order))
+    channels = {
+        each.weights.name: tuple(map(tuple, each.used.tolist()))
+        for each in layers
+        if each.representable is None
+    }
     ranges = {}
     for name in dict.fromkeys((*graph.inputs, *flow)):
         tensor, writer = graph.tensors[name], graph.producer(name)
@@ -172,7 +181,9 @@ def _ranges(graph: Graph, trace: Trace, values: Mapping[str, Array]) -> dict[str
             representable, bounds if is_integer(tensor.dtype) else None
         )
         seen = _span_of(values.get(name) if tensor.data is None else _real(tensor.data, tensor))
-        ranges[name] = TensorRange(tensor, representable, reachable, bounds, seen, name in touched)
+        ranges[name] = TensorRange(
+            tensor, representable, reachable, bounds, seen, name in touched, channels.get(name, ())
+        )
     return ranges
 
 

@@ -92,6 +92,8 @@ BOUNDARIES = [
     ("move-dequantization-after-add", "b_scale", 1e-6, 0),
     ("move-dequantization-after-layer", "scale_1", 0.5, 0.499),
     ("move-dequantization-after-layer", "zero_point", 1, 1.25),
+    ("equalize-layers", "spread", 1.11, 1.1),  # 1.05² = 1.1025
+    ("equalize-layers", "activation", "leaky_relu", "relu6"),
     ("change-weight-bits", "bits", 8, 9),
     ("change-weight-bits", "bits", 2, 1),
 ]

@@ -22,6 +22,7 @@ from qlab.support.text import shorten
 Row = tuple[TensorRange | None, TensorRange | None]  # before and after
 
 _MOST_ROWS = 7
+_MOST_CHANNELS = 4
 _MOST_DOTS = 200
 _ROW_INCHES = 0.44
 _ROW_HEIGHT = 1.5  # in the axes' own units: a bar, and a label above it
@@ -123,15 +124,32 @@ def _draw_ranges(axes: Axes, ranges: Sequence[TensorRange | None], limit: float)
             marks.range_bar(axes, on_axes(row.representable), on_axes(row.reachable), y)
         if row.bounds:
             marks.clamp_bounds(axes, (row.bounds[0] / limit, row.bounds[1] / limit), y, size=16)
-        if row.values:
+        if _shows_channels(row):
+            _draw_channels(axes, [on_axes(span) for span in row.channels], y)
+        elif row.values:
             ends += [*on_axes(row.values), math.nan]  # NaN lifts the pen between two rows
             heights += [y - 0.15 if row.representable or row.bounds else y + 0.15] * 3
     marks.line(axes, "values", ends, heights, **style.DATA_LINE, marker=".", zorder=5)
 
 
+def _shows_channels(row: TensorRange) -> bool:
+    """Tell whether a row has room for a line per channel, which it lacks beside a range."""
+    return 1 < len(row.channels) <= _MOST_CHANNELS and row.representable is None
+
+
+def _draw_channels(axes: Axes, spans: Sequence[Span], y: float) -> None:
+    ends = [end for span in spans for end in (*span, math.nan)]
+    heights = np.repeat(y + 0.28 - 0.2 * np.arange(len(spans)), 3)
+    look = {"color": style.DATA, "linewidth": 1.3, "marker": ".", "markersize": 3}
+    marks.line(axes, "channels", ends, heights, **look)
+
+
 def _title(row: TensorRange) -> str:
     tensor = row.tensor
     title = f"{shorten(tensor.name, 14)}: {tensor.type_name}"
+    if _shows_channels(row):
+        reaches = np.abs(row.channels).max(axis=1)
+        return f"{title}, channels reach {reaches.min():.2g} to {reaches.max():.2g}"
     if row.representable is None:
         return title + (", invalid parameters" if tensor.quant_fault else "")
     span = "{:.3g} to {:.3g}".format(*row.representable)
