@@ -16,6 +16,7 @@ from qlab.runtime.planning import Planner
 from qlab.runtime.schedule import make_schedule
 from qlab.runtime.step import Step, join_stacks
 from qlab.support.frozen import Array
+from qlab.support.progress import Advance
 
 Stacks = Mapping[str, Array]
 
@@ -74,15 +75,21 @@ class Program:
         return [*self.schedule.constant_steps, *(step for step, _ in self.schedule.steps)]
 
     def __call__(
-        self, inputs: Stacks, *, threads: int = 1, observer: Observer | None = None
+        self,
+        inputs: Stacks,
+        *,
+        threads: int = 1,
+        observer: Observer | None = None,
+        advance: Advance | None = None,
     ) -> dict[str, Array]:
-        """Give the stack of each kept tensor."""
+        """Give the stack of each kept tensor. `advance` gets the samples that each step has run."""
         state = self.planner.state
         state_before = dict(state)
         try:
             # Floats overflow to infinity or NaN without a word, as they do in a runtime.
             with one_blas_thread(), np.errstate(all="ignore"):
-                chunks = self._run_chunks({**self._constant_stacks(), **inputs}, threads, observer)
+                given = {**self._constant_stacks(), **inputs}
+                chunks = self._run_chunks(given, threads, observer, advance)
         except BaseException:  # after Ctrl-C too, the state is as it was
             state.clear()
             state.update(state_before)
@@ -108,13 +115,17 @@ class Program:
             self._constants = stacks
         return self._constants
 
-    def _run_chunks(self, given: Stacks, threads: int, observer: Observer | None) -> list[Stacks]:
+    def _run_chunks(
+        self, given: Stacks, threads: int, observer: Observer | None, advance: Advance | None
+    ) -> list[Stacks]:
         varying = {name: stack for name, stack in given.items() if len(stack) > 1}
         count = max([1, *map(len, varying.values())])
 
         def run(start: int, size: int) -> Stacks:
             own = {name: stack[start : start + size] for name, stack in varying.items()}
-            return self._run_chunk({**given, **own}, start, min(size, count - start), observer)
+            return self._run_chunk(
+                {**given, **own}, start, min(size, count - start), observer, advance
+            )
 
         chunks, done = [], 0
         if math.isfinite(self._next_wait):  # a first chunk tells how long the job will take
@@ -141,7 +152,12 @@ class Program:
             self._plan()
 
     def _run_chunk(
-        self, stacks: dict[str, Array], first: int, count: int, observer: Observer | None
+        self,
+        stacks: dict[str, Array],
+        first: int,
+        count: int,
+        observer: Observer | None,
+        advance: Advance | None,
     ) -> Stacks:
         schedule, state = self.schedule, self.planner.state
         for tensor in schedule.state:
@@ -151,6 +167,8 @@ class Program:
             if observer:
                 for name in step.node.outputs:
                     observer.saw(name, stacks[name], first)
+            if advance:
+                advance(count)
             for name in read_last:
                 if not self._is_kept(name):
                     del stacks[name]

@@ -1,6 +1,7 @@
 """Preparing a graph and running it."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from qlab.graph import Graph
 from qlab.graph.names import tensor_named
 from qlab.records import Arithmetic
-from qlab.runtime.batches import runs_of
+from qlab.runtime.batches import count_samples, runs_of
 from qlab.runtime.inputs import takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.program import Program
@@ -16,6 +17,7 @@ from qlab.runtime.result import Result
 from qlab.runtime.step import join_stacks, merge_samples
 from qlab.support.errors import Error, check_choice, one_or_many, unknown
 from qlab.support.frozen import Array, FrozenMap, read_only_view
+from qlab.support.progress import progress_unless_nested
 from qlab.support.text import counted, quoted, shorten
 
 _OPTIONS = ("arithmetic", "backend", "threads", "keep", "outputs")
@@ -61,13 +63,15 @@ class Runner:
         """Run on an array, a dict of arrays by input name, or an iterable of such batches."""
         needed = [name for name in self.graph.inputs if name in self._program.schedule.sources]
         pieces: dict[str, list[Array]] = {}
-        for inputs in runs_of(self.graph, x, needed, self._arithmetic.input_rounding):
-            for name, stack in self._program(inputs, threads=self._threads).items():
-                if name in pieces and name in self._program.schedule.constant:
-                    continue
-                # A view of the user's own array would change when they next write to that.
-                aliased = any(np.may_share_memory(stack, given) for given in inputs.values())
-                pieces.setdefault(name, []).append(stack.copy() if aliased else stack)
+        with progress_unless_nested("Running", partial(self._work, x), " node runs") as advance:
+            for inputs in runs_of(self.graph, x, needed, self._arithmetic.input_rounding):
+                stacks = self._program(inputs, threads=self._threads, advance=advance)
+                for name, stack in stacks.items():
+                    if name in pieces and name in self._program.schedule.constant:
+                        continue
+                    # A view of the user's own array would change when they next write to that.
+                    aliased = any(np.may_share_memory(stack, given) for given in inputs.values())
+                    pieces.setdefault(name, []).append(stack.copy() if aliased else stack)
         tensors = {name: read_only_view(_end_to_end(stacks)) for name, stacks in pieces.items()}
 
         choices = {step.node.name: step.choice for step in self._program.steps if step.choice}
@@ -80,6 +84,14 @@ class Runner:
             declined=FrozenMap({name: c.declined for name, c in choices.items()}, "node"),
             caveats=FrozenMap({name: c.caveat for name, c in choices.items() if c.caveat}, "node"),
         )
+
+    def _work(self, x: Any) -> int | None:
+        """Give the number of nodes times that of samples, if it is known beforehand."""
+        try:
+            samples = count_samples(self.graph, x)
+        except Error:  # `x` may leave out inputs that the wanted outputs do not need
+            return None
+        return samples and samples * len(self._program.schedule.steps)
 
     @property
     def state(self) -> Mapping[str, Any]:

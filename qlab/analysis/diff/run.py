@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,10 @@ from qlab.quant import RESCALES, ROUNDING_MODES
 from qlab.records import Arithmetic
 from qlab.registry import current_registry
 from qlab.runtime import Planner, computable_tensors, prepare, samples_of
+from qlab.runtime.batches import count_samples
 from qlab.support.errors import Error, unknown
 from qlab.support.frozen import Array
+from qlab.support.progress import Total, progress
 
 _MOST_MISMATCHES = 8  # samples on which a rounding rule has to give the other side's values
 
@@ -66,7 +69,7 @@ def diff(
     mismatches: dict[str, list[Mismatch]] = {}
     caveats: dict[str, str] = {}
 
-    for position, sample in enumerate(samples):
+    for position, sample in enumerate(_with_progress(samples, partial(count_samples, graph, data))):
         state, result = on_their_inputs.state, ours(sample)
         theirs: Mapping[str, Array]
         if their_runner:
@@ -98,6 +101,13 @@ def diff(
         return summary
     unseen = [name for name in culprit.node.inputs if name in computed and name not in known]
     return _with_cause(summary, culprit, mismatches[culprit.tensor], our_arithmetic, unseen)
+
+
+def _with_progress(samples: Iterable[dict[str, Array]], total: Total) -> Iterator[dict[str, Array]]:
+    with progress("Comparing", total, " samples") as advance:
+        for sample in samples:
+            yield sample
+            advance(1)
 
 
 def _as_arithmetic(against: Any) -> Arithmetic | None:

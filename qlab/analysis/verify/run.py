@@ -15,6 +15,7 @@ from qlab.rewrite import Trace
 from qlab.runtime import Runner, computable_tensors, prepare, samples_of
 from qlab.support.errors import DataWarning, Error, check_type
 from qlab.support.frozen import Array
+from qlab.support.progress import Advance, progress
 
 _FLOAT_NOISE = 1e-4  # of a tensor's largest value: another order of operations rounds differently
 _MOST_SHRINKING_RUNS = 200
@@ -34,7 +35,13 @@ def verify(trace: Trace, data: Any = None) -> Verification:
     check_type("trace", trace, Trace, "qlab.transform(graph, ...)")
     first = trace.original
     samples = generate_inputs(first) if data is None else list(samples_of(first, data))
-    changes = {}
+    with progress("Verifying", len(trace.applied) * len(samples), " checks") as advance:
+        return _verify_steps(trace, samples, advance)
+
+
+def _verify_steps(trace: Trace, samples: Sequence[Sample], advance: Advance) -> Verification:
+    """Check the applied steps in turn, up to the first that breaks its guarantee."""
+    first, changes = trace.original, {}
     for step, before, after in trace.rewrites():
         decision = trace.decisions[step]
         guarantee = trace.passes[decision.pass_name].guarantee
@@ -42,7 +49,7 @@ def verify(trace: Trace, data: Any = None) -> Verification:
             check = _StepCheck(first, before, after, guarantee)
             # Generated inputs lie far outside the usual range on purpose.
             with warnings.catch_warnings(action="ignore", category=DataWarning):
-                changes[step], failure = check.over(samples)
+                changes[step], failure = check.over(samples, advance)
         except Error as problem:
             raise Error(
                 f"At step {step} ({decision.pass_name} at {decision.node}): {problem}"
@@ -84,12 +91,15 @@ class _StepCheck:
         wanted = list(dict.fromkeys([*self._outputs, *self._rewritten]))
         self._runners = [prepare(graph, outputs=wanted) for graph in (before, after)]
 
-    def over(self, samples: Sequence[Sample]) -> tuple[float, tuple[Sample, Evidence] | None]:
+    def over(
+        self, samples: Sequence[Sample], advance: Advance
+    ) -> tuple[float, tuple[Sample, Evidence] | None]:
         """Give the largest change of an output, and the first sample that breaks the promise."""
         largest = 0.0
         for sample in samples:
             change, evidence = self.on(sample)
             largest = max(largest, change)
+            advance(1)
             if evidence:
                 return largest, (sample, evidence)
         return largest, None
