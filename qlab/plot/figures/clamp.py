@@ -19,7 +19,10 @@ def clamp_figure() -> LiveFigure:
     figure = LiveFigure(8.0, 3.35)
     marks.number_line(figure.axes_at(0.25, 2.05, 7.5, 0.95), "real value")
     for left in (0.25, 4.25):
-        marks.number_line(figure.axes_at(left, 0.5, 3.5, 0.95), "").locator_params("x", nbins=5)
+        end = marks.number_line(figure.axes_at(left, 0.5, 3.5, 0.95), "")
+        end.locator_params("x", nbins=5)
+        # Each tick in full. matplotlib would write a common factor where the axis's label is.
+        end.xaxis.set_major_formatter("{x:.3g}")
     figure.add_legend(marks.range_legend())
     return figure
 

@@ -30,7 +30,7 @@ def rescale_figure() -> LiveFigure:
     """Make the axes for a rule's error on some neighbouring accumulators."""
     figure = LiveFigure(8.0, 2.8)
     axes = figure.axes_at(0.8, 0.5, 7.0, 1.9)
-    axes.set(xlim=(-NEIGHBOURS - 0.5, NEIGHBOURS + 0.5), ylim=(-1.05, 1.05))
+    axes.set(xlim=(-NEIGHBOURS - 0.5, NEIGHBOURS + 0.5))
     axes.set(xlabel="accumulator, counted from the chosen one", ylabel="result - exact product")
     axes.locator_params("x", integer=True)
     band = axes.axhspan(-0.5, 0.5, color=style.RULE, alpha=0.6, linewidth=0)
@@ -41,10 +41,12 @@ def rescale_figure() -> LiveFigure:
 
 
 def draw_rescale(figure: LiveFigure, errors: Array) -> None:
-    """Draw one dot per accumulator. An error beyond the axes sits on their edge."""
-    (axes,), shown = figure.axes, np.clip(errors, -1, 1)
-    marks.line(axes, "errors", range(-NEIGHBOURS, NEIGHBOURS + 1), shown, **_DOTS)
-    marks.line(axes, "chosen", [0], [shown[NEIGHBOURS]], **_RING)
+    """Draw one dot per accumulator. The axis grows to hold the largest error."""
+    (axes,), largest = figure.axes, float(np.abs(errors).max())
+    limit = 1.05 if largest <= 1 else marks.roomy_limit(largest, least=1.05)
+    axes.set_ylim(-limit, limit)
+    marks.line(axes, "errors", range(-NEIGHBOURS, NEIGHBOURS + 1), errors, **_DOTS)
+    marks.line(axes, "chosen", [0], [errors[NEIGHBOURS]], **_RING)
 
 
 def element_figure() -> LiveFigure:
@@ -95,8 +97,10 @@ def draw_element(
     if low > -3 or high < 3:
         marks.clamp_bounds(codes, (low, high))
     if explanation.exact is not None and (code := explanation.exact_code) is not None:
-        place = min(max(code - explanation.value, -2.45), 2.45)
-        marks.line(codes, "exact", [place], [0.42], color=style.DATA, marker="v", markersize=8)
+        away = code - explanation.value
+        place = min(max(away, -2.45), 2.45)
+        marker = "v" if place == away else "<" if away < 0 else ">"  # it lies beyond the axes
+        marks.line(codes, "exact", [place], [0.42], color=style.DATA, marker=marker, markersize=8)
         marks.label(
             codes, place, 0.7, f"{explanation.exact:.6g}, at the code {code:.4f}", style.DATA
         )

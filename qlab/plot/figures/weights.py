@@ -13,8 +13,8 @@ _MOST_BARS = 100  # more would be thinner than their outlines
 
 def weight_figure() -> LiveFigure:
     """Make the axes for one bar per output channel."""
-    figure = LiveFigure(9.8, 2.4)
-    axes = figure.axes_at(0.85, 0.5, 8.7, 1.5)
+    figure = LiveFigure(8.0, 2.4)
+    axes = figure.axes_at(0.85, 0.5, 6.9, 1.5)
     axes.set(xlabel="output channel", ylabel="real value")
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     figure.add_legend(

@@ -96,8 +96,10 @@ def roomy_limit(largest: float, least: float) -> float:
     return least * 2.0 ** max(0, math.ceil(math.log2(max(1.05 * largest, least) / least)))
 
 
-def error_bars(axes: Axes, rounding: float, clipping: float) -> None:
-    """Draw the two kinds of error at y = 1 and y = 0, each with its number."""
+def error_bars(axes: Axes, rounding: float, clipping: float, least_limit: float) -> None:
+    """Draw the two kinds of error at y = 1 and y = 0, with their numbers. The axis grows to fit."""
+    room = 1 - 10 * style.LETTER_WIDTH / axes.bbox.width
+    axes.set_xlim(0, roomy_limit(max(rounding, clipping) / room, least_limit))
     bar(axes, "rounding", (0, rounding), 1, **style.RANGE_BAR)
     bar(axes, "clipping", (0, clipping), 0, facecolor=style.CLAMP)
     per_letter = axes.get_xlim()[1] / axes.bbox.width * style.LETTER_WIDTH

@@ -225,3 +225,26 @@ def test_explainer(name):
         row, column = np.rint(np.multiply(cell.get_xy()[::-1], plane.shape)).astype(int)
         assert plane[row, column] == values[index]
         assert f"{list(index)} is {values[index].item():.9g}" in view.words.value
+
+
+@pytest.mark.parametrize(
+    "start", [{"low": 0, "high": 0.5}, {"low": -500, "high": 500, "bits": 2, "rounding": "floor"}]
+)
+def test_the_quantizers_axes_hold_large_errors(start):
+    view = widgets.quantizer(distribution="flat", **start)
+    stairs, _, totals = view.figure.axes
+    assert 1 < max(span(view, name)[1] for name in ("rounding", "clipping")) < totals.get_xlim()[1]
+    assert np.abs(curve(view, "staircase")[1]).max() <= stairs.get_ylim()[1]
+
+
+def test_fixed_point_draws_a_large_error_as_it_is():
+    # float32 has steps of 128 here.
+    view = widgets.fixed_point(accumulator=2**30 + 40, multiplier=1, rule="float32")
+    assert curve(view, "chosen")[1].tolist() == [-40]
+    assert view.figure.axes[0].get_ylim()[0] < -56
+
+
+@pytest.mark.parametrize("zoom", 10.0 ** np.arange(7))
+def test_the_zoomed_ends_have_ticks_that_stand_alone(zoom):
+    figure = widgets.range_vs_clamp(zoom=zoom).figure
+    assert figure.axes[1].xaxis.get_offset_text().get_text() == ""
