@@ -1,13 +1,12 @@
 """A user's first minutes: `qlab lab`, the tour, and a slider."""
 
-import json
 import sysconfig
 from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
 
-from support.jupyterlab import browser_page, lab_server, run_all_cells
+from support.jupyterlab import browser_page, command, lab_server, run_all_cells, write_notebook
 
 pytestmark = pytest.mark.large
 
@@ -15,24 +14,12 @@ pytestmark = pytest.mark.large
 @contextmanager
 def running(source, folder):
     """Give a page on which a notebook of one cell has run."""
-    cell = {
-        "cell_type": "code",
-        "metadata": {},
-        "source": source,
-        "outputs": [],
-        "execution_count": None,
-    }
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
-    notebook = {"cells": [cell], "metadata": kernel, "nbformat": 4, "nbformat_minor": 4}
-
     with browser_page() as page, lab_server(folder) as (address, token):
         page.goto(f"{address}?token={token}")
         page.get_by_role("heading", name="A tour of qlab").wait_for()
 
-        (folder / "lessons" / "slider.ipynb").write_text(json.dumps(notebook))
-        page.evaluate(
-            "jupyterapp.commands.execute('docmanager:open', {path: 'slider.ipynb'}).then(() => 0)"
-        )
+        write_notebook(folder / "lessons" / "slider.ipynb", source)
+        command(page, "docmanager:open", path="slider.ipynb")
         run_all_cells(page)
         yield page
 

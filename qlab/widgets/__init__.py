@@ -12,6 +12,7 @@ from qlab.plot.kit.live import LiveFigure
 from qlab.registry.views import widget_function, widget_names
 from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene
+from qlab.widgets.kit.variables import given
 from qlab.widgets.kit.view import View
 from qlab.widgets.models.what_if import WhatIf
 
@@ -40,6 +41,7 @@ __all__ = [
     "explainer",
     "explorer",
     "fixed_point",
+    "given",
     "minmax_relu",
     "quantizer",
     "range_vs_clamp",

@@ -47,18 +47,20 @@ def browser_page():
 
 
 @contextlib.contextmanager
-def lab_server(folder):
-    """Run `qlab lab` on `folder`/lessons, and give its address and token."""
+def lab_server(folder, *, through_qlab=True):
+    """Run `qlab lab`, or else plain JupyterLab, on `folder`/lessons. Give its address and token."""
     settings = {f"{name}_DIR": str(folder / name) for name in _OWN_FOLDERS}
     settings["PATH"] = os.defpath  # as after `make lab`, which activates no environment
     notices = folder / "JUPYTERLAB_SETTINGS/@jupyterlab/apputils-extension"
     notices.mkdir(parents=True)
     quiet = {"checkForUpdates": False, "fetchNews": "false"}  # else a question covers the page
     (notices / "notification.jupyterlab-settings").write_text(json.dumps(quiet))
-    command = [sys.executable, "-m", "qlab", "lab", folder / "lessons", *_OFFLINE_SERVER]
+    line = [sys.executable, "-m", "qlab", "lab", folder / "lessons", *_OFFLINE_SERVER]
+    if not through_qlab:
+        line[2:4] = ["jupyterlab", "--allow-root"]
     log = folder / "server.log"
     with log.open("w") as stream:
-        server = subprocess.Popen(command, env=os.environ | settings, stdout=stream, stderr=stream)
+        server = subprocess.Popen(line, env=os.environ | settings, stdout=stream, stderr=stream)
     try:
         while "is running at" not in log.read_text():
             assert server.poll() is None, log.read_text()
@@ -70,8 +72,23 @@ def lab_server(folder):
         server.wait()
 
 
+def write_notebook(path, *sources):
+    """Write a notebook of code cells that have not run."""
+    blank = {"cell_type": "code", "metadata": {}, "outputs": [], "execution_count": None}
+    cells = [{**blank, "source": source} for source in sources]
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    path.write_text(
+        json.dumps({"cells": cells, "metadata": kernel, "nbformat": 4, "nbformat_minor": 4})
+    )
+
+
+def command(page, name, **arguments):
+    """Carry out one of JupyterLab's commands, and wait until it is done."""
+    page.evaluate("([n, a]) => jupyterapp.commands.execute(n, a).then(() => 0)", [name, arguments])
+
+
 def run_all_cells(page):
     page.wait_for_function(
         "window.jupyterapp?.shell.currentWidget?.sessionContext?.kernelDisplayStatus == 'idle'"
     )
-    page.evaluate("jupyterapp.commands.execute('notebook:run-all-cells').then(() => 0)")
+    command(page, "notebook:run-all-cells")

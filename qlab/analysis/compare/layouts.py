@@ -37,13 +37,13 @@ class ReorderingRunner:
 
     def __call__(self, reals: Stacks) -> Array:
         """Reorder the inputs for the float layer, run it, and reorder its output back."""
-        stacks = map(_reordered, (reals[name] for name in self.inputs), self._input_orders)
-        return _reordered(
+        stacks = map(reordered, (reals[name] for name in self.inputs), self._input_orders)
+        return reordered(
             self._runner(dict(zip(self._runner.inputs, stacks, strict=True))), self._output_order
         )
 
 
-def _reordered(stack: Array, order: Array | None) -> Array:
+def reordered(stack: Array, order: Array | None) -> Array:
     """Permute each sample of a stack. With no order, give the stack as it is."""
     return stack if order is None else stack.reshape(len(stack), -1)[:, order]
 
@@ -79,9 +79,9 @@ def align(float_model: Layers, model: Layers, names: Mapping[str, str]) -> Permu
             float_layer.chain[0], float_layer.output, layer.chain[0], layer.output
         )
         tries = [order.reshape(wanted.shape[1:]) for order in candidates]
-        errors = [np.square(_reordered(found, order) - wanted).sum() for order in tries]
+        errors = [np.square(reordered(found, order) - wanted).sum() for order in tries]
         best = permutations[names[name]] = tries[int(np.argmin(np.nan_to_num(errors)))]
-        samples[names[name]] = _reordered(found, best)
+        samples[names[name]] = reordered(found, best)
     return permutations
 
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import permutations
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,8 +12,8 @@ from numpy.typing import ArrayLike
 
 from qlab.analysis.compare.labels import class_numbers
 from qlab.analysis.compare.layer_runner import real_inputs
-from qlab.analysis.compare.layers import Layers
-from qlab.analysis.compare.layouts import differ_in_layout
+from qlab.analysis.compare.layers import Layer, Layers
+from qlab.analysis.compare.layouts import Permutations, align, differ_in_layout, fed_name, reordered
 from qlab.analysis.compare.matching import float_model_layers, match_layers, weights_of
 from qlab.analysis.compare.result import decibels
 from qlab.analysis.info.node_ranges import NodeRange, node_ranges
@@ -34,6 +35,8 @@ Change: TypeAlias = Mapping[str, Any]
 """What to change in a layer: its range's "low" and "high" ends, or its weights' "bits"."""
 
 _RANGE_PASS, _BITS_PASS = "change-range", "change-weight-bits"
+ENDS = ("low", "high")
+
 _QUICK_SECONDS = 0.15
 _MOST_CODES = 1 << 16  # wider integers hold sums or indexes
 
@@ -99,9 +102,11 @@ class Experiment:
         self._model = Layers(graph, {name: stack.shape[1:] for name, stack in self._x.items()})
 
         self._float_model = float_model_layers(float_model, self._model) if float_model else None
-        if self._float_model and differ_in_layout(self._float_model, self._model):
-            raise Error("The float model has another image layout. Take one in the same format.")
         self._names = match_layers(self._float_model, self._model) if self._float_model else {}
+        self._permutations: Permutations = {}
+        if self._float_model and differ_in_layout(self._float_model, self._model):
+            self._permutations = align(self._float_model, self._model, self._names)
+        self._ties: dict[str, list[str]] = {}
         self._profile = profile(graph, self._x)
         started = time.perf_counter()
         own = self._outputs(graph)
@@ -138,6 +143,32 @@ class Experiment:
 
     def tied_to(self, layer: str) -> list[str]:
         """Give the other layers whose range changes with this one's, as before a concatenation."""
+        if layer not in self._ties:
+            self._ties[layer] = self._find_ties(layer)
+        return self._ties[layer]
+
+    def range_holder(self, layer: str, changes: Mapping[str, Change]) -> str:
+        """Give the layer whose change sets this one's range: one tied to it, or else itself."""
+        changing = (name for name in self.tied_to(layer) if {*changes.get(name, ())} & {*ENDS})
+        return next(changing, layer)
+
+    def with_shared_ranges(self, changes: Mapping[str, Change]) -> dict[str, dict[str, Any]]:
+        """Give the same changes, with a range that several layers share under only one of them.
+
+        It raises if they ask for two different ranges.
+        """
+        merged: dict[str, dict[str, Any]] = {}
+        for layer, change in changes.items():
+            for name, value in change.items():
+                holder = self.range_holder(layer, merged) if name in ENDS else layer
+                if (first := merged.setdefault(holder, {}).setdefault(name, value)) != value:
+                    raise Error(
+                        f"{holder} and {layer} share one range, so its {name} end cannot be both "
+                        f"{first} and {value}. Change only one of the two layers."
+                    )
+        return merged
+
+    def _find_ties(self, layer: str) -> list[str]:
         own = self.original(layer)
         wider = {"output_range": (2 * own["low"], 2 * own["high"])}
         changed = transform(self.graph, _RANGE_PASS, overrides={layer: wider}).graph.tensors
@@ -161,7 +192,7 @@ class Experiment:
     def changed(self, changes: Mapping[str, Change]) -> Graph:
         """Give the model with some layers changed."""
         overrides: dict[NodeRef, dict[str, Any]] = {}
-        for layer, change in changes.items():
+        for layer, change in self.with_shared_ranges(changes).items():
             own = self.original(layer)
             options = overrides[layer] = {}
             for name in change:
@@ -192,12 +223,22 @@ class Experiment:
     def _run_float_model(self, float_model: Layers) -> tuple[list[Array], Profile]:
         """Give the float model's outputs on the data, and its profile."""
         starts = {layer.chain[0].name: name for name, layer in self._model.by_output.items()}
-        x = {
-            float_model.by_output[self._names[starts[name]]].chain[0].name: merge_samples(stack)
-            for name, stack in self._x.items()
-        }
+        x = {}
+        for name, stack in self._x.items():
+            fed = float_model.by_output[self._names[starts[name]]].chain[0]
+            order = self._permutations.get(fed_name(fed.name))
+            shape = [size or 1 for size in fed.shape or ()]
+            back = None if order is None else np.argsort(order.ravel()).reshape(shape)
+            x[fed.name] = merge_samples(reordered(stack, back))
         ends = [self._names[name] for name in self._model.output_names()]
-        return list(run(float_model.graph, x, outputs=ends).outputs), profile(float_model.graph, x)
+        outputs = list(run(float_model.graph, x, outputs=ends).outputs)
+        if self._permutations:
+            orders = (self._permutations[name] for name in ends)
+            outputs = [
+                reordered(values.reshape(-1, order.size), order)
+                for values, order in zip(outputs, orders, strict=True)
+            ]
+        return outputs, profile(float_model.graph, x)
 
     def _scored(self, outputs: list[Array]) -> Score:
         pairs = [(a.ravel(), b.ravel()) for a, b in zip(outputs, self._expected, strict=True)]
@@ -214,7 +255,7 @@ class Experiment:
         """Give a layer's weights in the float model, from which to quantize them afresh.
 
         It gives None if there is no float model, or if a converter has folded more into the weights
-        or laid them out in another way.
+        or laid them out in a way that moving their axes does not undo.
         """
         own = next((each for each in self._model.by_output.values() if each.name == layer), None)
         if self._float_model is None or own is None:
@@ -225,6 +266,23 @@ class Experiment:
             and self._model.has_nothing_to_fold(own)
         ):
             return None
+        if self._permutations:  # even equal shapes may then hold the weights in another order
+            return _turned_to_fit(
+                weights_of(self._float_model, float_layer), weights_of(self._model, own), own
+            )
         # Equal shapes are not enough, since a square matrix may be transposed.
         is_alike = self._float_model.weight_layout(float_layer) == self._model.weight_layout(own)
         return weights_of(self._float_model, float_layer) if is_alike else None
+
+
+def _turned_to_fit(reals: Array | None, rounded: Array | None, layer: Layer) -> Array | None:
+    """Move the axes of float weights until they lie within a step of the layer's `rounded` ones.
+
+    It gives None if no order does.
+    """
+    if reals is None or rounded is None or not (layer.weights and layer.weights.quant):
+        return None
+    step = np.max(layer.weights.quant.scale)
+    forms = (reals.transpose(order) for order in permutations(range(reals.ndim)))
+    fitting = (f for f in forms if f.shape == rounded.shape and np.abs(f - rounded).max() <= step)
+    return next(fitting, None)

@@ -13,7 +13,10 @@ _LONGEST_NAME = 12  # on an edge or a constant. Longer ones show when the pointe
 
 @dataclass(frozen=True)
 class Card:
-    """A box and the labels of the edges that leave it. `key` says which card it is in any graph."""
+    """A box and the labels of the edges that leave it. `key` says which card it is in any graph.
+
+    The tensors in `named` are labelled with their names, however long those are.
+    """
 
     key: Hashable
     title: str
@@ -22,10 +25,14 @@ class Card:
     writes: tuple[Tensor, ...] = ()
     node: Node | None = None
     tip: str = ""
+    named: Collection[str] = ()
 
 
-def cards_of(graph: Graph, nodes: Sequence[Node]) -> list[Card]:
-    """Give the cards of some nodes, and of the tensors that enter and leave them."""
+def cards_of(graph: Graph, nodes: Sequence[Node], named: Collection[str] = ()) -> list[Card]:
+    """Give the cards of some nodes, and of the tensors that enter and leave them.
+
+    The tensors in `named` show their names in any case.
+    """
     whole = len(nodes) == len(graph.nodes)
     names = {node.name for node in nodes}
     written = dict.fromkeys(name for node in nodes for name in node.outputs)
@@ -43,11 +50,12 @@ def cards_of(graph: Graph, nodes: Sequence[Node]) -> list[Card]:
             _entry_title(graph, name),
             writes=(graph.tensors[name],),
             tip=printable(name),
+            named=named,
         )
         for name in entering
         if name not in written
     ]
-    cards += [_node_card(graph, node) for node in nodes]
+    cards += [_node_card(graph, node, named) for node in nodes]
     outputs = set(graph.outputs)
     for name in {**written, **entering}:
         if title := _exit_title(graph, name, outputs, names if name in written else None):
@@ -55,10 +63,19 @@ def cards_of(graph: Graph, nodes: Sequence[Node]) -> list[Card]:
     return cards
 
 
-def edge_label(tensor: Tensor) -> str:
-    """Give a tensor's type, shape and parameters, after its name if that is short."""
-    named = len(tensor.name) <= _LONGEST_NAME
-    return (f"{printable(tensor.name)}: " if named else "") + tensor.describe()
+def edge_labels(card: Card) -> list[tuple[Tensor, str]]:
+    """Give the lines below a card: each tensor's type, shape and parameters.
+
+    A short name comes before them. A long one gets a line of its own, or none unless it is `named`.
+    """
+    lines = []
+    for tensor in card.writes:
+        is_short = len(tensor.name) <= _LONGEST_NAME
+        if not is_short and tensor.name in card.named:
+            lines.append((tensor, f"{shorten(tensor.name)}:"))
+        name = f"{printable(tensor.name)}: " if is_short else ""
+        lines.append((tensor, name + tensor.describe()))
+    return lines
 
 
 def _is_not_constant(tensor: Tensor) -> bool:
@@ -81,31 +98,36 @@ def _exit_title(graph: Graph, name: str, outputs: set[str], shown: Collection[st
     return f"to {shorten(hidden[0].name, 24)}" if hidden else ""
 
 
-def _node_card(graph: Graph, node: Node) -> Card:
+def _node_card(graph: Graph, node: Node, named: Collection[str]) -> Card:
     inputs = [graph.tensors[name] for name in node.present_inputs]
     title = shorten(node.name, 32)
     if not node.name.startswith(node.op[:40]):
         title += f" ({shorten(node.op, 24)})"
     if (activation := node.attrs.get("activation", "none")) != "none":
         title += f" + {shorten(str(activation), 16)}"
-    details = [_constant_text(tensor) for tensor in inputs if not _is_not_constant(tensor)]
+    constants = [tensor for tensor in inputs if not _is_not_constant(tensor)]
+    unnamed = [_constant_text(tensor) for tensor in constants if tensor.name not in named]
+    details = [", ".join(unnamed[:_MOST_DETAILS])] if unnamed else []
+    details += [_constant_text(t, named=True) for t in constants if t.name in named]
     tip = [f"{name} = {value}" for name, value in node.to_dict()["attrs"].items()]
     tip += [f"reads {tensor.name}: {tensor.describe()}" for tensor in inputs]
     return Card(
         ("node", node.name, node.inputs, node.outputs),
         title,
-        (", ".join(details[:_MOST_DETAILS]),) if details else (),
+        tuple(details),
         tuple(dict.fromkeys(tensor.name for tensor in inputs if _is_not_constant(tensor))),
         tuple(graph.tensors[name] for name in node.outputs),
         node,
         "\n".join(printable(line)[:300] for line in (node.op, *tip)),
+        named,
     )
 
 
-def _constant_text(tensor: Tensor) -> str:
+def _constant_text(tensor: Tensor, *, named: bool = False) -> str:
+    label = shorten(tensor.name)
     data = tensor.data
     if data is None or data.size > _MOST_VALUES_SHOWN or data.dtype.kind not in "iuf":
-        return tensor.describe().split()[0]
+        return (f"{label}: " if named else "") + tensor.describe().split()[0]
     values = " ".join(number(value) for value in data.ravel().tolist())
-    name = f"{printable(tensor.name)} = " if len(tensor.name) <= _LONGEST_NAME else ""
+    name = f"{label} = " if named or len(tensor.name) <= _LONGEST_NAME else ""
     return name + (values if data.size == 1 else f"[{values}]")

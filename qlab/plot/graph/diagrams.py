@@ -1,5 +1,6 @@
 """Drawings of a graph, and of one change to it."""
 
+import re
 from collections.abc import Hashable, Iterable
 from typing import Any
 
@@ -11,6 +12,8 @@ from qlab.plot.kit.figure import small_png
 
 _MOST_NODES_UNSCROLLED = 24
 _MOST_NODES_AROUND_A_CHANGE = 7
+_LEAST_ZOOM_SIDE_BY_SIDE = 0.7
+_NO_FORMULAS = "tex2jax_ignore mathjax_ignore"  # else Jupyter eats text between dollar signs
 
 
 def graph_svg(graph: Graph) -> str:
@@ -36,24 +39,45 @@ def notebook_forms(graph: Graph) -> dict[str, Any]:
 
 def scrolling(svg: str) -> str:
     """Put a drawing in a box that scrolls, where the browser's search finds its text."""
-    no_formulas = "tex2jax_ignore mathjax_ignore"  # else Jupyter eats text between dollar signs
-    return f'<div class="{no_formulas}" style="max-height:640px;overflow:auto">{svg}</div>'
+    return f'<div class="{_NO_FORMULAS}" style="max-height:640px;overflow:auto">{svg}</div>'
 
 
-def change_drawing(before: Graph, after: Graph, focus: Node) -> Drawing:
-    """Draw the surroundings of a node before and after a step, with the differences marked."""
+def fitting_html(drawing: Drawing) -> str:
+    """Give a drawing that fits any window. Its panels shrink a little, and then they wrap."""
+    width = drawing.width / drawing.panels
+    size = f"flex:1 1 {_LEAST_ZOOM_SIDE_BY_SIDE * width:.0f}px"
+    panels = "".join(
+        f'<div style="{size};max-width:{width:.0f}px;min-width:0">'
+        f"{to_svg(drawing.panel(index), scales=True)}</div>"
+        for index in range(drawing.panels)
+    )
+    look = "display:flex;flex-wrap:wrap;contain:inline-size"  # it asks for no width of its own
+    return f'<div class="{_NO_FORMULAS}" style="{look}">{panels}</div>'
+
+
+def change_drawing(before: Graph, after: Graph, focus: Node, text: str = "") -> Drawing:
+    """Draw the surroundings of a node before and after a step, with the differences marked.
+
+    Each tensor that `text` speaks of is labelled with its name.
+    """
+    named = {name for name in (*before.tensors, *after.tensors) if _mentions(text, name)}
     if before is after:
-        cards = cards_of(before, _chosen(before, _surroundings(before, [focus.name])))
+        cards = cards_of(before, _chosen(before, _surroundings(before, [focus.name])), named)
         return arrange(Panel(cards, "unchanged", focus=_keys_of(cards, focus)))
 
     old, new = ({node.name: node for node in graph.nodes} for graph in (before, after))
     touched = [focus.name, *(name for name in old | new if old.get(name) != new.get(name))]
     names = _surroundings(before, [name for name in touched if name in old]) | set(touched)
-    first, second = (cards_of(graph, _chosen(graph, names)) for graph in (before, after))
+    first, second = (cards_of(graph, _chosen(graph, names), named) for graph in (before, after))
     return arrange(
         Panel(first, "before", _differences(first, second), _keys_of(first, focus)),
         Panel(second, "after", _differences(second, first), _keys_of(second, focus)),
     )
+
+
+def _mentions(text: str, name: str) -> bool:
+    """Tell whether a name stands in a text as a whole: "c1" does not in "c12" or in "c1/bias"."""
+    return name in text and bool(re.search(rf"(?<!\S){re.escape(name)}[,.:?]?(?!\S)", text))
 
 
 def _surroundings(graph: Graph, names: Iterable[str]) -> set[str]:

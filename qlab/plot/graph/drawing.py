@@ -4,7 +4,7 @@ All sizes are in pixels, with y running down. The font is monospaced, so a text'
 without measuring it, and the SVG is the same on every machine.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from html import escape
 from itertools import pairwise
 
@@ -49,13 +49,30 @@ class Text:
 
 @dataclass(frozen=True)
 class Drawing:
-    """A picture. Each arrow is a path that ends pointing down, and lies behind the boxes."""
+    """A picture. Each arrow is a path that ends pointing down, and lies behind the boxes.
+
+    It has so many `panels` of equal width side by side.
+    """
 
     width: float
     height: float
     arrows: tuple[tuple[Point, ...], ...]
     boxes: tuple[Box, ...]
     texts: tuple[Text, ...]
+    panels: int = 1
+
+    def panel(self, index: int) -> "Drawing":
+        """Give one panel as a drawing of its own."""
+        width = self.width / self.panels
+        left = index * width
+        arrows = (arrow for arrow in self.arrows if arrow[0][0] // width == index)
+        return Drawing(
+            width,
+            self.height,
+            tuple(tuple((x - left, y) for x, y in arrow) for arrow in arrows),
+            tuple(replace(b, left=b.left - left) for b in self.boxes if b.left // width == index),
+            tuple(replace(t, x=t.x - left) for t in self.texts if t.x // width == index),
+        )
 
 
 def _head(arrow: tuple[Point, ...]) -> list[Point]:
@@ -69,8 +86,8 @@ def _corners(path: tuple[Point, ...]) -> list[Point]:
     return [path[0], *turns, path[-1]]
 
 
-def to_svg(drawing: Drawing) -> str:
-    """Give the drawing as an SVG document."""
+def to_svg(drawing: Drawing, *, scales: bool = False) -> str:
+    """Give the drawing as an SVG document. If it `scales`, it is as wide as what holds it."""
 
     def path(points: list[Point]) -> str:
         return "M" + "L".join(f"{x:.0f} {y:.0f}" for x, y in points)
@@ -78,8 +95,11 @@ def to_svg(drawing: Drawing) -> str:
     lines = "".join(path(_corners(arrow)) for arrow in drawing.arrows)
     heads = "".join(path(_head(arrow)) for arrow in drawing.arrows)
     size = f'width="{drawing.width:.0f}" height="{drawing.height:.0f}"'
+    fit = f'{size} style="max-width:none"'
+    if scales:
+        fit = f'viewBox="0 0 {drawing.width:.0f} {drawing.height:.0f}" style="width:100%"'
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" {size} style="max-width:none" role="img" '
+        f'<svg xmlns="http://www.w3.org/2000/svg" {fit} role="img" '
         f'font-family="{",".join(_FONTS)},monospace" font-size="{FONT_PIXELS}" '
         'text-anchor="middle">',
         f'<rect {size} fill="{style.PAPER}"/>',

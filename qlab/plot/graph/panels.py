@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError
 from itertools import accumulate
 
-from qlab.plot.graph.cards import Card, edge_label
+from qlab.plot.graph.cards import Card, edge_labels
 from qlab.plot.graph.drawing import LETTER, Box, Drawing, Point, Text
 from qlab.plot.graph.rows import Slot, assign_centres, assign_rows
 from qlab.plot.kit import style
@@ -74,6 +74,7 @@ def arrange(*panels: Panel) -> Drawing:
         tuple(arrows),
         tuple(shape for shape in shapes if isinstance(shape, Box)),
         tuple(shape for shape in shapes if isinstance(shape, Text)),
+        len(panels),
     )
 
 
@@ -139,13 +140,13 @@ def _box_size(card: Card) -> tuple[float, float]:
 def _width(card: Card | None) -> float:
     if card is None:
         return 0.0
-    return max([_box_size(card)[0], *(LETTER * len(edge_label(t)) for t in card.writes)])
+    return max([_box_size(card)[0], *(LETTER * len(words) for _, words in edge_labels(card))])
 
 
 def _height(card: Card | None) -> float:
     if card is None:
         return 0.0
-    return _box_size(card)[1] + (_PADDING + _LINE * len(card.writes) if card.writes else 0)
+    return _box_size(card)[1] + (_PADDING + _LINE * len(edge_labels(card)) if card.writes else 0)
 
 
 def _arrows(
@@ -184,8 +185,8 @@ def _card_shapes(card: Card, x: float, top: float, panel: Panel) -> Iterator[Box
     yield Text(x, top + _LINE, card.title, bold=card.node is not None)
     for index, words in enumerate(card.details, start=2):
         yield Text(x, top + index * _LINE, words, style.FAINT)
-    for index, tensor in enumerate(card.writes):
-        words, label_top = edge_label(tensor), top + height + _PADDING + index * _LINE
+    for index, (tensor, words) in enumerate(edge_labels(card)):
+        label_top = top + height + _PADDING + index * _LINE
         fill = style.CHANGE if tensor.name in panel.changed else style.PAPER
         size = LETTER * len(words)
         yield Box(x - size / 2, label_top, size, _LINE, fill, tip=shorten(tensor.name, 200))

@@ -45,13 +45,15 @@ class Scene:
             for name, value in self.rows
         )
         return (
-            f'<div style="line-height:1.5"><b>{_safe(self.verdict)}</b><table>{rows}</table></div>'
+            '<div style="line-height:1.5;overflow-wrap:anywhere">'
+            f"<b>{_safe(self.verdict)}</b><table>{rows}</table></div>"
         )
 
 
 def code_block(code: str) -> str:
     """Give code as HTML."""
-    look = "line-height:1.35;margin:0.5em 0;white-space:pre-wrap;font-size:90%"
+    look = "line-height:1.35;margin:0.5em 0;font-size:90%;"
+    look += "white-space:pre-wrap;word-break:normal;overflow-wrap:anywhere"
     return f'<pre style="{look}">{escape(code)}</pre>'
 
 

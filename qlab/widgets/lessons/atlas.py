@@ -72,14 +72,13 @@ def _pass_named(name: str) -> Pass:
 def _widget(name: str, control: Slider | Menu, value: Any) -> Any:
     title = name.replace("_", " ")
     if isinstance(control, Menu):
-        widget = controls.menu(title, value, control.choices)
-    elif control.step is None:
-        widget = controls.integer_slider(title, value, int(control.low), int(control.high))
-    else:
-        widget = controls.real_slider(title, value, control.low, control.high, control.step)
-    # A real slider is a box around two controls, and the browser cannot draw a box with a tooltip.
-    getattr(widget, "slider", widget).tooltip = control.help or title
-    return widget
+        return controls.menu(title, value, control.choices, help=control.help)
+    if control.step is None:
+        ends = int(control.low), int(control.high)
+        return controls.integer_slider(title, value, *ends, help=control.help)
+    return controls.real_slider(
+        title, value, control.low, control.high, control.step, help=control.help
+    )
 
 
 def _introduction(each: Pass, example: PassExample) -> Any:

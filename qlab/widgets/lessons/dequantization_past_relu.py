@@ -29,11 +29,25 @@ def dequantization_past_relu(
         raise Error(f"Give a list of 1 to {_MOST_CHANNELS} scales, not {quoted(scales)}.")
     names = [f"scale_{channel}" for channel in range(len(scales))]
     panel = {
-        name: controls.real_slider(name.replace("_", " "), scale, -0.1, 0.1, 0.005)
+        name: controls.real_slider(
+            name.replace("_", " "),
+            scale,
+            -0.1,
+            0.1,
+            0.005,
+            help="What this channel is multiplied by.",
+        )
         for name, scale in zip(names, scales, strict=True)
     }
-    panel["zero_point"] = controls.integer_slider("zero point", zero_point, -128, 127)
-    panel["subtract"] = controls.menu("subtract", subtract, ("keep", "decline", "move"))
+    panel["zero_point"] = controls.integer_slider(
+        "zero point", zero_point, -128, 127, help="The code that stands for the real value 0."
+    )
+    panel["subtract"] = controls.menu(
+        "subtract",
+        subtract,
+        ("keep", "decline", "move"),
+        help="What the pass does with a zero point that is subtracted.",
+    )
 
     def spell(settings: Settings) -> dict[str, Any]:
         others = {name: value for name, value in settings.items() if name not in names}

@@ -21,10 +21,20 @@ def dequantizer(
 ) -> View:
     """Plot the real value of every int8 code. `wrap` adds what subtracting in int8 would give."""
     panel = {
-        "scale": controls.ratio_slider("scale", scale, 0.01, 1),
-        "zero_point": controls.integer_slider("zero point", zero_point, -128, 127),
-        "code": controls.integer_slider("code", code, -128, 127),
-        "wrap": controls.switch("subtract in int8 too", wrap),
+        "scale": controls.ratio_slider(
+            "scale", scale, 0.01, 1, help="The real distance between two neighbouring codes."
+        ),
+        "zero_point": controls.integer_slider(
+            "zero point", zero_point, -128, 127, help="The code that stands for the real value 0."
+        ),
+        "code": controls.integer_slider(
+            "code", code, -128, 127, help="The stored integer whose real value is worked out."
+        ),
+        "wrap": controls.switch(
+            "subtract in int8 too",
+            wrap,
+            help="Also draw code - zero point as it wraps around in 8 bits.",
+        ),
     }
     return View("dequantizer", panel, _scene, dequantize_figure())
 

@@ -23,9 +23,19 @@ def fixed_point(*, accumulator: int = 5, multiplier: float = 0.25, rule: str = "
     controls.check_number("accumulator", accumulator, whole=True)
     reach = min(max(_REACH, abs(accumulator)), 2**31 - 1 - NEIGHBOURS)
     panel = {
-        "accumulator": controls.integer_slider("accumulator", accumulator, -reach, reach),
-        "multiplier": controls.ratio_slider("multiplier", multiplier, 1e-4, 1),
-        "rule": controls.menu("rule", rule, RESCALES),
+        "accumulator": controls.integer_slider(
+            "accumulator",
+            accumulator,
+            -reach,
+            reach,
+            help="The integer sum of products that is to be rescaled.",
+        ),
+        "multiplier": controls.ratio_slider(
+            "multiplier", multiplier, 1e-4, 1, help="The real factor, s_x * s_w / s_y in a layer."
+        ),
+        "rule": controls.menu(
+            "rule", rule, RESCALES, help="How the runtime rounds the product to an integer."
+        ),
     }
     rows = [controls.with_arrows(panel["accumulator"]), panel["multiplier"], panel["rule"]]
     return View("fixed_point", panel, _scene, rescale_figure(), presets=_PRESETS, rows=rows)

@@ -31,9 +31,14 @@ _PRESETS = {
 def minmax_relu(*, low: float = -10.0, high: float = 10.0, activation: str = "relu6") -> View:
     """Drag min and max, and see which codes TensorFlow's QuantizedRelu lets through."""
     panel = {
-        "low": controls.real_slider("min", low, -12, 12, 0.1),
-        "high": controls.real_slider("max", high, -12, 12, 0.1),
-        "activation": controls.menu("activation", activation, ("relu", "relu6")),
+        "low": controls.real_slider("min", low, -12, 12, 0.1, help="The real value of code 0."),
+        "high": controls.real_slider("max", high, -12, 12, 0.1, help="The real value of code 255."),
+        "activation": controls.menu(
+            "activation",
+            activation,
+            ("relu", "relu6"),
+            help="relu clamps at 0, and relu6 at 0 and 6.",
+        ),
     }
     return View("minmax_relu", panel, _scene, minmax_figure(), presets=_PRESETS)
 

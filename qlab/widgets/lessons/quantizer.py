@@ -54,20 +54,48 @@ def quantizer(
     span = (-3.0, 4.0) if own is None else (min(float(own.min()), 0), max(float(own.max()), 0))
     limit = step * math.ceil(reach / step)
     panel = {
-        "low": controls.real_slider("min", span[0] if low is None else low, -limit, 0, step),
-        "high": controls.real_slider("max", span[1] if high is None else high, 0, limit, step),
-        "bits": controls.integer_slider("bits", bits, 2, 16),
-        "rounding": controls.menu("rounding", rounding, ROUNDING_MODES),
-        "distribution": controls.menu("data", distribution, _distributions()),
-        "symmetric": controls.switch("symmetric", symmetric),
+        "low": controls.real_slider(
+            "min",
+            span[0] if low is None else low,
+            -limit,
+            0,
+            step,
+            help="Values below this are clipped.",
+        ),
+        "high": controls.real_slider(
+            "max",
+            span[1] if high is None else high,
+            0,
+            limit,
+            step,
+            help="Values above this are clipped.",
+        ),
+        "bits": controls.integer_slider(
+            "bits", bits, 2, 16, help="Each bit doubles the number of codes."
+        ),
+        "rounding": controls.menu(
+            "rounding", rounding, ROUNDING_MODES, help="Which code a value between two codes gets."
+        ),
+        "distribution": controls.menu(
+            "data",
+            distribution,
+            _distributions(),
+            help="The values on which the error is measured.",
+        ),
+        "symmetric": controls.switch(
+            "symmetric",
+            symmetric,
+            help="Fix the zero point at 0, and cover the larger of min and max.",
+        ),
     }
     controls.show(panel["distribution"], own is None)
 
     def scene(distribution: str = "", **settings: Any) -> Scene:
         return _scene(_distributions()[distribution] if own is None else own, reach, **settings)
 
-    call = "quantizer" if own is None else "quantizer data"
-    return View(call, panel, scene, quantizer_figure(reach))
+    if own is None:
+        return View("quantizer", panel, scene, quantizer_figure(reach))
+    return View("quantizer data", panel, scene, quantizer_figure(reach), given={"data": data})
 
 
 def _finite_values(data: ArrayLike) -> Array:

@@ -58,16 +58,52 @@ def range_vs_clamp(
         raise Error("Give both low and high, or neither.")
     panel = {
         "given": controls.menu(
-            "given as", _BY_SCALE if low is None else _BY_RANGE, (_BY_SCALE, _BY_RANGE)
+            "given as",
+            _BY_SCALE if low is None else _BY_RANGE,
+            (_BY_SCALE, _BY_RANGE),
+            help="Set the parameters, or have them chosen for a range.",
         ),
-        "dtype": controls.menu("type", dtype, _TYPES),
-        "scale": controls.ratio_slider("scale", scale, 1e-5, 1),
-        "zero_point": controls.integer_slider("zero point", zero_point, *code_range(dtype)),
-        "low": controls.real_slider("min", -1.0 if low is None else low, -10, 10, 0.01),
-        "high": controls.real_slider("max", 6.0 if high is None else high, -10, 10, 0.01),
-        "activation": controls.menu("activation", activation, ("relu", "relu6", "relu_n1_to_1")),
-        "test": controls.menu("test", test, _TESTS),
-        "zoom": controls.ratio_slider("zoom", zoom, 1, 1e6, step=1),
+        "dtype": controls.menu("type", dtype, _TYPES, help="The integer type of the codes."),
+        "scale": controls.ratio_slider(
+            "scale", scale, 1e-5, 1, help="The real distance between two neighbouring codes."
+        ),
+        "zero_point": controls.integer_slider(
+            "zero point",
+            zero_point,
+            *code_range(dtype),
+            help="The code that stands for the real value 0.",
+        ),
+        "low": controls.real_slider(
+            "min",
+            -1.0 if low is None else low,
+            -10,
+            10,
+            0.01,
+            help="The lowest real value that the codes must cover.",
+        ),
+        "high": controls.real_slider(
+            "max",
+            6.0 if high is None else high,
+            -10,
+            10,
+            0.01,
+            help="The highest real value that the codes must cover.",
+        ),
+        "activation": controls.menu(
+            "activation",
+            activation,
+            ("relu", "relu6", "relu_n1_to_1"),
+            help="The activation that is fused into the node.",
+        ),
+        "test": controls.menu(
+            "test",
+            test,
+            _TESTS,
+            help="Whether the pass compares the clamp's codes, or real values.",
+        ),
+        "zoom": controls.ratio_slider(
+            "zoom", zoom, 1, 1e6, step=1, help="How much the two ends of the range are magnified."
+        ),
     }
 
     def show_given(_: object = None) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from qlab.analysis.explain.run import explain, explain_isolated
 from qlab.analysis.isolated_node import IsolatedNode
-from qlab.graph import Graph, NodeRef
+from qlab.graph import Graph, Node, NodeRef
 from qlab.plot.figures.rounding import draw_element, element_figure
 from qlab.registry import current_registry
 from qlab.runtime import Planner, computable_tensors, run, samples_of
@@ -15,6 +15,7 @@ from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene
+from qlab.widgets.kit.search import names_in, or_its_reader, search_box
 from qlab.widgets.kit.view import Settings, View
 
 
@@ -30,7 +31,7 @@ def explainer(
     planner = Planner(graph, arithmetic)
     if (count := len(list(samples_of(graph, x)))) > 1:
         raise Error(f"This view takes one sample, not {count}. Pass x[0], for example.")
-    start = explain(graph, x, node, index, arithmetic=arithmetic)
+    start = explain(graph, x, or_its_reader(graph, node), index, arithmetic=arithmetic)
     wanted = computable_tensors(graph)
     first = run(graph, x, arithmetic=arithmetic, outputs=wanted)
     results = {planner.arithmetic.name: first}
@@ -43,13 +44,28 @@ def explainer(
         and not planner.is_stateful(each)
     } | {start.node.name: first[start.node.outputs[0]].shape}
 
+    def find(ref: NodeRef) -> Node:
+        found = graph.node(or_its_reader(graph, ref))
+        if found.name not in shapes:
+            raise Error(f"{found} cannot be shown here: it keeps state, or has no computed values.")
+        return found
+
     axes = {
-        f"axis_{a}": controls.integer_slider(f"axis {a}", 0, 0, 0)
+        f"axis_{a}": controls.integer_slider(
+            f"axis {a}", 0, 0, 0, help="The element's index along this axis of the output."
+        )
         for a in range(max(map(len, shapes.values())))
     }
     panel = {
-        "node": controls.node_menu("node", start.node.name, shapes, graph.node),
-        "arithmetic": controls.menu("arithmetic", start.arithmetic, current_registry().arithmetics),
+        "node": controls.node_menu(
+            "node", start.node.name, shapes, find, help="The node whose output is explained."
+        ),
+        "arithmetic": controls.menu(
+            "arithmetic",
+            start.arithmetic,
+            current_registry().arithmetics,
+            help="The runtime whose rounding is followed.",
+        ),
         **axes,
     }
 
@@ -86,8 +102,17 @@ def explainer(
     for slider, position in zip(axes.values(), start.index, strict=False):
         slider.value = position
     panel["node"].observe(follow_node, "value")
-    rows = [controls.with_arrows(panel["node"]), *list(panel.values())[1:]]
-    view = View("explainer graph, x", panel, scene, element_figure(), spell=spell, rows=rows)
+    search = search_box(names_in(graph), lambda name: view.set(node=name))
+    rows = [controls.with_arrows(panel["node"]), search, *list(panel.values())[1:]]
+    view: View = View(
+        "explainer graph, x",
+        panel,
+        scene,
+        element_figure(),
+        spell=spell,
+        rows=rows,
+        given={"graph": graph, "x": x},
+    )
     return view
 
 

@@ -24,10 +24,17 @@ from qlab.support.frozen import Array
 from qlab.support.storage import PathLike
 from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene, codes_and_values, verdict_of
+from qlab.widgets.kit.search import names_in, or_its_reader, search_box
 from qlab.widgets.kit.view import View
 
 _ROWS_IN_VIEW, _MOST_ROWS = 14, 200
 _MOST_INPUTS_LISTED = 6
+
+# Python cannot scroll a box. So the box snaps to each new marker, which after a moment lets go.
+_SNAPPING = (
+    "<style>.qlab-overview {scroll-snap-type: y mandatory}"
+    "@keyframes qlab-snap {from, to {scroll-snap-align: center}}</style>"
+)
 
 
 def explorer(
@@ -47,7 +54,7 @@ def explorer(
     if not graph.nodes:
         raise Error("The graph has no node to explore.")
     subject = "graph" if isinstance(model, Graph) else repr(str(model))
-    start = graph.node(node)
+    start = graph.node(or_its_reader(graph, node))
     whole = start in graph.nodes[:_ROWS_IN_VIEW] if whole is None else whole
     if checked_profile(graph, profile):
         subject += ", profile"
@@ -68,27 +75,42 @@ class _Explorer(View):
         self._page = cache(self._draw_page)
 
         # The marker lies over the picture, which therefore never has to be drawn again.
-        cell = {"grid_area": "1 / 1", "margin": "0", "max_width": "none"}
+        cell = {"grid_area": "1 / 1", "margin": "0", "width": "100%"}
         self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
         height = _ROWS_IN_VIEW + len(self._worst) + 2  # 2 for the picture's foot
         bottom, _ = row_place(height, profiled=bool(profile))
+        (page, _), _ = self._page_and_row(start, whole)
         box = {
             "max_height": f"{bottom:.0f}px",
-            "overflow": "auto",
-            "grid_template_columns": "max-content",
+            "overflow": "hidden auto",
+            "grid_template_columns": f"minmax(0, {page.shape[1]}px)",
+            "grid_template_rows": "max-content",
         }
-        menu = controls.node_menu("node", start, self._places, graph.node)
-        switch = controls.switch("whole model", whole)
+        menu = controls.node_menu(
+            "node",
+            start,
+            self._places,
+            lambda ref: graph.node(or_its_reader(graph, ref)),
+            help="The node that is marked in the plot, and described below it.",
+        )
+        search = search_box(names_in(graph), lambda name: self.set(node=name))
+        switch = controls.switch(
+            "whole model", whole, help="Scroll through the rows, or keep to those around the node."
+        )
         controls.show(switch, len(self._rows) > _ROWS_IN_VIEW)
+        given = {"graph": graph, "profile": profile}
         super().__init__(
             f"explorer {subject}",
             {"node": menu, "whole": switch},
             self._scene,
             weight_figure(),
-            rows=[controls.with_arrows(menu), switch],
+            rows=[controls.with_arrows(menu), search, switch],
+            given={name: value for name, value in given.items() if name in subject.split(", ")},
         )
         scroller = ipywidgets.GridBox([self.overview, self.marker], layout=box)
-        self.children: tuple[Any, ...] = (scroller, *self.children)
+        # Below the controls, which then stay under the pointer when the plot's height changes.
+        panel, *others = self.children
+        self.children: tuple[Any, ...] = (panel, scroller.add_class("qlab-overview"), *others)
 
     def _page_and_row(self, node: str, whole: bool = True) -> tuple[tuple[Array, bytes], int]:
         count = _MOST_ROWS if whole else _ROWS_IN_VIEW
@@ -103,11 +125,12 @@ class _Explorer(View):
         return pixels, small_png(pixels)
 
     def _scene(self, node: str, whole: bool = True) -> Scene:
-        (_, self.overview.value), row = self._page_and_row(node, whole)
+        (page, self.overview.value), row = self._page_and_row(node, whole)
         top, height = row_place(row, profiled=bool(self._profile))
-        self.marker.value = (
-            f'<div style="margin-top:{top:.0f}px;height:{height:.0f}px;'
-            f'background:{style.CHANGE};mix-blend-mode:multiply"></div>'
+        width = page.shape[1]  # sizes are shares of it, since the picture shrinks with the window
+        self.marker.value = _SNAPPING + (
+            f'<div style="margin-top:{top / width:.3%};aspect-ratio:{width}/{height:.0f};'
+            f'background:{style.CHANGE};mix-blend-mode:multiply;animation:qlab-snap 0.3s"></div>'
         )
         return _node_scene(
             self._graph, self._rows[self._places[node]], self._decisions.get(node), self._profile

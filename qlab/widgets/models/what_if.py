@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qlab.analysis.compare.what_if import Change, Experiment
-from qlab.graph import Graph, NodeRef
+from qlab.analysis.compare.what_if import ENDS, Change, Experiment, Score
+from qlab.graph import Graph, Node, NodeRef
 from qlab.plot.figures.what_if import RangeChoice, draw_range_choice, what_if_figure
 from qlab.quant import code_range, representable_range
 from qlab.support.errors import Error
 from qlab.support.text import join_words, percent
 from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene
-from qlab.widgets.kit.view import View
+from qlab.widgets.kit.search import names_in, or_its_reader, search_box
+from qlab.widgets.kit.view import Settings, View
 
 
 def what_if(
@@ -33,46 +34,80 @@ def what_if(
     With `labels`, which are class numbers or one-hot rows, the score has the top-1 accuracy. `twin`
     is the float model. It supplies the real weights and the histograms, and the SQNR is measured
     against it; without it, against the unchanged model. `changes` gives layers their "low", "high"
-    and "bits" from the start. The view's `.graph` is the model with all changes.
+    and "bits" from the start. Layers that must share a range, as before a concatenation, change
+    together. The view's `.graph` is the model with all changes, and `.score` is its score, or None
+    if the work was interrupted or the setting is impossible.
     """
     experiment = Experiment(graph, data, labels, twin)
     changes = {} if changes is None else changes
     if not (isinstance(changes, Mapping) and all(isinstance(c, Mapping) for c in changes.values())):
         raise Error("changes must map layers to settings: {'conv2d_0': {'high': 4.0, 'bits': 4}}.")
-    made = {experiment.layer(ref).name: dict(change) for ref, change in changes.items()}
+    made = {_layer(experiment, ref).name: dict(change) for ref, change in changes.items()}
     start = (
-        experiment.layer(layer).name if layer is not None else next(iter(made or experiment.layers))
+        next(iter(made or experiment.layers)) if layer is None else _layer(experiment, layer).name
     )
+    given = {"graph": graph, "data": data, "labels": labels, "twin": twin}
     optional = {"labels": labels, "twin=twin": twin}
     subject = ", ".join(["graph, data", *(n for n in optional if optional[n] is not None)])
-    return WhatIf(experiment, start, made, subject)
+    return WhatIf(
+        experiment, start, made, subject, {n: v for n, v in given.items() if v is not None}
+    )
+
+
+def _layer(experiment: Experiment, ref: NodeRef) -> Node:
+    return experiment.layer(or_its_reader(experiment.graph, ref))
 
 
 class WhatIf(View):
     """The view that `what_if` gives. Each layer keeps its `changes` while another is chosen."""
 
     def __init__(
-        self, experiment: Experiment, start: str, changes: dict[str, Any], subject: str
+        self,
+        experiment: Experiment,
+        start: str,
+        changes: dict[str, Any],
+        subject: str,
+        given: Mapping[str, Any],
     ) -> None:
-        self._experiment, self.changes = experiment, changes
+        self._experiment, self.changes = experiment, experiment.with_shared_ranges(changes)
+        self.score: Score | None = None
         experiment.changed(changes)  # a faulty change is an error now, and not just a message later
         panel = {
-            "layer": controls.node_menu("layer", start, experiment.layers, experiment.layer),
-            "bits": controls.integer_slider("weight bits", 8, 2, 8),
-            "low": controls.real_slider("min", 0, -1, 0, 0.01),
-            "high": controls.real_slider("max", 0, 0, 1, 0.01),
+            "layer": controls.node_menu(
+                "layer",
+                start,
+                experiment.layers,
+                partial(_layer, experiment),
+                help="The layer to change. The others keep their changes.",
+            ),
+            "bits": controls.integer_slider(
+                "weight bits", 8, 2, 8, help="Quantize this layer's weights again, to so many bits."
+            ),
+            "low": controls.real_slider(
+                "min", 0, -1, 0, 0.01, help="The lowest value that the layer's output can hold."
+            ),
+            "high": controls.real_slider(
+                "max", 0, 0, 1, 0.01, help="The highest value that the layer's output can hold."
+            ),
         }
         self._set_controls_for(start, panel)
         # This observer comes before the view's own, so no scene mixes up two layers' settings.
         panel["layer"].observe(self._follow_layer, "value")
+        names = [*names_in(experiment.graph), *names_in(given["graph"])]
+        search = search_box(names, lambda name: self.set(layer=name))
         super().__init__(
             f"what_if {subject}",
             panel,
             self._scene,
             what_if_figure(),
-            spell=lambda settings: {"layer": settings["layer"], "changes": self.changes},
+            spell=lambda now: {"layer": now["layer"], "changes": self._changes_for(now)},
+            rows=[panel["layer"], search, panel["bits"], panel["low"], panel["high"]],
+            given=given,
         )
-        self._buttons.children = [controls.button("undo this layer", self._undo)]
+        undo = controls.button(
+            "undo this layer", self._undo, help="Go back to the layer's own range and bits."
+        )
+        self._buttons.children = [undo]
         if experiment.is_slow:  # a drag would queue up more runs than can be shown
             for control in (panel["bits"], panel["low"].slider, panel["high"].slider):
                 control.continuous_update = False
@@ -88,13 +123,15 @@ class WhatIf(View):
 
     def _undo(self) -> None:
         layer = self.controls["layer"].value
-        self.changes.pop(layer, None)
+        self.changes = self._changes_for({"layer": layer, **self._experiment.original(layer)})
         with self.holding():
             self._set_controls_for(layer, self.controls)
 
     def _set_controls_for(self, layer: str, panel: Mapping[str, Any]) -> None:
         """Move the sliders to a layer's present range and bits."""
+        shared = self.changes.get(self._experiment.range_holder(layer, self.changes), {})
         now = {**self._experiment.original(layer), **self.changes.get(layer, {})}
+        now |= {end: shared[end] for end in ENDS if end in shared}
         low, high = self._limits(layer)
         step = 10.0 ** math.floor(math.log10((high - low) / 200))
         panel["low"].retarget(now["low"], low, 0, step)
@@ -108,10 +145,24 @@ class WhatIf(View):
         low, high = min(values.lowest, original["low"]), max(values.highest, original["high"])
         return low - 0.15 * (high - low), high + 0.15 * (high - low)
 
-    def _scene(self, layer: str, **now: Any) -> Scene:
-        experiment, original = self._experiment, self._experiment.original(layer)
-        change = {name: value for name, value in now.items() if value != original[name]}
-        changes = {name: each for name, each in {**self.changes, layer: change}.items() if each}
+    def _changes_for(self, settings: Settings) -> dict[str, Any]:
+        """Give all changes, with those of the chosen layer as its controls have them."""
+        layer, changes = settings["layer"], {name: dict(c) for name, c in self.changes.items()}
+        holder = self._experiment.range_holder(layer, changes)
+        for name, original in self._experiment.original(layer).items():
+            change = changes.setdefault(holder if name in ENDS else layer, {})
+            change[name] = settings[name]
+            if change[name] == original:
+                del change[name]
+        return {name: change for name, change in changes.items() if change}
+
+    def _scene(self, **settings: Any) -> Scene:
+        self.score = None
+        experiment, layer, changes = (
+            self._experiment,
+            settings["layer"],
+            self._changes_for(settings),
+        )
         graph, self.changes = experiment.changed(changes), changes
 
         output = graph.tensors[graph.node(layer).outputs[0]]

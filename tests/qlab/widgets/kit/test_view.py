@@ -3,6 +3,7 @@
 import gc
 import weakref
 from dataclasses import replace
+from types import SimpleNamespace
 
 import ipywidgets
 import numpy as np
@@ -15,7 +16,7 @@ from support.views import pixels, positions
 
 graph = qlab.examples.load("digits-int8")
 trace = qlab.transform(graph, "remove-trivial-activation")
-data, x = np.linspace(-1, 2, 50), qlab.examples.samples().x[0]
+data, x = qlab.examples.samples().x[:2], qlab.examples.samples().x[0]
 
 CALLS = [
     "range_vs_clamp()",
@@ -29,6 +30,8 @@ CALLS = [
     "explorer(graph)",
     "fixed_point()",
     "explainer(graph, x)",
+    "what_if(graph, data)",
+    "atlas('remove-trivial-activation')",
 ]
 
 
@@ -51,6 +54,61 @@ def test_a_view_has_three_notebook_forms(call):
     assert forms["text/plain"].startswith(view.scene.verdict)
     assert forms["text/plain"] == repr(eval(f"widgets.{call}"))
     assert pixels(forms["image/png"]).shape[0] > sum(map(len, view.pictures())) > 200
+
+
+def test_the_line_of_python_follows_the_notebooks_variables(monkeypatch):
+    names, after_a_cell = {"qlab": qlab, "mine": trace, "trace": None}, []
+    events = SimpleNamespace(
+        register=lambda _, hook: after_a_cell.append(hook),
+        unregister=lambda _, hook: after_a_cell.remove(hook),
+    )
+    shell = SimpleNamespace(user_ns=names, events=events)
+    monkeypatch.setattr("qlab.support.ipython.shell", lambda: shell)
+    view = widgets.stepper(trace, step=2)
+    assert "stepper(mine, step=2)" in view.words.value
+    names["mine"] = None
+    after_a_cell[0]()
+    assert "stepper(qlab.widgets.given[" in view.words.value
+    assert eval(view.code, names).scene.decision is trace.decisions[2]
+    view.close()
+    assert trace not in widgets.given.values()
+    assert len(after_a_cell) == 1  # that of the second view
+
+
+def search(view, text):
+    """Enter a text in a view's find box, and give the note beside it."""
+    rows = (row.children for row in view.children[0].children if hasattr(row, "children"))
+    box, note = next(row for row in rows if isinstance(row[0], ipywidgets.Combobox))
+    box.value = text
+    return note.value
+
+
+@pytest.mark.parametrize("call", ["explorer(model)", "explainer(model, x)", "what_if(model, x)"])
+def test_any_name_finds_its_node(call):
+    nodes = tuple(replace(node, alias=f"File/{i}/Op") for i, node in enumerate(graph.nodes))
+    view = eval(f"widgets.{call}", globals() | {"model": replace(graph, nodes=nodes)})
+    names = {1: "File/1/Op", 2: nodes[2].outputs[0], 5: nodes[5].inputs[1], 0: graph.inputs[0]}
+    for index, name in {**names, 11: " FULLY_conn", 7: "file/7"}.items():
+        search(view, name)
+        assert f"='{nodes[index].name}'" in view.code
+    assert "No node or tensor has" in search(view, "nowhere")
+
+
+def test_the_stepper_finds_a_step_and_labels_what_its_text_names():
+    model = qlab.examples.load("digits-float")
+    view = widgets.stepper(qlab.transform(model, "observe-ranges", data=x[np.newaxis]))
+    search(view, name := model.node("conv2d_2").outputs[0])
+    assert name in view.scene.verdict
+    labels = [text.words for text in view.scene.drawing.texts]
+    assert sum(label.endswith(f"{name[-20:]}:") for label in labels) == 2  # before and after
+    assert "No step" in search(widgets.stepper(trace), "softmax_12")
+
+
+def test_a_number_box_stays_within_its_ends():
+    scale = widgets.range_vs_clamp().controls["scale"]
+    box = scale.children[1]
+    box.value = -3
+    assert (box.value, scale.value, box.step) == (1e-5, 1e-5, 1e-6)
 
 
 def open_widgets():
