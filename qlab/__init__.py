@@ -30,7 +30,7 @@ from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor, cut_
 from qlab.hookspecs import hookimpl
 from qlab.html_report.page import report
 from qlab.quant import QuantParams
-from qlab.quantizer.quantize import quantize
+from qlab.quantizer.run import quantize
 from qlab.records import (
     Arithmetic,
     Attr,
@@ -82,7 +82,7 @@ from qlab.runtime import (
     samples_of,
 )
 from qlab.runtime.shapes import infer, infer_node
-from qlab.support.errors import DataWarning, Error
+from qlab.support.errors import DataWarning, Error, QualityWarning
 from qlab.support.frozen import Array
 from qlab.support.limits import Limits, current_limits, set_limits
 from qlab.support.progress import progress
@@ -138,6 +138,7 @@ __all__ = [
     "Pipeline",
     "Plan",
     "Profile",
+    "QualityWarning",
     "QuantParams",
     "Registry",
     "Restriction",

@@ -19,7 +19,7 @@ _WIDGETS = {
         "quantizer",
         "range_vs_clamp",
     ),
-    "models": ("explainer", "explorer", "stepper", "what_if"),
+    "models": ("budget", "explainer", "explorer", "stepper", "what_if"),
 }
 
 

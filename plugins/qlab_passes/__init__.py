@@ -35,6 +35,7 @@ from qlab_passes.simplify.remove_unused_nodes import remove_unused_nodes
 from qlab_passes.to_integer.choose_parameters import choose_parameters
 from qlab_passes.to_integer.choose_weight_parameters import choose_weight_parameters
 from qlab_passes.to_integer.fill_ranges import fill_ranges
+from qlab_passes.to_integer.keep_exact_values import keep_exact_values
 from qlab_passes.to_integer.make_edges_integer import make_edges_integer
 from qlab_passes.to_integer.observe_ranges import observe_ranges
 from qlab_passes.to_integer.quantize_nodes import quantize_nodes
@@ -53,6 +54,7 @@ _TO_INTEGER: _Stages = {
         take_fake_quant_ranges,
         fuse_activations,
     ),
+    "find what must stay exact": (keep_exact_values,),
     "observe": (observe_ranges,),
     "complete the ranges": (fill_ranges,),
     "apply the user's ranges": (set_ranges,),

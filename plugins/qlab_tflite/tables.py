@@ -112,22 +112,30 @@ def pack_model(model: Table) -> bytes:
     """Write a whole .tflite file. A field that a table leaves out has its default."""
     builder = flatbuffers.Builder()
     try:
-        builder.Finish(_pack(builder, model), b"TFL3")
+        builder.Finish(_pack(builder, model, {}), b"TFL3")
     except flatbuffers.builder.BuilderSizeError:
         raise Error("The model is larger than the 2 GB that a flatbuffer holds.") from None
     return bytes(builder.Output())
 
 
-def _pack(builder: flatbuffers.Builder, value: Any) -> Any:
-    """Write what lies outside a table and give its offset, or give a number as it is."""
+def _pack(builder: flatbuffers.Builder, value: Any, zeros: dict[int, int]) -> Any:
+    """Write what lies outside a table and give its offset, or give a number as it is.
+
+    Each channel of a weight or bias has a zero point of 8 bytes that is 0, which adds up to a
+    twentieth of a small model. So `zeros` has the offset of one such vector for each length.
+    """
     if isinstance(value, bytes):
         return builder.CreateString(value)
     if isinstance(value, np.ndarray):
+        if value.dtype == np.int64 and not value.any():
+            if value.size not in zeros:
+                zeros[value.size] = builder.CreateNumpyVector(value)
+            return zeros[value.size]
         if value.dtype == np.uint8:  # a constant's bytes, which runtimes read in place
             builder.Prep(_DATA_ALIGNMENT, value.nbytes)
         return builder.CreateNumpyVector(value)
     if isinstance(value, tuple):
-        offsets = [_pack(builder, table) for table in value]
+        offsets = [_pack(builder, table, zeros) for table in value]
         builder.StartVector(4, len(offsets), 4)
         for offset in reversed(offsets):
             builder.PrependUOffsetTRelative(offset)
@@ -139,7 +147,7 @@ def _pack(builder: flatbuffers.Builder, value: Any) -> Any:
             f"A table of the kind {value.kind} is newer than the schema that qlab has, "
             "so a part of it would be lost."
         )
-    packed = {name: _pack(builder, x) for name, x in value.fields.items() if x is not None}
+    packed = {name: _pack(builder, x, zeros) for name, x in value.fields.items() if x is not None}
     newer = _newer_slots(value.kind)
     builder.StartObject(_schema(value.kind)[2] + len(newer))
     for name, field in packed.items():

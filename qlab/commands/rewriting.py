@@ -1,6 +1,7 @@
 """The commands that make a new model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -62,10 +63,14 @@ def transform(
     help="auto is GPTQ below 8 bits.",
 )
 @click.option("--bias-correction/--no-bias-correction", default=True, help="Default: on.")
-@click.option("--skip", multiple=True, metavar="NODE", help="Leave this node in float.")
+@click.option(
+    "--skip", multiple=True, metavar="NODE", help="Leave in float: a name, op:softmax or */head/*."
+)
 @click.option(
     "--override", multiple=True, metavar="NODE:NAME=VALUE", help="As in conv2d_0:weight_bits=8."
 )
+@click.option("--target", metavar="RUNTIME", help="Use only what this runtime loads.")
+@click.option("--max-bytes", type=click.IntRange(1), help="Choose 4-bit layers to fit this size.")
 @click.option("--float-edges", is_flag=True, help="Let the model still take and give floats.")
 @shared_options.as_json
 def quantize(
@@ -87,9 +92,14 @@ def quantize(
         node, colon, option = argument.rpartition(":")
         if not colon:
             raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {argument!r}.")
-        overrides.setdefault(parse_node(graph, node).name, {}).update(parse_options([option]))
-    skipped = [parse_node(graph, node) for node in skip]
+        overrides.setdefault(_selector(graph, node), {}).update(parse_options([option]))
+    skipped = [_selector(graph, node) for node in skip]
     samples = data.stream(graph)
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
-    found = qlab.audit(qlab.load(output))
+    found = qlab.audit(replace(qlab.load(output), arithmetic=options["target"] or graph.arithmetic))
     shared_options.show(found, as_json, f"Wrote {printable(output)}.\n{found}")
+
+
+def _selector(graph: qlab.Graph, text: str) -> str:
+    """Take a number as a node's index, and anything else as a name, an op or a pattern."""
+    return parse_node(graph, text).name if text.lstrip("-").isdigit() else text

@@ -83,7 +83,9 @@ class Source:
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
 
 
-def source(name: str, *, kernel: str | None = None, helper: str | None = None) -> Source:
+def source(
+    name: str | FunctionType, *, kernel: str | None = None, helper: str | None = None
+) -> Source:
     """Show the source of an op's plain kernel, a pass, a rescaling rule or a calibrator.
 
     The functions that it calls in the same file follow it. A pipeline lists its passes. Those from
@@ -91,10 +93,15 @@ def source(name: str, *, kernel: str | None = None, helper: str | None = None) -
 
     Args:
         name: Such as "conv2d", "remove-trivial-activation", "double" or "percentile". If two kinds
-            share a name, the one that comes first above is shown.
+            share a name, the one that comes first above is shown. It may also be any function.
         kernel: For an op, another of its kernels. The result lists their names.
         helper: The name of a function that this code calls, however indirectly, to show instead.
     """
+    if isinstance(name, FunctionType):
+        if kernel or helper:
+            raise Error("kernel= and helper= go with the name of an op or a pass, not a function.")
+        functions = with_helpers([name], same_file=True)
+        return Source(name.__name__, "function", tuple(map(excerpt_of, functions)))
     registry = current_registry()
     kinds = {
         **dict.fromkeys(registry.calibrators, "calibrator"),

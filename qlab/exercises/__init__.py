@@ -6,6 +6,7 @@ from qlab.exercises import (
     on_activations,
     on_calibration,
     on_codes,
+    on_fitting,
     on_pipelines,
     on_plugins,
     on_rounding,
@@ -29,6 +30,7 @@ _EXERCISES = FrozenMap(
         **on_calibration.EXERCISES,
         **on_plugins.EXERCISES,
         **on_weights.EXERCISES,
+        **on_fitting.EXERCISES,
     },
     kind="exercise",
 )

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
 from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -61,6 +62,26 @@ class Graph(ShownByView):
         if not isinstance(ref, str | Node):
             raise Error(f"A node is given by its name or its index, not by {quoted(ref)}.")
         return self._by_name[ref.name if isinstance(ref, Node) else ref]
+
+    def select(self, selector: NodeRef) -> tuple[Node, ...]:
+        """Give the nodes of a name, of an op as in "op:softmax", or of a pattern as in "*/head/*".
+
+        A pattern is tried on each node's name, its name in its file, and its outputs. A selector
+        that matches nothing is an error.
+        """
+        if not isinstance(selector, str) or selector in self._by_name:
+            return self.nodes_named(selector)
+        if selector.startswith("op:"):
+            op = selector.removeprefix("op:")
+            if found := tuple(n for n in self.nodes if fnmatchcase(n.op.lower(), op.lower())):
+                return found
+            raise unknown("node with the op", op, dict.fromkeys(node.op for node in self.nodes))
+        if not set(selector) & set("*?["):
+            return self.nodes_named(selector)
+        names = ((n, filter(None, (n.name, n.alias, *n.outputs))) for n in self.nodes)
+        if found := tuple(n for n, own in names if any(fnmatchcase(x, selector) for x in own)):
+            return found
+        raise unknown("node that matches", selector, self._by_name)
 
     def producer(self, tensor: str) -> Node | None:
         """Give the node that writes a tensor. An input or a constant has none."""

@@ -31,7 +31,8 @@ def transform(
 
     Passes that are named side by side run together, so each sees what the others make possible.
     A pipeline runs its stages one after another. Each option goes to the passes that have it.
-    `overrides` gives some nodes other options, and no pass is run at the nodes in `skip`.
+    `overrides` gives some nodes other options, and no pass is run at the nodes in `skip`. Both
+    take names, ops and patterns, as `Graph.select` does.
     The given graph stays as it is: the new one is `trace.graph`.
     """
     check_graph(graph)

@@ -10,6 +10,29 @@ from qlab.support.errors import Error, check_choice, unknown
 from qlab.support.replay import replayable
 
 
+def skipped_nodes(graph: Graph, skip: Iterable[NodeRef] | NodeRef | None) -> frozenset[str]:
+    """Give the names of the nodes that `skip` selects: one name, op or pattern, or several."""
+    skip = () if skip is None else skip
+    selectors = skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
+    return frozenset(node.name for each in selectors for node in graph.select(each))
+
+
+def overrides_by_node(
+    graph: Graph, overrides: Mapping[NodeRef, Mapping[str, Any]] | None
+) -> dict[str, dict[str, Any]]:
+    """Give each selected node's own options. Where two keys select a node, the later one wins."""
+    overrides = {} if overrides is None else overrides
+    if not (
+        isinstance(overrides, Mapping) and all(isinstance(v, Mapping) for v in overrides.values())
+    ):
+        raise Error("overrides must map nodes to options: {'conv2d_0': {'weight_bits': 8}}.")
+    by_node: dict[str, dict[str, Any]] = {}
+    for selector, own in overrides.items():
+        for node in graph.select(selector):
+            by_node.setdefault(node.name, {}).update(own)
+    return by_node
+
+
 class Options:
     """Checked options. `overrides` and `skip` speak of nodes by the names that they start with."""
 
@@ -30,18 +53,10 @@ class Options:
             if isinstance(parameter.default, bool)
         }
         self._common = {name: self._checked(name, value) for name, value in options.items()}
-        skip = () if skip is None else skip
-        skipped = skip if isinstance(skip, Iterable) and not isinstance(skip, str) else [skip]
-        self.skip = frozenset(node.name for ref in skipped for node in graph.nodes_named(ref))
-        overrides = {} if overrides is None else overrides
-        if not (
-            isinstance(overrides, Mapping)
-            and all(isinstance(v, Mapping) for v in overrides.values())
-        ):
-            raise Error("overrides must map nodes to options: {'conv2d_0': {'weight_bits': 8}}.")
+        self.skip = skipped_nodes(graph, skip)
         self._overrides = {
-            graph.node(ref).name: {name: self._checked(name, value) for name, value in own.items()}
-            for ref, own in overrides.items()
+            node: {name: self._checked(name, value) for name, value in own.items()}
+            for node, own in overrides_by_node(graph, overrides).items()
         }
 
     def _checked(self, name: str, value: Any) -> Any:

@@ -23,6 +23,10 @@ class DataWarning(UserWarning):
     """The data can be run, but is probably not what the model was made for."""
 
 
+class QualityWarning(UserWarning):
+    """`quantize` has made a model that is poor, is partly float, or cannot run."""
+
+
 class UnknownNameError(Error, KeyError):
     """A name that refers to nothing. It is a `KeyError` too, as a mapping's callers expect."""
 
@@ -31,13 +35,18 @@ class UnknownNameError(Error, KeyError):
 
 
 def warn_about_data(message: str) -> None:
-    """Give a `DataWarning` that points at the user's own line, however deep in qlab it arises."""
+    """Give a `DataWarning`."""
+    warn_user(message, DataWarning)
+
+
+def warn_user(message: str, category: type[Warning]) -> None:
+    """Give a warning that points at the user's own line, however deep in qlab it arises."""
     modules = (
         frame.f_globals.get("__name__", "")
         for frame, _ in traceback.walk_stack(inspect.currentframe())
     )
     depth = sum(1 for _ in takewhile(lambda name: name.startswith(("qlab.", "qlab_")), modules))
-    warnings.warn(message, DataWarning, stacklevel=depth + 1)
+    warnings.warn(message, category, stacklevel=depth + 1)
 
 
 def unknown(kind: str, name: object, known: Iterable[str], hint: str = "") -> Error:

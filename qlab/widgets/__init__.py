@@ -24,6 +24,7 @@ if TYPE_CHECKING:  # at run time, __getattr__ asks the registry for these
     from qlab.widgets.lessons.minmax_relu import minmax_relu
     from qlab.widgets.lessons.quantizer import quantizer
     from qlab.widgets.lessons.range_vs_clamp import range_vs_clamp
+    from qlab.widgets.models.budget import budget
     from qlab.widgets.models.explainer import explainer
     from qlab.widgets.models.explorer import explorer
     from qlab.widgets.models.stepper import stepper
@@ -35,6 +36,7 @@ __all__ = [
     "View",
     "WhatIf",
     "atlas",
+    "budget",
     "controls",
     "dequantization_past_relu",
     "dequantizer",

@@ -178,6 +178,16 @@ def bias_change(rng):
     return weights, weights.round(), reals(rng, whole(rng, 1, 5), weights.shape[1])
 
 
+def multiply_adds(rng):
+    channels, *window, height, width = rng.integers(1, 9, 6).tolist()
+    return (channels, *window), (height, width, channels)
+
+
+def layers_to_narrow(rng):
+    savings = rng.integers(1, 30, whole(rng, 1, 9)).tolist()
+    return savings, rng.uniform(0.1, 9, len(savings)).tolist(), whole(rng, 0, sum(savings))
+
+
 DRAW_INPUT = {
     "to_code": to_code,
     "choose_parameters": choose_parameters,
@@ -215,4 +225,7 @@ DRAW_INPUT = {
     "channel_codes": lambda rng: (reals(rng, whole(rng, 1, 6), whole(rng, 1, 9)),),
     "bias_change": bias_change,
     "round_with_feedback": lambda rng: (reals(rng, whole(rng, 1, 20)).tolist(),),
+    "multiply_adds": multiply_adds,
+    "peak_bytes": lambda rng: (rng.integers(1, 50_000, whole(rng, 2, 15)).tolist(),),
+    "layers_to_narrow": layers_to_narrow,
 }

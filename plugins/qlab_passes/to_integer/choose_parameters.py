@@ -24,12 +24,13 @@ def choose_parameters(
         int16:   s = max(-low, high) / 32767        z = 0
 
     The range is first widened to hold 0. The tensors stay float until `quantize-nodes`.
-    It declines a range too wide for float32. A tensor that has parameters is left alone.
+    It declines a range too wide for float32. A tensor that has parameters, or is meant to stay
+    float, is left alone.
     """
     model_inputs = [name for name in node.present_inputs if graph.producer(name) is None]
     tensors = [graph.tensors[name] for name in dict.fromkeys((*model_inputs, *node.outputs))]
     without_params = [tensor for tensor in tensors if is_float(tensor) and tensor.quant is None]
-    spans = {tensor: tensor.real_range for tensor in without_params if tensor.real_range}
+    spans = {t: t.real_range for t in without_params if t.real_range and not t.float_because}
     if not spans:
         return None
     checks = tuple(

@@ -33,7 +33,7 @@ def choose_weight_parameters(
     that are asked for and no more scales, and are else dequantized and treated as float weights.
     """
     weights = _weights_to_quantize(graph, node, weight_bits, per_channel)
-    if weights is None or weights.data is None:
+    if weights is None or weights.data is None or graph.tensors[node.outputs[0]].float_because:
         return None
     data, _, biases = inputs_by_role(node, graph.tensors)
     x_params = parameters_as(data[0], activations)

@@ -44,6 +44,17 @@ def take_fake_quant_ranges(high: float, bits: int) -> Graph:
     return b.build(b.op("add", rounded, b.constant(-1.0, name="offset"), name="y"))
 
 
+@pass_example(smallest=Slider(0.05, 0.01, 1, 0.01, "the smallest divisor in the data"))
+def keep_exact_values(smallest: float) -> _WithOptions:
+    """The divisor reaches 10. Raise its smallest value past 0.31, which is four 8-bit steps.
+
+    The division then no longer has to stay in float, and the pass has nothing to say.
+    """
+    b = Builder()
+    quotient = b.op("div", b.constant([1.0]), b.input("x", "float32", (1, 1)), name="y")
+    return b.build(quotient), {"data": np.linspace(smallest, 10, 64, dtype=np.float32)[:, None]}
+
+
 @pass_example(
     outlier=Slider(6, 2, 15, 0.1, "one value among 20,000 that lie from -2 to 2"),
     calibrator=Menu(("minmax", "percentile"), "how a range is chosen from the values"),

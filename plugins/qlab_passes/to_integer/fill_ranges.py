@@ -28,7 +28,7 @@ def fill_ranges(graph: GraphView, node: Node) -> Decision | None:
     definition = graph.ops.get(node.op)
     inputs = [tensor for tensor in inputs_by_role(node, graph.tensors).data if is_float(tensor)]
     outputs = [graph.tensors[name] for name in node.outputs if is_float(graph.tensors[name])]
-    if definition is None or not (inputs and outputs):
+    if definition is None or not (inputs and outputs) or outputs[0].float_because:
         return None
     if span := fixed_range(graph, outputs[0]):
         return _give(node, outputs, span, "the op's fixed range")

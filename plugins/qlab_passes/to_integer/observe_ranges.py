@@ -41,6 +41,9 @@ def _calibrate(
         return {"seen": {}}
     profiles = profile(graph, data, executor)
     floats = {name: each for name, each in profiles.items() if is_float(each.tensor)}
+    for name, each in list(floats.items()):  # a mask may well hold minus infinity
+        if each.tensor.float_because and each.first_invalid is not None and graph.producer(name):
+            del floats[name]
     first_invalid = {
         name: each.first_invalid for name, each in floats.items() if each.first_invalid is not None
     }

@@ -43,6 +43,7 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     and the node stays in float, if:
 
     - the op would take codes for plain numbers, as `cast` and `floor_div` do;
+    - `keep-exact-values` has marked it;
     - an input or an output has no range;
     - its weights or its bias are computed, or the bias overflows its type;
     - the runtime has no integer kernel for it.
@@ -56,6 +57,11 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     if unmet := failures(either("its op", takes_codes, "aware of scales", "unaware of scales")):
         return Decision(node, action, tuple(unmet))
     outputs = [graph.tensors[name] for name in node.outputs]
+    # An op such as arg_max has no float output that could be marked.
+    marks = [t.float_because for t in (outputs if any(map(is_float, outputs)) else data)]
+    reason = next(filter(None, marks), "")
+    if unmet := failures(either("rounding", not reason, "harmless", f"harmful ({reason})")):
+        return Decision(node, action, tuple(unmet))
     no_range = [x for x in data if x.data is None and x.quant is None and x.real_range is None]
     no_range += [y for y in outputs if is_float(y) and y.quant is None]
     checks = [Check("the number of its tensors with no range", len(no_range), "==", 0)]

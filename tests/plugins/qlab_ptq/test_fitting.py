@@ -63,7 +63,9 @@ def test_a_divisor_that_rounds_to_zero_is_named():
     sign = b.op("div", x, b.op("sqrt", b.op("square", x)))
     float_model = b.build(b.op("fully_connected", sign, b.constant([[1.0]])))
     data = np.float32([[0.001], [100]])  # the first is far below one step, and so gives 0 / 0
+    stages = qlab.current_registry().passes["to-integer"].stages
+    careless = {stage: names for stage, names in stages.items() if "keep-exact-values" not in names}
     with pytest.raises(qlab.Error, match=r"div_2 gives NaN.*skip"):
-        qlab.quantize(float_model, data)
-    graph = qlab.quantize(float_model, data, skip=[0, 1, 2], float_edges=True)
+        qlab.transform(float_model, qlab.Pipeline("careless", "", careless), data=data)
+    graph = qlab.quantize(float_model, data, float_edges=True)
     assert qlab.run(graph, data).outputs[0].ravel() == pytest.approx([1, 1], abs=0.01)

@@ -199,4 +199,4 @@ def test_every_machine_gets_the_same_inputs():
         for case in exercise.cases
     ]
     assert max(map(len, inputs)) < 300
-    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "861da5d80824"
+    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "73288e43e350"

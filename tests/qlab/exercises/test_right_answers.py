@@ -82,6 +82,16 @@ ANSWERS = [
     ("to_real", lambda q, s, z: np.float32(s) * q - np.float32(s) * z),
     ("to_real", lambda q, s, z: dequantize(q, QuantParams(s, z))),
     ("to_real_rows", lambda w, scales: (w.T * scales).T),
+    ("multiply_adds", lambda weights, output: math.prod(output) * math.prod(weights[1:])),
+    ("peak_bytes", lambda sizes: np.convolve(sizes, [1, 1], "valid").max()),
+    (
+        "layers_to_narrow",
+        lambda savings, harms, needed: reduce(
+            lambda taken, i: [*taken, i] if sum(savings[j] for j in taken) < needed else taken,
+            sorted(range(len(harms)), key=lambda i: -savings[i] / harms[i]),
+            [],
+        ),
+    ),
     ("to_real_rows", lambda w, scales: [row * s for row, s in zip(w, scales, strict=True)]),
     ("runs_once", constants_as_a_set),
     ("relu6_on_codes", lambda q, s, z: np.clip(q, *quantize([0, 6], QuantParams(s, z), "int8"))),

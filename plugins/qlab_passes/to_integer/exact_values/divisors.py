@@ -1,0 +1,78 @@
+"""Divisors that come so near to 0 that their code could be the zero point."""
+
+from typing import Any
+
+import numpy as np
+
+from qlab import (
+    Graph,
+    Node,
+    computable_tensors,
+    constant_tensors,
+    inputs_by_role,
+    prepare,
+    samples_of,
+)
+
+_DIVISOR_AT = {"div": 1, "rsqrt": 0, "log": 0}  # the input that must not be 0, by op
+# An 8-bit step is up to 1/127 of the largest size. A divisor of four steps is off by 1/8 at most.
+_SMALLEST_SAFE_SHARE = 4 / 127
+
+
+def unsafe_divisions(graph: Graph, data: Any) -> set[str]:
+    """Return the results of the divisions whose divisor is unsafe, and what leads to that divisor.
+
+    A divisor is unsafe if its smallest size on the `data` is a small share of its largest. Without
+    data, every computed one is.
+    """
+    divisions = [node for node in graph.order if node.op in _DIVISOR_AT]
+    divisors = {node.name: node.inputs[_DIVISOR_AT[node.op]] for node in divisions}
+    floats = {name for name in divisors.values() if graph.tensors[name].type_name == "float32"}
+    sizes = _smallest_and_largest(graph, floats, data)
+    constants, found = constant_tensors(graph), set[str]()
+    for node in divisions:
+        smallest, largest = sizes.get(divisor := divisors[node.name], (0, np.inf))
+        if divisor in floats and not smallest >= _SMALLEST_SAFE_SHARE * largest:
+            found |= {*node.outputs, *_leading_to(graph, divisor, constants)}
+    return found
+
+
+def _smallest_and_largest(graph: Graph, names: set[str], data: Any) -> dict[str, tuple[Any, Any]]:
+    """Return the smallest and the largest |value| of those tensors for which that can be told."""
+    sizes: dict[str, tuple[Any, Any]] = {}
+
+    def note(name: str, values: Any) -> None:
+        smallest, largest = sizes.get(name, (np.inf, 0))
+        sizes[name] = (np.abs(values).min(initial=smallest), np.abs(values).max(initial=largest))
+
+    for name in names:
+        if (stored := graph.tensors[name].data) is not None:
+            note(name, stored)
+    computed = [name for name in computable_tensors(graph) if name in names]
+    if computed and data is not None:
+        runner = prepare(graph, outputs=computed)
+        for result in map(runner, samples_of(graph, data)):
+            for name in computed:
+                note(name, result[name])
+    return sizes
+
+
+def _leading_to(graph: Graph, divisor: str, constants: set[str]) -> list[str]:
+    """Return a divisor, and the tensors before it for as long as each follows from just one.
+
+    That takes in a variance and the epsilon that is added to it, and ends at a layer.
+    """
+    chain = [divisor]
+    while (writer := graph.producer(chain[-1])) and (
+        source := _one_source(graph, writer, constants)
+    ):
+        if (above := graph.producer(source)) and not _one_source(graph, above, constants):
+            break
+        chain.append(source)
+    return chain
+
+
+def _one_source(graph: Graph, node: Node, constants: set[str]) -> str | None:
+    data, weights, _ = inputs_by_role(node, graph.tensors)
+    varying = {tensor.name for tensor in data} - constants
+    return varying.pop() if len(varying) == 1 and not (weights or node.op == "matmul") else None

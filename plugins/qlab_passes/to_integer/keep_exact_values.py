@@ -1,0 +1,51 @@
+"""Only measurements get quantized. Mark the float tensors that are something else."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from qlab import Decision, Graph, GraphView, Node, Patch, rule
+from qlab_passes.shared.lookups import is_float
+from qlab_passes.to_integer import examples
+from qlab_passes.to_integer.exact_values.divisors import unsafe_divisions
+from qlab_passes.to_integer.exact_values.sentinels import sentinel_carriers
+from qlab_passes.to_integer.exact_values.sizes_and_ids import sizes_and_ids
+
+
+def _find(graph: Graph, *, data: Any = None) -> dict[str, Any]:
+    """Return the rule's `reasons`: for each tensor that must stay float, why."""
+    reasons = {
+        **dict.fromkeys(unsafe_divisions(graph, data), "a divisor could round to 0"),
+        **dict.fromkeys(sentinel_carriers(graph), "a value stands for minus infinity"),
+        **dict.fromkeys(sizes_and_ids(graph), "it holds sizes, indices or ids"),
+    }
+    return {"reasons": reasons}
+
+
+@rule("keep-exact-values", guarantee="bit-exact", setup=_find, example=examples.keep_exact_values)
+def keep_exact_values(
+    graph: GraphView, node: Node, *, reasons: Mapping[str, str]
+) -> Decision | None:
+    """Mark the float tensors that must not be rounded, so that their nodes stay in float.
+
+    - Sizes, indices and ids: what is computed from a shape or an arg_max, or ends up as an index.
+    - Sentinels: a mask's -10000, and all that it gets into on its way to a softmax.
+    - Divisors that come near 0 on the `data`, with the division itself.
+
+    `_find` follows the whole graph once, and this rule sets each tensor's `float_because`. It never
+    declines, and leaves all other tensors alone.
+    """
+    model_inputs = [name for name in node.present_inputs if graph.producer(name) is None]
+    tensors = [graph.tensors[name] for name in dict.fromkeys((*model_inputs, *node.outputs))]
+    marked = tuple(
+        replace(tensor, float_because=reasons[tensor.name])
+        for tensor in tensors
+        if tensor.name in reasons
+        and is_float(tensor)
+        and tensor.data is None
+        and not tensor.float_because
+    )
+    if not marked:
+        return None
+    action = f"keep {' and '.join(t.name for t in marked)} in float: {marked[-1].float_because}"
+    return Decision(node, action, (), Patch(tensors=marked))

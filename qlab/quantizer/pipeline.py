@@ -1,0 +1,69 @@
+"""One run of the pipeline that turns a float model into an integer one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from qlab.graph import Graph, Tensor
+from qlab.records import Decision
+from qlab.rewrite import Trace, transform
+
+_CONVERTING_PASS = "quantize-nodes"  # its decisions tell which nodes became integer ones
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """A float model on its way to integers: the `trace` of all decisions, and what came of them."""
+
+    trace: Trace
+
+    @classmethod
+    def of(cls, float_graph: Graph, options: Mapping[str, Any]) -> "Conversion":
+        """Run the pipeline with the options of `quantize`."""
+        # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
+        return cls(transform(float_graph, "to-integer", keep_activations=True, **options))
+
+    @cached_property
+    def by_node(self) -> dict[str, Decision]:
+        """The last decision on whether each float node is to compute on codes."""
+        return {d.node.name: d for d in self.trace.decisions if d.pass_name == _CONVERTING_PASS}
+
+    @cached_property
+    def short_named(self) -> Graph:
+        """The quantized model, in which the codes have the short names that passes give them."""
+        tensors = {name: _without_plans(t) for name, t in self.trace.graph.tensors.items()}
+        return replace(self.trace.graph, tensors=tensors)
+
+    @cached_property
+    def graph(self) -> Graph:
+        """The quantized model, in which codes have the names of the floats that they replace."""
+        # While the passes run, both exist side by side. A name that is still in use stays so.
+        before, after = self.trace.original.tensors, self.trace.graph.tensors
+        old_names = {
+            now: was
+            for was, now in self.successors.items()
+            if was in before and was not in after and now not in before
+        }
+        return self.short_named.with_tensors_renamed(old_names)
+
+    @cached_property
+    def successors(self) -> dict[str, str]:
+        """For each float tensor that has become codes, their name in `short_named`."""
+        before, after = self.trace.original, self.trace.graph
+        old_nodes, new_nodes = ({node.name: node for node in g.nodes} for g in (before, after))
+        successors: dict[str, str] = {}
+        for name, decision in self.by_node.items():
+            if decision.applied and (new := new_nodes.get(name)):
+                successors |= zip(decision.node.outputs, new.outputs, strict=True)
+                for was, now in zip(old_nodes.get(name, new).inputs, new.inputs, strict=False):
+                    if now and after.tensors[now].data is not None:
+                        successors.setdefault(was, now)
+        return successors
+
+
+def _without_plans(tensor: Tensor) -> Tensor:
+    """Clear the range and parameters that calibration noted on a tensor that stayed in float."""
+    if tensor.is_quantized:
+        return tensor
+    return replace(tensor, quant=None, real_range=None, code_type=None)

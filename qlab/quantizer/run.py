@@ -1,0 +1,111 @@
+"""Making an integer model from a float one."""
+
+from collections.abc import Iterable, Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+from qlab.graph import Graph, NodeRef, check_graph
+from qlab.quantizer.budget import Budget, whole_bytes
+from qlab.quantizer.checks import (
+    check_has_float_layers,
+    check_target_loads,
+    check_took_effect,
+    for_target,
+    nothing_to_quantize,
+)
+from qlab.quantizer.pipeline import Conversion
+from qlab.quantizer.trial import Trial
+from qlab.quantizer.verdict import complaints
+from qlab.records import Calibrator
+from qlab.rewrite.options import overrides_by_node, skipped_nodes
+from qlab.support.errors import Error, QualityWarning, warn_user
+from qlab.support.replay import replayable
+
+
+def quantize(
+    float_graph: Graph,
+    data: Any,
+    *,
+    activations: str = "int8",
+    weight_bits: int = 8,
+    per_channel: bool = True,
+    calibrator: str | Calibrator = "minmax",
+    weight_rounding: str = "auto",
+    bias_correction: bool = True,
+    overrides: Mapping[NodeRef, Mapping[str, Any]] | None = None,
+    skip: Iterable[NodeRef] = (),
+    float_edges: bool = False,
+    executor: Executor | None = None,
+    target: str | None = None,
+    max_bytes: int | None = None,
+) -> Graph:
+    """Quantize a model after training, by running the pipeline "to-integer".
+
+    `qlab.transform(float_graph, "to-integer", data=data, ...)` gives each decision as well.
+    The result is tried on some of the data: if it is poor, partly float or cannot run, a
+    `QualityWarning` says where, why, and what to try.
+
+    Args:
+        float_graph: The model.
+        data: Typical inputs: an array of samples, any iterable of batches, or a function that
+            gives one. An iterator is needed twice, so it is kept in a temporary file.
+        activations: "int8" or "int16".
+        weight_bits: From 2 to 8, for every layer. Up to 4 bits are stored as int4.
+        per_channel: Whether each output channel's weights have a scale of their own.
+        calibrator: Chooses each range: "minmax", "percentile", "mse", "entropy" or a plugin's.
+        weight_rounding: "nearest", "gptq", or "auto", which is GPTQ below 8 bits.
+        bias_correction: Whether to move each layer's mean error into its bias.
+        overrides: Other values of the six options above for some nodes, or their output's range:
+            `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`. One that can have no effect
+            is an error. The keys are as in `skip`, and later ones win.
+        skip: Nodes to leave in float: by name, by op as in "op:softmax", or as in "*/head/*".
+        float_edges: Whether the model still takes and gives floats.
+        executor: Shares out the run that finds the ranges.
+        target: The runtime that is to load the model, named as in `arithmetic=`. The default is the
+            float model's own.
+        max_bytes: The most that the saved file may have. The layers that bear it best get 4-bit
+            weights, and tensors get short names if their own do not fit.
+    """
+    given = {name: value for name, value in locals().items() if name != "float_graph"}
+    float_graph, options = prepared(float_graph, given)
+    narrow_layers: list[str] = []
+    if max_bytes is None:
+        conversion = Conversion.of(float_graph, options)
+        trial, graph = Trial.of(float_graph, options["data"]), conversion.graph
+    else:
+        trial = Trial.of(float_graph, options["data"])
+        budget = Budget(float_graph, options, trial)
+        narrow_layers, graph = budget.choice_for(whole_bytes(max_bytes))
+        conversion = budget.conversion(narrow_layers)
+    if not (conversion.by_node or options["skip"]):
+        raise nothing_to_quantize(float_graph)
+    for selector, own in (overrides or {}).items():
+        check_took_effect(conversion, float_graph.select(selector), own)
+    if target is not None:
+        check_target_loads(graph)
+
+    bits = [weight_bits, *(own.get("weight_bits", 8) for own in options["overrides"].values())]
+    has_few_bits = bool(narrow_layers) or min(map(int, bits)) < 8
+    for complaint in complaints(conversion, trial, options["skip"], has_few_bits=has_few_bits):
+        warn_user(complaint, QualityWarning)
+    kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
+    return replace(graph, name=f"{float_graph.name}-as-{kind}")
+
+
+def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[str, Any]]:
+    """Check the arguments of `quantize`. Return the model for its target, and the passes' options.
+
+    In those, `skip` and `overrides` name single nodes, and the data can be read many times.
+    """
+    check_graph(float_graph)
+    if given["data"] is None:
+        raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
+    check_has_float_layers(float_graph)
+    options = {name: value for name, value in given.items() if name not in ("target", "max_bytes")}
+    options |= {
+        "data": replayable(given["data"]),
+        "skip": skipped_nodes(float_graph, given.get("skip")),
+        "overrides": overrides_by_node(float_graph, given.get("overrides")),
+    }
+    return for_target(float_graph, given.get("target")), options

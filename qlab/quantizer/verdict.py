@@ -1,0 +1,81 @@
+"""The verdict on a quantized model: a sentence for each thing that is wrong with it."""
+
+from collections.abc import Collection, Iterator
+
+from qlab.graph import Graph, Node
+from qlab.quantizer.culprit import culprit_and_cure
+from qlab.quantizer.pipeline import Conversion
+from qlab.quantizer.trial import Trial
+from qlab.registry import current_registry
+from qlab.runtime import constant_tensors, inputs_by_role
+from qlab.support.errors import Error
+from qlab.support.text import counted
+
+# At 20 dB the error is a tenth of the signal. Who asks for fewer bits expects more of it.
+_LEAST_SQNR, _LEAST_SQNR_BELOW_8_BITS = 20, 12
+
+
+def complaints(
+    conversion: Conversion, trial: Trial, skipped: Collection[str], *, has_few_bits: bool
+) -> Iterator[str]:
+    """Say if the model is partly float, cannot run or is poor. A good one gets no sentence."""
+    graph = conversion.graph
+    if floats := _unplanned_float_nodes(graph, skipped):
+        yield _partly_float(conversion, floats)
+    try:
+        sqnr = trial.sqnr(graph)
+    except Error as problem:
+        yield (
+            f"The quantized model cannot run its own data. {problem} Rounding has probably made a "
+            "value impossible there. Leave that node and those before it in float, with skip=[...]."
+        )
+        return
+    if sqnr < (least := _LEAST_SQNR_BELOW_8_BITS if has_few_bits else _LEAST_SQNR):
+        yield (
+            f"The quantized model is poor: on {counted(len(trial.samples), 'sample')} of the data, "
+            f"its output has an SQNR of {sqnr:.1f} dB, where {least} dB or more is expected. "
+            + culprit_and_cure(conversion, trial)
+        )
+
+
+def _unplanned_float_nodes(graph: Graph, skipped: Collection[str]) -> list[Node]:
+    """Return the nodes that compute on floats, though neither the user nor a pass meant them to."""
+    ops, constants, nodes = current_registry().ops, constant_tensors(graph), []
+    for node in graph.order:
+        op = ops.get(node.op)
+        if node.name in skipped or (op and (op.converts or op.reads_only_shapes)):
+            continue
+        names = {*node.present_inputs, *node.outputs} - constants
+        floats = [t for t in map(graph.tensors.__getitem__, names) if "float" in t.type_name]
+        is_meant = all(tensor.float_because for tensor in floats) or any(
+            graph.tensors[name].float_because for name in node.outputs
+        )
+        # Float weights cost so much that the user should hear of them, whatever the reason.
+        if floats and (not is_meant or inputs_by_role(node, graph.tensors).weights):
+            nodes.append(node)
+    return nodes
+
+
+def _partly_float(conversion: Conversion, floats: list[Node]) -> str:
+    graph, first = conversion.graph, floats[0]
+    layers = [n for n in floats if n.op == "matmul" or inputs_by_role(n, graph.tensors).weights]
+    start = f"The model is partly float: {counted(len(floats), 'node')} of {len(graph.nodes)}"
+    start += f", with {counted(len(layers), 'layer')} among them" if layers else ""
+    unknown = [node for node in graph.order if node.op not in current_registry().ops]
+    if unknown:
+        why = f", because {unknown[0].unsupported}" if unknown[0].unsupported else ""
+        return (
+            f"{start}. qlab cannot run {unknown[0]}{why}, so nothing behind it has a range. "
+            f"Install a plugin that has the op {unknown[0].op}, or accept the float nodes with "
+            f"skip={_ops_of(floats)}."
+        )
+    decision = conversion.by_node.get(first.name)
+    reason = decision.reason if decision else "it keeps state, or takes no float32 data"
+    return (
+        f"{start}. The first is {first}, because {reason}. If that is as it should be, say so with "
+        f"skip={_ops_of(floats)}."
+    )
+
+
+def _ops_of(nodes: list[Node]) -> list[str]:
+    return [f"op:{op}" for op in dict.fromkeys(node.op for node in nodes)]
