@@ -7,11 +7,16 @@ from qlab.quant import code_range
 from qlab_audits.shared.findings import Scored, share, worst_first
 from qlab_audits.shared.layers import IntegerLayer, integer_layers
 
+_ADVICE = (
+    "An overflow wraps around and flips the sign. Widen the weight scale, use fewer weight_bits or "
+    "split the layer."
+)
+_FOR_AN_INT32_BIAS = f"{_ADVICE} Or give it an int64 bias, and with that an int64 accumulator."
+
 
 @audit_rule(
     "accumulator-overflow",
-    advice="An overflow wraps around and flips the sign. Widen the weight scale, use fewer "
-    "weight_bits or split the layer. With int16 inputs, an int64 bias gives an int64 accumulator.",
+    advice=_ADVICE,
 )
 @worst_first
 def accumulator_overflow(graph: Graph) -> Scored:
@@ -42,6 +47,9 @@ def accumulator_overflow(graph: Graph) -> Scored:
                 "worst": worst,
                 "limit": limit,
             },
+            advice=_FOR_AN_INT32_BIAS
+            if (layer.x.type_name, accumulator) == ("int16", "int32")
+            else "",
         )
         yield worst / limit, finding
 

@@ -5,13 +5,12 @@ import numpy as np
 from qlab import Finding, Graph, audit_rule, quant
 from qlab_audits.shared.findings import Scored, worst_first
 from qlab_audits.shared.layers import integer_layers
-from qlab_audits.shared.nodes import output_of, single_scale, valid_params
+from qlab_audits.shared.nodes import output_of, runtime_of, single_scale, valid_params
 
 # Rounding three scales to float32 moves their ratio by about 2**-22. This leaves ample room for
 # tools that print or store scales with fewer digits.
 _TOLERANCE = 2.0**-10
 _VISIBLE_SHIFT = 0.5  # output codes; from here on most results round to another code
-_LITERT_LIMIT = 0.02  # LiteRT's dense layer refuses scales that differ by more than this * s_y
 
 
 @audit_rule(
@@ -24,7 +23,8 @@ _LITERT_LIMIT = 0.02  # LiteRT's dense layer refuses scales that differ by more 
 def bias_scale(graph: Graph) -> Scored:
     """Find integer layers whose bias is not on the accumulator's scale, s_x * s_w.
 
-    A bias that declares no parameters is taken to be right.
+    A bias that declares no parameters is taken to be right. So is one of zeros, on any scale
+    that the runtime accepts.
     """
     for layer in integer_layers(graph):
         codes = layer.bias_codes
@@ -46,7 +46,10 @@ def bias_scale(graph: Graph) -> Scored:
         shifts = np.abs(codes * expected - (codes - zero_points) * declared) / y_scale
         channel = int(np.where(is_off, shifts, -1).argmax())
         shift, zero_point = float(shifts[channel]), int(zero_points[channel])
-        is_refused = np.abs(declared - expected).max() > _LITERT_LIMIT * y_scale
+        runtime = runtime_of(graph)
+        is_refused = runtime and runtime.objections(layer.node, graph.tensors)
+        if not (shift or is_refused):
+            continue
         finding = Finding(
             layer.node,
             f"The bias of channel {channel} declares s={declared[channel]:.5g} z={zero_point} "

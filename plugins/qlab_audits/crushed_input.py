@@ -10,6 +10,10 @@ from qlab_audits.shared.nodes import converts, defined_nodes, output_of, single_
 
 # An input is crushed if it spans at most 1/16 of the output's range, and fewer than 16 codes.
 _FOUR_BITS = 16
+_FOR_16_BITS = (
+    "Bring the inputs to like ranges first, or make them separate outputs. Otherwise keep this "
+    "node in float with skip=[...]."
+)
 
 
 @audit_rule(
@@ -46,6 +50,7 @@ def crushed_input(graph: Graph) -> Scored:
                 f"Input {position} lies in [{low:.3g}, {high:.3g}], so the output's step of "
                 f"{scale:.3g} leaves it {left}.",
                 {"input": position, "low": low, "high": high, "scale": scale, "codes": codes},
+                advice=_FOR_16_BITS if "16" in output.type_name else "",
             )
             yield scale / (high - low), finding
 

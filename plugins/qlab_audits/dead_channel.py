@@ -6,6 +6,11 @@ from qlab import Finding, Graph, audit_rule
 from qlab_audits.shared.findings import Scored, is_widespread, share, worst_first
 from qlab_audits.shared.layers import all_weights
 
+_FOR_A_SCALE_OF_ITS_OWN = (
+    "Each has a scale of its own, so they were next to zero before they were rounded. Prune them "
+    "in the float model to save time and space."
+)
+
 
 @audit_rule(
     "dead-channel",
@@ -38,5 +43,6 @@ def dead_channel(graph: Graph) -> Scored:
                 "indices": tuple(np.flatnonzero(dead).tolist()),
             },
             "warning" if matters else "info",
+            "" if weights.share_one_scale else _FOR_A_SCALE_OF_ITS_OWN,
         )
         yield count / dead.size, finding

@@ -18,7 +18,8 @@ _MOST_OPS_NAMED = 4
 def float_island(graph: Graph) -> Scored:
     """Find groups of float nodes between a dequantize and a quantize.
 
-    Float nodes before the first quantize, or after the last dequantize, are left alone.
+    Float nodes before the first quantize, or after the last dequantize, are left alone. So are
+    those with a tensor that was left in float on purpose, and says so in `float_because`.
     """
 
     def float_readers(node: Node) -> list[Node]:
@@ -37,6 +38,7 @@ def float_island(graph: Graph) -> Scored:
     exits = [node for node in conversions if output_of(graph, node).is_quantized]
     between = _reached(entries, float_readers) & _reached(exits, float_producers)
     between -= {node.name for node in conversions}
+    between -= {node.name for node in graph.nodes if _is_float_on_purpose(graph, node)}
 
     for island in _islands(
         graph, between, lambda node: float_readers(node) + float_producers(node)
@@ -51,6 +53,10 @@ def float_island(graph: Graph) -> Scored:
             "warning" if any(map(_calculates, island)) else "info",
         )
         yield len(island), finding
+
+
+def _is_float_on_purpose(graph: Graph, node: Node) -> bool:
+    return any(graph.tensors[name].float_because for name in (*node.present_inputs, *node.outputs))
 
 
 def _floats(graph: Graph, names: Iterable[str]) -> list[str]:

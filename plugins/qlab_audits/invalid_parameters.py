@@ -6,7 +6,7 @@ import numpy as np
 
 from qlab import Finding, Graph, Node, OpDef, Tensor, audit_rule, inputs_by_role
 from qlab_audits.shared.layers import scales_run_along, weight_axes
-from qlab_audits.shared.nodes import defined_nodes, plan_of
+from qlab_audits.shared.nodes import defined_nodes, plan_of, runs_in_float
 
 _CODE_TYPES = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 
@@ -47,6 +47,8 @@ def _faults_that_kernels_meet(graph: Graph) -> Iterator[tuple[Node, Tensor, str,
                 yield node, tensor, fault, True
         for tensor in _lacking_parameters(graph, node, definition, scaled):
             yield node, tensor, f"its {tensor.type_name} codes have no scale or zero point", True
+        if runs_in_float(graph, node):  # weights can be dequantized along any axis
+            continue
         for position, axis in weight_axes(graph, node, definition).items():
             weights = graph.tensors[node.inputs[position]]
             if weights.is_quantized and not scales_run_along(weights, axis):

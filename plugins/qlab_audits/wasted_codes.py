@@ -7,8 +7,9 @@ from qlab_audits.shared.nodes import clamp_of, defined_nodes
 _AMPLE_CODES = 256  # what is left of a wider type is then still as good as a full int8
 _FOR_A_SHARED_RANGE = (
     "Keep the activation. It shares its range with another input of the op that reads it, and a "
-    "narrower one would clip that. If qlab.compare ranks it high, use int16 activations there."
+    "narrower one would clip that."
 )
+_WIDEN = " If qlab.compare ranks it high, use int16 activations there."
 
 
 @audit_rule(
@@ -26,13 +27,14 @@ def wasted_codes(graph: Graph) -> Scored:
         left = clamp.codes - clamp.wasted
         # A symmetric scheme gives up one bit to every ReLU by design. Only more is a mistake.
         is_costly = left < min(clamp.codes // 2, _AMPLE_CODES)
+        for_shared = _FOR_A_SHARED_RANGE + (_WIDEN if clamp.codes <= _AMPLE_CODES else "")
         finding = Finding(
             node,
             f"Its {definition.activation_of(node)} clamps to [{clamp.low}, {clamp.high}], "
             f"so {share(clamp.wasted, clamp.codes, 'code')} can never appear.",
             {"low": clamp.low, "high": clamp.high, "wasted": clamp.wasted, "codes": clamp.codes},
             "warning" if is_costly else "info",
-            _FOR_A_SHARED_RANGE if _shares_its_range(graph, node) else "",
+            for_shared if _shares_its_range(graph, node) else "",
         )
         yield clamp.wasted / clamp.codes, finding
 

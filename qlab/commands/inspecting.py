@@ -99,10 +99,13 @@ def diff(model: str, data: DataFiles, against: str, arithmetic: str | None, as_j
 @click.option(
     "--fail-on", type=click.Choice(SEVERITIES), help="Exit with status 1 on a finding this grave."
 )
+@click.option(
+    "--target", metavar="ARITHMETIC", help="The runtime that must run it. Default: the model's own."
+)
 @shared_options.as_json
-def audit(model: str, fail_on: str | None, as_json: bool) -> int:
+def audit(model: str, fail_on: str | None, target: str | None, as_json: bool) -> int:
     """Find the faults that show in a model itself."""
-    found = qlab.audit(load_model(model))
+    found = qlab.audit(load_model(model), target=target)
     shared_options.show(found, as_json)
     return _AUDIT_FAILED if fail_on and found.at_least(fail_on) else 0
 

@@ -1,12 +1,13 @@
 """An arithmetic: one runtime's rounding, op by op, as data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Literal
 
-from qlab.graph import Node, Tensor
+from qlab.graph import Graph, Node, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
+from qlab.records.passes import GraphView
 from qlab.support.errors import check_choice
 from qlab.support.frozen import FrozenMap
 
@@ -81,7 +82,10 @@ class Arithmetic:
     that fits wins. An op that is missing, or set to None, is one whose rule is not known: it still
     runs, and the result says so.
     `input_rounding` quantizes the floats that a user gives to an integer input. `on_load` names the
-    pipeline that does what the runtime does to a graph before it runs it.
+    pipeline that does what the runtime does to a graph before it runs it. If the runtime
+    leaves some quantized nodes in float, `fuses(graph, node, codes)` tells from the codes of a
+    node's data and output whether it makes an integer op of it. `session_advice` says how to get
+    the integers of a session of the runtime.
 
     `file_format` names the format that the runtime loads, and `restrictions` say what it does not
     take in such a file. They let the runtime be a `target` of `quantize` and `audit`.
@@ -94,6 +98,8 @@ class Arithmetic:
     on_load: str | None = None
     file_format: str = ""
     restrictions: tuple[Restriction, ...] = ()
+    fuses: Callable[[Graph | GraphView, Node, Sequence[Tensor]], bool] | None = None
+    session_advice: str = ""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "table", FrozenMap(self.table, kind="op"))

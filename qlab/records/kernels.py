@@ -98,7 +98,9 @@ class Plan:
     them it calls `run` per sample, which is always right.
 
     An integer plan also shows its `multipliers` and its `clamp`, and gives its values before the
-    clamp. `caveat` says why the result may differ from the runtime's, if it may.
+    clamp. `caveat` says why the result may differ from the runtime's, if it may. A pass makes no
+    node whose plan has one. `difference` is also shown as a result's caveat, but stops no pass: the
+    runtime is known to have the op, and only its float error differs.
 
     The rest only serves speed. `footprint` is about how many bytes the plan works on for each
     output value, by which the runner cuts batches to fit the cache. `tallied` spares
@@ -113,6 +115,7 @@ class Plan:
     caveat: str | None = None
     footprint: int = 32
     tallied: Tallied | None = None
+    difference: str | None = None
 
     @classmethod
     def clamped(cls, unclamped: Unclamped, clamp: Clamp, output: Operand, **fields: Any) -> "Plan":

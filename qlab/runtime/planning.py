@@ -21,6 +21,7 @@ from qlab.records import (
     at_node,
 )
 from qlab.registry import current_registry
+from qlab.runtime.fusing import fusing_caveat
 from qlab.runtime.size_trials import example_operands
 from qlab.support.errors import Error, check_choice, unknown
 from qlab.support.limits import current_limits
@@ -42,6 +43,7 @@ class Choice:
     caveat: str | None
     rounding: Rounding
     culprit: str  # the kernel and its plugin, as an error names them
+    difference: str | None = None  # how the runtime differs, though its way with the node is known
 
 
 class Planner:
@@ -157,7 +159,12 @@ class Planner:
             if not (isinstance(method, Method) or kernel.methods) and self._is_built_in(kernel):
                 caveat = f"no kernel for {node.op} has the method {method!r}, so it was ignored"
             reasons, caveat = self._passed_over(node.op) | declined, caveat or plan.caveat
-            return Choice(kernel, plan, outputs, reasons, caveat, site.rounding, culprit)
+            difference = plan.difference or fusing_caveat(
+                self.graph, node, self._ops, self.arithmetic
+            )
+            return Choice(
+                kernel, plan, outputs, reasons, caveat, site.rounding, culprit, difference
+            )
         with at_node(node):
             plain = (k.name for k in self._candidates(node.op) if not k.fast_path)
             causes = dict.fromkeys(declined[name] for name in plain if name in declined)

@@ -75,6 +75,7 @@ class Runner:
         tensors = {name: read_only_view(_end_to_end(stacks)) for name, stacks in pieces.items()}
 
         choices = {step.node.name: step.choice for step in self._program.steps if step.choice}
+        caveats = {name: c.caveat or c.difference for name, c in choices.items()}
         return Result(
             self.graph,
             self._outputs,
@@ -82,7 +83,7 @@ class Runner:
             self._arithmetic.name,
             kernels=FrozenMap({name: c.kernel.name for name, c in choices.items()}, "node"),
             declined=FrozenMap({name: c.declined for name, c in choices.items()}, "node"),
-            caveats=FrozenMap({name: c.caveat for name, c in choices.items() if c.caveat}, "node"),
+            caveats=FrozenMap({name: text for name, text in caveats.items() if text}, "node"),
         )
 
     def _work(self, x: Any) -> int | None:

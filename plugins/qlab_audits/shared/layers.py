@@ -10,6 +10,7 @@ from qlab.quant import code_range, is_integer
 from qlab_audits.shared.nodes import (
     before_conversion,
     defined_nodes,
+    runs_in_float,
     valid_params,
 )
 
@@ -118,7 +119,7 @@ def integer_layers(graph: Graph) -> Iterator[IntegerLayer]:
         if len(weight_axes(graph, node, definition)) != 1 or not data:
             continue
         x = graph.tensors[node.inputs[data[0]]]
-        if not is_integer(x.dtype):
+        if not is_integer(x.dtype) or runs_in_float(graph, node):
             continue
         low, high = code_range(x.type_name)
         zeros = _zero_points(graph, node, definition, data[0], x)

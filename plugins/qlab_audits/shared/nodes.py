@@ -4,7 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from qlab import Error, Graph, Node, OpDef, Plan, QuantParams, Tensor, current_registry, plan
+from qlab import (
+    Arithmetic,
+    Error,
+    Graph,
+    Method,
+    Node,
+    OpDef,
+    Plan,
+    QuantParams,
+    Tensor,
+    current_registry,
+    inputs_by_role,
+    plan,
+)
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp
 
 
@@ -64,6 +77,20 @@ def plan_of(graph: Graph, node: Node) -> Plan | None:
             return plan(graph, node)
     except Error:
         return None
+
+
+def runtime_of(graph: Graph) -> Arithmetic | None:
+    """Return the arithmetic of the runtime that a graph was made for, if it is registered."""
+    return current_registry().arithmetics.get(graph.arithmetic)
+
+
+def runs_in_float(graph: Graph, node: Node) -> bool:
+    """Tell whether the runtime dequantizes a node's codes, and has no integer sum for it."""
+    runtime, inputs = runtime_of(graph), inputs_by_role(node, graph.tensors)
+    sides = (inputs.data, [output_of(graph, node)], inputs.weights)
+    types = [side[0].type_name if side else "" for side in sides]
+    rounding = runtime.rounding(node.op, *types) if runtime else None
+    return rounding is not None and rounding.method == Method.VIA_FLOAT
 
 
 def clamp_of(graph: Graph, node: Node, definition: OpDef) -> Clamp | None:

@@ -9,7 +9,9 @@ from dataclasses import replace
 
 from qlab import Arithmetic, Method, Rounding
 from qlab.quant import RESCALES
+from qlab_ops.runtimes.qdq_fusing import session_fuses
 from qlab_ops.runtimes.restrictions.litert import LITERT_RESTRICTIONS, XNNPACK_RESTRICTIONS
+from qlab_ops.runtimes.restrictions.onnx_runtime import ONNX_RUNTIME_RESTRICTIONS
 from qlab_ops.runtimes.restrictions.tflite_micro import MICRO_RESTRICTIONS
 from qlab_ops.runtimes.via_float import OPS_VIA_FLOAT
 
@@ -123,6 +125,10 @@ ONNX_RUNTIME = Arithmetic(
     input_rounding="half-even",
     on_load="fold-qdq",
     file_format="onnx",
+    restrictions=ONNX_RUNTIME_RESTRICTIONS,
+    fuses=session_fuses,
+    session_advice='run qlab.transform(graph, "fold-qdq", like_session=True).graph. On x86 without '
+    "VNNI it also saturates some sums: see pair-saturation in qlab.audit",
 )
 
 ARITHMETICS = (LITERT_REFERENCE, TFLITE_MICRO, XNNPACK, ONNX_RUNTIME)

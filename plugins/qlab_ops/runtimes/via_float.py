@@ -34,6 +34,12 @@ _BY_THEIR_FLOAT_KERNELS = (
     "hard_sigmoid elu gelu mish softplus"
 )
 OPS_VIA_FLOAT = f"{_BY_THEIR_FLOAT_KERNELS} logistic quantize"
+# These neither sum many values nor take exponentials, so float32 has only one answer for them.
+_EXACT_IN_FLOAT = "add sub mul max_pool2d concat resize_nearest leaky_relu prelu relu relu6"
+_FLOAT_ERROR = (
+    "the runtime has no integer kernel for an op and computes it in float, where its own float "
+    "error can tip a near tie by one code"
+)
 
 # ONNX Runtime takes the logistic to be 1/2 + x * P(x^2) / Q(x^2), a fit that comes from Eigen.
 _LOGISTIC_P = (4.37031e-11, 1.1562732e-07, 6.085749e-05, 0.008513771, 0.24828795)
@@ -57,7 +63,11 @@ def prepare_via_float(site: Site, *inputs: Operand | None) -> Plan:
         if x
     }
     inner = plan(cut_out(node, floats), 0)
-    return replace(_between_codes(site, scales, inner.run), batch_inputs=inner.batch_inputs)
+    return replace(
+        _between_codes(site, scales, inner.run),
+        batch_inputs=inner.batch_inputs,
+        difference=None if node.op in _EXACT_IN_FLOAT.split() else _FLOAT_ERROR,
+    )
 
 
 def prepare_requantize(site: Site, x: Operand) -> Plan:

@@ -15,7 +15,7 @@ from qlab import (
     current_registry,
     rule,
 )
-from qlab.quant import bias_params, dequantize
+from qlab.quant import bias_params, code_range, dequantize
 from qlab_passes.qdq import examples
 from qlab_passes.shared.checks import (
     all_passed,
@@ -30,7 +30,9 @@ from qlab_passes.shared.lookups import as_activation, fused_activation, is_float
 
 
 @rule("fold-quantized-nodes", guarantee="equal-over-reals", example=examples.fold_quantized_nodes)
-def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
+def fold_quantized_nodes(
+    graph: GraphView, node: Node, *, like_session: bool = False
+) -> Decision | None:
     """Turn a float op between `dequantize` and `quantize` nodes into one integer op.
 
         q_x -> dequantize -> conv2d -> relu -> quantize -> q_y
@@ -44,7 +46,9 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
     - a scale or a zero point is invalid;
     - the op cannot rescale, as a max pool cannot, and its input and output parameters differ;
     - the bias is computed, or quantizing it moves the output by over half a code;
-    - the runtime has no integer kernel for it.
+    - the runtime has no integer kernel for it;
+    - `like_session` is set, and a session of the runtime would leave it in float. ONNX Runtime
+      does so beside int8 codes that have several readers.
     """
     definition = graph.ops.get(node.op)
     if definition is None or definition.converts or len(node.outputs) != 1:
@@ -77,6 +81,10 @@ def fold_quantized_nodes(graph: GraphView, node: Node) -> Decision | None:
         return Decision(node, action, tuple(unmet))
     if definition.ties_quantization and not _rescales_anyway(graph, node):
         checks += [same_codes(inputs[i], output) for i in data]
+    fuses = current_registry().arithmetics[graph.arithmetic].fuses
+    if like_session and fuses and definition.rounds:
+        is_fused = fuses(graph, node, [*(inputs[i] for i in data), output])
+        checks.append(either("in a session of the runtime, it", is_fused, "fused", "left in float"))
     added = []
     for i in definition.positions(node, "bias"):
         bias, check = _rescaled_bias(graph, inputs[i], inputs[data[0]], inputs[weights[0]], output)
@@ -146,7 +154,9 @@ def _rescaled_bias(
     params = bias_params(x.quant, weights.quant)
     steps = np.nan_to_num(reals.ravel() / np.asarray(params.scale))
     # A bias too large for the accumulator is clipped here, and then fails the check.
-    codes = np.clip(np.rint(steps), -(2**30), 2**30)
+    # One that the file holds as int32 is fused by a runtime as it is, even if the sum then wraps.
+    low, high = code_range("int32") if stored.type_name == "int32" else (-(2**30), 2**30)
+    codes = np.clip(np.rint(steps), low, high)
     moved = np.abs(codes * params.scale - reals.ravel()).max(initial=0) / np.min(output.quant.scale)
     check = Check("its bias's move, in output codes", float(moved), "<=", 0.5)
     return Tensor(graph.fresh_name("c"), quant=params, data=codes.astype(np.int32)), check

@@ -4,11 +4,12 @@ The mechanism comes from TensorFlow's TOCO converter, which left out the check t
 not also rescale.
 """
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
-from qlab import Check, Decision, GraphView, Node, Tensor, rule
+from qlab import Check, Decision, GraphView, Node, Tensor, cut_out, rule, run
 from qlab.quant import ACTIVATION_BOUNDS, code_range
 from qlab_passes.shared.checks import all_passed, either, failures, integer_type, same_codes
 from qlab_passes.shared.edits import bypass
@@ -31,10 +32,16 @@ def remove_trivial_clamp(
 
         int8 x -> clip(-128, 127) -> y      becomes      int8 x -> y
 
+    A float clamp goes too if only `quantize` nodes read it, and they give their first and last
+    code at its bounds:
+
+        x -> clip(0, 6) -> quantize to [0, 6]      becomes      x -> quantize to [0, 6]
+
     It declines if:
 
     - a bound lies inside the range of the input's type, so that some codes are cut off;
-    - the input is not integer, or a ReLU's input has no valid scale and zero point;
+    - the input is float and more than `quantize` nodes read the result;
+    - a ReLU's input has no valid scale and zero point;
     - a bound would broadcast the input to a larger shape;
     - the output has other parameters than the input, so that the node also rescales.
 
@@ -47,17 +54,64 @@ def remove_trivial_clamp(
     x, *others = inputs
     if x is None or any(bound.data is None for bound in others if bound):
         return None
+    # A clip is a maximum and then a minimum.
+    kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,)
+    bounds = _float_bounds(node, x, dict(zip(kinds, others, strict=False)))
+    if bounds and (quantizers := _only_quantizers(graph, node)):
+        checks = [check for each in quantizers for check in _saturates(graph, each, bounds)]
+        return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))
     checks = []
     if node.op in _RELUS:
         checks = activation_checks(node.op, x, test, "input", rounds_to_even(graph, node))
-    # A clip is a maximum and then a minimum.
-    kinds = ("maximum", "minimum") if node.op == "clip" else (node.op,)
     for kind, bound in zip(kinds, others, strict=False):
         if bound:
             checks += _bound_checks(kind, x, bound)
     if all_passed(checks):
         checks.append(same_codes(x, graph.tensors[node.outputs[0]]))
     return Decision(node, f"remove the {node.op}", tuple(checks), bypass(graph, node, x))
+
+
+def _float_bounds(
+    node: Node, x: Tensor, given: dict[str, Tensor | None]
+) -> tuple[float, float] | None:
+    """Return the lower and upper bound of a clamp on floats, if each is a single number."""
+    if x.type_name != "float32":
+        return None
+    if node.op in _RELUS:
+        return ACTIVATION_BOUNDS[node.op]
+    values = {kind: np.asarray(bound.data) for kind, bound in given.items() if bound}
+    if any(each.size != 1 or each.ndim > len(x.shape or ()) for each in values.values()):
+        return None
+    numbers = {kind: float(each.item()) for kind, each in values.items()}
+    return numbers.get("maximum", -np.inf), numbers.get("minimum", np.inf)
+
+
+def _only_quantizers(graph: GraphView, node: Node) -> tuple[Node, ...]:
+    """Return the readers of a node's result, if all quantize it with one valid scale."""
+    readers = graph.readers(node.outputs[0])
+    if graph.is_output(node.outputs[0]) or any(each.op != "quantize" for each in readers):
+        return ()
+    outputs = [graph.tensors[each.outputs[0]] for each in readers]
+    are_plain = all(y.quant and not (y.quant.per_channel or y.quant_fault) for y in outputs)
+    return readers if are_plain else ()
+
+
+def _saturates(graph: GraphView, quantizer: Node, bounds: tuple[float, float]) -> list[Check]:
+    """Check that a `quantize` turns the bounds into its first and last code, as its runtime rounds.
+
+    Then all values beyond the bounds get those codes too, with or without the clamp.
+    """
+    x, y = (
+        replace(graph.tensors[name], shape=(2,))
+        for name in (*quantizer.inputs[:1], *quantizer.outputs)
+    )
+    alone = cut_out(quantizer, {x.name: x, y.name: y}, graph.arithmetic)
+    low, high = run(alone, np.array(bounds, np.float32), backend="plain").outputs[0].tolist()
+    lowest, highest = code_range(y.type_name)
+    return [
+        Check("the code of the lower bound", low, "<=", lowest),
+        Check("the code of the upper bound", high, ">=", highest),
+    ]
 
 
 def _bound_checks(op: str, x: Tensor, bound: Tensor) -> list[Check]:

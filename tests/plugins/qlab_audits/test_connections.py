@@ -19,7 +19,8 @@ def test_scores_beside_boxes_are_left_with_a_single_code(requantized):
 
     reals = {"boxes": np.float32([640]), "scores": np.float32([0.9, 0.1])}
     assert qlab.run(graph, reals).outputs[0].tolist() == [127, -128, -128]
-    (finding,) = qlab.audit(graph).findings
+    *refusals, finding = qlab.audit(graph).findings
+    assert [each.kind for each in refusals] == ([] if requantized else ["runtime-refuses"])
     assert (finding.kind, finding.severity) == ("crushed-input", "warning")
     assert (finding.node.op, finding.numbers["input"], finding.numbers["codes"]) == ("concat", 1, 1)
     assert finding.message == (
