@@ -159,9 +159,7 @@ class Planner:
             if not (isinstance(method, Method) or kernel.methods) and self._is_built_in(kernel):
                 caveat = f"no kernel for {node.op} has the method {method!r}, so it was ignored"
             reasons, caveat = self._passed_over(node.op) | declined, caveat or plan.caveat
-            difference = plan.difference or fusing_caveat(
-                self.graph, node, self._ops, self.arithmetic
-            )
+            difference = self._difference(node) or plan.difference
             return Choice(
                 kernel, plan, outputs, reasons, caveat, site.rounding, culprit, difference
             )
@@ -169,6 +167,18 @@ class Planner:
             plain = (k.name for k in self._candidates(node.op) if not k.fast_path)
             causes = dict.fromkeys(declined[name] for name in plain if name in declined)
             raise Error(f"No kernel can run it: {'; '.join(causes) or 'none has its method'}.")
+
+    def _difference(self, node: Node) -> str | None:
+        """Say that the runtime would not run a node as qlab does, if that is so.
+
+        What a model's own runtime refuses is left to `qlab.audit`, since asking takes time.
+        """
+        runtime = self.arithmetic
+        if runtime.name != self.graph.arithmetic:
+            for objection in runtime.objections(node, self.graph.tensors):
+                if objection.effect == "refuses":
+                    return f"{runtime.name} would refuse it: {objection.reason}"
+        return fusing_caveat(self.graph, node, self._ops, runtime)
 
     def choose_as_declared(self, node: Node) -> Choice:
         """Plan a node from the types and shapes in the graph, with examples for open sizes."""

@@ -132,9 +132,9 @@ def test_no_row_clips_more_than_the_node_that_clips_most(texts_of):
     figure = qlab.plot.ranges(graph, profile)
     rows = [text for text in figure.axes[1].texts if "codes in use" in text.get_text()]
     assert [row.get_text() for row in rows] == [
-        "0% clipped (+50% by one code), 3 codes in use",
-        "25% clipped, 3 codes in use",
-        "0% clipped (+25% at 0, +50% by one code), 3 codes in use",
+        "0% clipped (+50% by one code: 2), 3 codes in use",
+        "25% clipped, 1 of 4 values, 3 codes in use",
+        "0% clipped (+25% at 0: 1, +50% by one code: 2), 3 codes in use",
     ]
     assert all(row.get_window_extent().x1 < figure.bbox.x1 for row in rows)
     assert rows[0].get_text() in repr(qlab.widgets.explorer(graph, profile))

@@ -1,6 +1,7 @@
 """Holding qlab to a real runtime."""
 
 import os
+import re
 from importlib.util import find_spec
 
 import numpy as np
@@ -22,6 +23,11 @@ def assert_same(found, expected, what=""):
         np.testing.assert_allclose(found, expected, rtol=1e-5, atol=1e-5 * size, err_msg=what)
     else:
         np.testing.assert_array_equal(found, expected, err_msg=what)
+
+
+def doubts(run):
+    """Give a run's caveats, but for those on a runtime's float error and on what it fuses."""
+    return [text for text in run.caveats.values() if not re.search("near tie|session fuses", text)]
 
 
 def assert_identical(found, expected, what=""):

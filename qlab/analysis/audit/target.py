@@ -52,6 +52,8 @@ def _by_node(graph: Graph, runtime: Arithmetic, is_chosen: bool) -> Iterator[Fin
         on_codes = node.op in ops and ops[node.op].standard and _touches_codes(node, graph.tensors)
         if not (is_chosen or on_codes or graph.file_format):
             continue  # a graph that was built by hand may never be meant for a file
+        if not is_chosen and node.op in ops and not ops[node.op].standard:
+            continue  # whoever added the op knows that a runtime needs a kernel for it
         for restriction in runtime.objections(node, graph.tensors)[:1]:
             severity: Severity = "error" if is_chosen or on_codes else "warning"
             yield _finding(node, runtime, restriction, severity)

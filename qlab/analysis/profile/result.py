@@ -107,10 +107,10 @@ class TensorProfile:
         """The `harm` as text, and in brackets the clipped shares that it leaves out."""
         return percent(self.harm) + self._left_out()
 
-    def _left_out(self) -> str:
+    def _left_out(self, *, with_counts: bool = False) -> str:
         near = 0 if self.harm else self.clipped - self.cut_at_zero
         left_out = [
-            f"+{percent(part / self.count)} {where}"
+            f"+{percent(part / self.count)} {where}" + f": {part:,}" * with_counts
             for part, where in ((self.cut_at_zero, "at 0"), (near, "by one code"))
             if part
         ]
@@ -129,7 +129,13 @@ class TensorProfile:
         """How well the range fits the data, in a few words."""
         if self.clamp is None:
             return f"from {self.lowest:.4g} to {self.highest:.4g}"
-        return f"{percent(self.harm)} clipped{self._left_out()}, {self.codes_used:,} codes in use"
+        clipped = f"{percent(self.harm)} clipped" + (f", {self.harmed}" if self.harm else "")
+        return f"{clipped}{self._left_out(with_counts=True)}, {self.codes_used:,} codes in use"
+
+    @property
+    def harmed(self) -> str:
+        """The count behind `harm` as text, since a share of few values says little."""
+        return f"{self.clipped - self.cut_at_zero:,} of {counted(self.count, 'value')}"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
@@ -224,7 +230,7 @@ class Profile(Mapping[str, TensorProfile]):
             return "no clipping to worry about"
         if worst.first_invalid is not None:
             return f"sample {worst.first_invalid} gives NaN or infinity in {self._writer(worst)}"
-        return f"{self._writer(worst)} clips most, {percent(worst.harm)}"
+        return f"{self._writer(worst)} clips most, {percent(worst.harm)} ({worst.harmed})"
 
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""

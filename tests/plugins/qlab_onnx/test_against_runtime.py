@@ -7,7 +7,7 @@ import pytest
 
 import qlab
 from support import corpus, oracle
-from support.agreement import TRIALS, assert_identical, assert_same, run_on_both
+from support.agreement import TRIALS, assert_identical, assert_same, doubts, run_on_both
 from support.draws import Draw
 from support.onnx_files import load_model, one_node, saved
 
@@ -202,7 +202,7 @@ def test_a_qdq_model_is_as_near_as_the_runtimes_own_modes(name, pipeline):
         runtime_outputs(original, name, kernels) for kernels in ("onnx", "onnx-unfused")
     )
     run, resaved = run_on_both(graph, inputs_for(name)), runtime_outputs(saved(graph), name, "onnx")
-    assert not run.caveats
+    assert not doubts(run)
     for first, second, *ours in zip(fused, unfused, run.outputs, resaved, strict=True):
         allowed = 2 * np.abs(first - second).mean() + np.ptp(second) / 255
         assert all(np.abs(each - second).mean() <= allowed for each in ours)

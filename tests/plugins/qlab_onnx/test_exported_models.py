@@ -7,7 +7,7 @@ import pytest
 
 import qlab
 from support import oracle
-from support.agreement import assert_identical, assert_same, run_on_both
+from support.agreement import assert_identical, assert_same, doubts, run_on_both
 from support.onnx_files import from_text, load_model, saved
 
 # Each has its weights' shapes, and its text.
@@ -110,7 +110,7 @@ def test_every_layer_is_quantized_and_compared(name, options):
 
     codes = qlab.run(graph, x, keep=["x"])["x"]
     run = run_on_both(graph, codes)
-    assert not run.caveats
+    assert not doubts(run)
     expected = oracle.outputs(saved(graph), [[codes]], "onnx")[0][0]
     # Ops that the runtime computes in float may tip a near tie, and later layers pass that on.
     assert np.abs(run.outputs[0] - np.int32(expected)).mean() < 0.05

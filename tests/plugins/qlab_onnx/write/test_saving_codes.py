@@ -9,7 +9,7 @@ import pytest
 
 import qlab
 from support import corpus, oracle
-from support.agreement import TRIALS, assert_identical, run_on_both
+from support.agreement import TRIALS, assert_identical, doubts, run_on_both
 from support.draws import Draw
 from support.onnx_files import load_model, onnx, saved
 
@@ -118,7 +118,7 @@ class Case:
         graph = replace(self.b.build(output), arithmetic="onnxruntime")
         x = self.draw.values(self.dtype, IMAGE)
         run, content = run_on_both(graph, x), saved(graph)
-        assert not run.caveats
+        assert not doubts(run)
         assert not any(kind.startswith(("QLinear", "QGemm")) for kind in kinds_in(content))
         (ours,) = run.outputs
         ((theirs,),) = oracle.outputs(content, [[x]], "onnx")

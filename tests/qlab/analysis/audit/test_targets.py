@@ -118,3 +118,8 @@ def test_floats_that_were_left_on_purpose_are_no_island():
     assert qlab.audit(graph, "float-island").findings
     marked = {name: replace(t, float_because="it holds sizes") for name, t in graph.tensors.items()}
     assert not qlab.audit(replace(graph, tensors=marked), "float-island").findings
+
+
+def test_a_run_for_another_runtime_says_what_that_would_refuse():
+    result = qlab.run(gelus(1), np.zeros((1, 4), f32), arithmetic="tflite-micro")
+    assert "tflite-micro would refuse it" in result.caveats["gelu_0"]
