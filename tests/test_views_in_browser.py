@@ -100,7 +100,9 @@ def saved_pictures(page, views):
 
 
 def test_a_lesson_shows_its_pictures_after_a_restart_and_with_no_kernel(lab):
-    subprocess.run([sys.executable, "-m", "qlab", "lab", lab[1], "--copy-only"], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "qlab", "lab", ".", "--copy-only"], cwd=lab[1], check=True
+    )
     path = next(lab[1].glob("04-*"))
     cells = json.loads(path.read_bytes())["cells"]
     views = sum("qlab.widgets." in "".join(c["source"]) for c in cells if c["cell_type"] == "code")
@@ -111,8 +113,8 @@ def test_a_lesson_shows_its_pictures_after_a_restart_and_with_no_kernel(lab):
 
         page.get_by_role("button", name="does nothing").first.click()
         words(page, "scale=0.02,").wait_for()
-        if page.locator("img[alt]").count():  # it follows the controls once they rest
-            page.locator("img[alt*='scale=0.02,']").wait_for(state="attached")
+        # The picture to be saved follows the controls once they rest.
+        page.locator("img[alt*='scale=0.02,']").wait_for(state="attached")
         command(page, "docmanager:save")
         page.evaluate(f"{SESSION}.restartKernel()")
         page.reload()
@@ -203,15 +205,11 @@ def test_long_work_shows_one_bar_and_leaves_none_to_be_saved(lab):
 # Views for real models
 
 LONG_GRAPH = """
-from dataclasses import replace
-
 b = qlab.Builder()
 x = b.input("x", "int8", (1,), qlab.QuantParams(0.1))
 for _ in range(120):
     x = b.op("relu", x)
-long = b.build(x)
-nodes = tuple(replace(node, alias=f"net/block_{i}/Relu") for i, node in enumerate(long.nodes))
-widgets.explorer(replace(long, nodes=nodes))
+widgets.explorer(b.build(x))
 """
 MARKER_IS_IN_VIEW = """() => {
     const marker = document.querySelector(".widget-gridbox .widget-html-content div");
@@ -221,12 +219,12 @@ MARKER_IS_IN_VIEW = """() => {
 }"""
 
 
-def test_the_plot_follows_a_node_that_is_found_by_a_part_of_its_name_in_the_file(lab):
+def test_the_plot_follows_a_node_that_is_found_by_its_tensors_name(lab):
     with running(lab, LONG_GRAPH) as page:
         page.locator(".widget-dropdown select").select_option(label="relu_60")
         words(page, "node='relu_60'").wait_for()
         page.wait_for_function(MARKER_IS_IN_VIEW)
-        find(page, "BLOCK_100")
+        find(page, "T101")
         words(page, "node='relu_100'").wait_for()
         page.wait_for_function(MARKER_IS_IN_VIEW)
 

@@ -28,13 +28,13 @@ class Staircase:
 def quantizer_figure(reach: float) -> LiveFigure:
     """Make the axes for values from -reach to reach: staircase, error by value, error in all."""
     figure, span = LiveFigure(8.0, 3.5), (-reach, reach)
-    stairs = figure.axes_at(0.65, 0.5, 3.2, 2.6)
+    stairs = figure.axes_at(0.95, 0.5, 2.9, 2.6)
     stairs.set(xlim=span, xlabel="real value", ylabel="what it comes back as")
     stairs.plot(span, span, color=style.RULE, linewidth=1)
-    errors = figure.axes_at(4.7, 1.75, 3.1, 1.35)
+    errors = figure.axes_at(4.95, 1.75, 2.85, 1.35)
     errors.set(xlim=span, xlabel="real value", ylabel="error")
     errors.axhline(0, color=style.RULE, linewidth=1)
-    totals = figure.axes_at(4.7, 0.5, 3.1, 0.65)
+    totals = figure.axes_at(4.95, 0.5, 2.85, 0.65)
     totals.set(ylim=(-0.5, 1.5), xlabel="root mean square error on the data")
     totals.set_yticks([1, 0], ["rounding", "clipping"])
     totals.locator_params("x", nbins=4)
