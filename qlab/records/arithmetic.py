@@ -1,9 +1,10 @@
 """An arithmetic: one runtime's rounding, op by op, as data."""
 
+import pickle
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import RESCALES, ROUNDING_MODES, Rescale
@@ -71,6 +72,16 @@ class Restriction:
     applies: Callable[[Node, Mapping[str, Tensor]], bool] = field(repr=False)
     effect: Literal["refuses", "miscomputes"] = "refuses"
     always: bool = True
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # pickle by itself cannot take a lambda, which `applies` often is
+
+        fields = (self.ops, self.reason, self.applies, self.effect, self.always)
+        return _unpickled_restriction, (cloudpickle.dumps(fields),)
+
+
+def _unpickled_restriction(fields: bytes) -> Restriction:
+    return Restriction(*pickle.loads(fields))
 
 
 @dataclass(frozen=True, repr=False)

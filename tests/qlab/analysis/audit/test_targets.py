@@ -1,6 +1,7 @@
 """An audit names what a runtime cannot do, says what it passed over, and is otherwise quiet."""
 
 import json
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -123,3 +124,8 @@ def test_floats_that_were_left_on_purpose_are_no_island():
 def test_a_run_for_another_runtime_says_what_that_would_refuse():
     result = qlab.run(gelus(1), np.zeros((1, 4), f32), arithmetic="tflite-micro")
     assert "tflite-micro would refuse it" in result.caveats["gelu_0"]
+
+
+def test_an_arithmetic_keeps_its_restrictions_when_it_is_pickled():
+    micro = pickle.loads(pickle.dumps(qlab.current_registry().arithmetics["tflite-micro"]))
+    assert qlab.audit(gelus(1), target=micro).at_least("error")
