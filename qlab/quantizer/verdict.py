@@ -45,6 +45,8 @@ def _unplanned_float_nodes(graph: Graph, skipped: Collection[str]) -> list[Node]
         op = ops.get(node.op)
         if node.name in skipped or (op and (op.converts or op.reads_only_shapes)):
             continue
+        if node.op == "cast" and not graph.tensors[node.inputs[0]].is_quantized:
+            continue  # it computes nothing
         names = {*node.present_inputs, *node.outputs} - constants
         floats = [t for t in map(graph.tensors.__getitem__, names) if "float" in t.type_name]
         is_meant = all(tensor.float_because for tensor in floats) or any(

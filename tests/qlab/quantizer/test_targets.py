@@ -51,7 +51,7 @@ def test_digits(target, options, tmp_path):
 
 
 def test_a_target_that_loads_another_kind_of_file():
-    with pytest.raises(qlab.Error, match="loads onnx files.*does not convert"):
+    with pytest.raises(qlab.Error, match=r"loads onnx files.*does not convert"):
         qlab.quantize(DIGITS, X, target="onnxruntime")
     with pytest.raises(qlab.Error, match="tflite-micro"):
         qlab.quantize(DIGITS, X, target="tflite_micro")
@@ -64,11 +64,11 @@ def test_a_target_that_loads_another_kind_of_file():
 def test_the_corpus(name, target, tmp_path):
     twin = corpus.load(name)
     data = np.concatenate([call[0] for call in corpus.varied_inputs(twin, 2)])
-    try:
-        graph = qlab.quantize(twin, data, target=target, bias_correction=False)
-    except qlab.Error as refusal:
-        is_other_format = (target == "onnxruntime") != name.endswith(".onnx")
-        assert is_other_format or name == "selfie_segmentation_f16", refusal  # it has a custom op
+    is_other_format = (target == "onnxruntime") != name.endswith(".onnx")
+    if is_other_format or name == "selfie_segmentation_f16":  # that has a custom op
+        with pytest.raises(qlab.Error, match=r"does not convert|refuses Convolution2D"):
+            qlab.quantize(twin, data, target=target, bias_correction=False)
     else:
+        graph = qlab.quantize(twin, data, target=target, bias_correction=False)
         theirs, ours = run_in_the_target(graph, target, tmp_path)
         assert [each.shape for each in theirs] == [each.shape for each in ours]

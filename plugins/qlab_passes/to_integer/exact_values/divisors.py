@@ -22,18 +22,26 @@ _SMALLEST_SAFE_SHARE = 4 / 127
 def unsafe_divisions(graph: Graph, data: Any) -> set[str]:
     """Return the results of the divisions whose divisor is unsafe, and what leads to that divisor.
 
-    A divisor is unsafe if its smallest size on the `data` is a small share of its largest. Without
-    data, every computed one is.
+    A divisor is unsafe if its smallest size on the `data` is a small share of the largest size in
+    it, or in what leads to it: a variance is 0 if all its squares round to 0. Without data, every
+    computed divisor is unsafe.
     """
-    divisions = [node for node in graph.order if node.op in _DIVISOR_AT]
-    divisors = {node.name: node.inputs[_DIVISOR_AT[node.op]] for node in divisions}
-    floats = {name for name in divisors.values() if graph.tensors[name].type_name == "float32"}
-    sizes = _smallest_and_largest(graph, floats, data)
-    constants, found = constant_tensors(graph), set[str]()
-    for node in divisions:
-        smallest, largest = sizes.get(divisor := divisors[node.name], (0, np.inf))
-        if divisor in floats and not smallest >= _SMALLEST_SAFE_SHARE * largest:
-            found |= {*node.outputs, *_leading_to(graph, divisor, constants)}
+    constants = constant_tensors(graph)
+    chains = [
+        (node, _leading_to(graph, divisor, constants))
+        for node in graph.order
+        if node.op in _DIVISOR_AT
+        and graph.tensors[divisor := node.inputs[_DIVISOR_AT[node.op]]].type_name == "float32"
+    ]
+    names = {name for _, chain in chains for name in chain}
+    sizes, found = _smallest_and_largest(graph, names, data), set[str]()
+    for node, chain in chains:
+        # A root is judged by what is under it, where small values are smaller still.
+        writer = graph.producer(chain[0])
+        judged = chain[1:] if writer and writer.op == "sqrt" and chain[1:] else chain
+        smallest, largest = np.transpose([sizes.get(name, (0, np.inf)) for name in judged])
+        if not smallest[0] >= _SMALLEST_SAFE_SHARE * largest.max():
+            found |= {*node.outputs, *chain}
     return found
 
 
@@ -43,7 +51,8 @@ def _smallest_and_largest(graph: Graph, names: set[str], data: Any) -> dict[str,
 
     def note(name: str, values: Any) -> None:
         smallest, largest = sizes.get(name, (np.inf, 0))
-        sizes[name] = (np.abs(values).min(initial=smallest), np.abs(values).max(initial=largest))
+        found = np.abs(values, dtype=np.float64)
+        sizes[name] = (found.min(initial=smallest), found.max(initial=largest))
 
     for name in names:
         if (stored := graph.tensors[name].data) is not None:

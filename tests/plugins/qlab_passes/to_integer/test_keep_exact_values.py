@@ -107,14 +107,16 @@ def test_sizes_that_are_computed_in_floats(tmp_path):
     assert integer_layers(graph) == [True]
 
 
-def test_a_layer_normalization_that_is_spelt_out(tmp_path):
+@pytest.mark.parametrize("faintness", [0.03, 0.2])
+def test_a_layer_normalization_that_is_spelt_out(faintness, tmp_path):
     text = """(float[N, 6] x) => (float[N, 6] y) { eps = Constant<value_float=1e-5>()
         last = Constant<value_ints=[1]>()  a = MatMul(x, w)  mean = ReduceMean(a, last)
         d = Sub(a, mean)  squares = Mul(d, d)  variance = ReduceMean(squares, last)
         safe = Add(variance, eps)  spread = Sqrt(safe)  n = Div(d, spread)  y = MatMul(n, w) }"""
-    data = DATA * np.float32([[0.02], *[[1]] * 31])  # one faint sample
+    data = DATA * np.float32([[faintness], *[[1]] * 31])  # one faint sample
     graph, exact, found = both_in_the_runtime(text, data, tmp_path)
     assert decibels(exact[1:], found[1:]) > 25
+    assert graph.tensors["variance"].type_name == "float32"
     assert np.abs(found[0]).max() < 2 * np.abs(exact).max()
     assert integer_layers(graph) == [True, True]
 
