@@ -62,10 +62,12 @@ def lab_server(folder, *, through_qlab=True):
     with log.open("w") as stream:
         server = subprocess.Popen(line, env=os.environ | settings, stdout=stream, stderr=stream)
     try:
-        while "is running at" not in log.read_text():
+        notes = []  # the server writes its address into a file, which is empty at first
+        while not (any(notes) and "is running at" in log.read_text()):
             assert server.poll() is None, log.read_text()
             time.sleep(0.1)
-        info = json.loads(next(folder.glob("JUPYTER_RUNTIME/jpserver-*.json")).read_text())
+            notes = [file.read_text() for file in folder.glob("JUPYTER_RUNTIME/jpserver-*.json")]
+        info = json.loads(notes[0])
         yield info["url"], info["token"]
     finally:
         server.terminate()

@@ -62,13 +62,16 @@ def budget(
         )
         return Scene(verdict, facts, draw=draw)
 
-    menu = controls.menu("max bytes", str(start), map(str, budgets))
+    menu = controls.menu(
+        "max bytes", str(start), map(str, budgets), help="The most that the file may have."
+    )
     menu.choice_for = str
     return View(
-        "budget float_graph, data" + (f", target={target!r}" if target else ""),
+        "budget float_graph, data",
         {"max_bytes": menu},
         scene,
         budget_figure(list(points.values()), layers),
-        spell=lambda settings: {"max_bytes": int(settings["max_bytes"])},
+        spell=lambda settings: {"max_bytes": int(settings["max_bytes"]), "target": target},
+        given={"float_graph": float_graph, "data": data},
         rows=[controls.with_arrows(menu)],
     )

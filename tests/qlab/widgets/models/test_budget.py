@@ -38,6 +38,12 @@ def test_the_words_and_the_marks_are_those_of_the_saved_file(view, step, tmp_pat
     assert drawn == {name: w.data.size * (w.bits or 8) // 8 for name, w in weights.items()}
 
 
+def test_the_line_of_python_gives_what_is_on_screen(view):
+    view.set(max_bytes=view.controls["max_bytes"].options[1])
+    again = eval(view.code, {"qlab": qlab, "float_graph": DIGITS, "data": X})
+    assert repr(again) == repr(view)
+
+
 def test_an_impossible_budget_is_told_the_least():
     with pytest.raises(qlab.Error, match="The least is"):
         qlab.widgets.budget(DIGITS, X[:4], max_bytes=100)
