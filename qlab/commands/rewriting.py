@@ -96,7 +96,8 @@ def quantize(
     skipped = [_selector(graph, node) for node in skip]
     samples = data.stream(graph)
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
-    found = qlab.audit(replace(qlab.load(output), arithmetic=options["target"] or graph.arithmetic))
+    saved = replace(qlab.load(output), arithmetic=options["target"] or graph.arithmetic)
+    found = qlab.audit(saved, target=options["target"])
     shared_options.show(found, as_json, f"Wrote {printable(output)}.\n{found}")
 
 
