@@ -124,5 +124,5 @@ def _range_cure(conversion: Conversion, codes: Tensor, float_name: str, *, is_cl
     wider = "activations='int16', or " if codes.type_name != "int16" else ""
     return (
         f"{start} is so wide that a step of {float(codes.quant.scale):.3g} hides what matters. "
-        f"Try {wider}skip={names}."
+        f"Look for an outlier in the data, or try {wider}skip={names}."
     )
