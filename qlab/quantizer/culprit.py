@@ -1,5 +1,6 @@
 """Finding where a poor model loses most, in one run beside its float model."""
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -10,6 +11,7 @@ from qlab.quantizer.pipeline import Conversion
 from qlab.quantizer.trial import Trial, real_values, sqnr_of
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors, inputs_by_role
+from qlab.support.errors import Error
 from qlab.support.frozen import Array
 from qlab.support.text import shorten
 
@@ -48,6 +50,34 @@ def culprit_and_cure(conversion: Conversion, trial: Trial) -> str:
         rounding, clipping = _own_errors(tensor, [each[pairs[worst]] for each in expected])
     return (
         f"{_range_cure(conversion, tensor, pairs[worst], is_clipped=clipping > rounding)} {_MORE}"
+    )
+
+
+def breakdown_and_cure(conversion: Conversion, trial: Trial) -> str:
+    """Name the first node of a quantized model that stops or gives NaN, and the nodes to skip."""
+    graph, before = conversion.short_named, conversion.trace.original
+    float_names = {node.name for node in before.nodes}
+    nodes = [node for node in graph.order if node.name in float_names]
+
+    def breaks_by(last: int) -> bool:
+        names = [name for node in nodes[: last + 1] for name in node.outputs]
+        try:
+            found = real_values(graph, names, trial.samples)
+            return any(np.isnan(values).any() for each in found for values in each.values())
+        except Error:
+            return True
+
+    first = nodes[min(bisect_left(range(len(nodes)), True, key=breaks_by), len(nodes) - 1)]
+    # Go back to the nearest nodes that compute on codes, since those did the rounding.
+    names = [first.name]
+    for name in names:
+        decision = conversion.by_node.get(name)
+        if name == first.name or not (decision and decision.applied):
+            writers = filter(None, map(before.producer, before.node(name).present_inputs))
+            names += dict.fromkeys(writer.name for writer in writers if writer.name not in names)
+    return (
+        f"It breaks at {first}, probably as rounding has made an input impossible there. "
+        f"Try skip={names} with float_edges=True."
     )
 
 

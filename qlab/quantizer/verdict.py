@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 
 from qlab.graph import Graph, Node
-from qlab.quantizer.culprit import culprit_and_cure
+from qlab.quantizer.culprit import breakdown_and_cure, culprit_and_cure
 from qlab.quantizer.pipeline import Conversion
 from qlab.quantizer.trial import Trial
 from qlab.registry import current_registry
@@ -26,8 +26,8 @@ def complaints(
         sqnr = trial.sqnr(graph)
     except Error as problem:
         yield (
-            f"The quantized model cannot run its own data. {problem} Rounding has probably made a "
-            "value impossible there. Leave that node and those before it in float, with skip=[...]."
+            f"The quantized model cannot run its own data. {problem} "
+            + breakdown_and_cure(conversion, trial)
         )
         return
     if sqnr < (least := _LEAST_SQNR_BELOW_8_BITS if has_few_bits else _LEAST_SQNR):

@@ -119,6 +119,20 @@ def test_an_op_with_no_integer_kernel():
     assert decibels(twin, quietly(twin, data, **suggested("skip", complaint)), data) > 20
 
 
+def test_a_model_that_cannot_run_its_own_data():
+    b = qlab.Builder()
+    rounded = dense(b, b.input("x", "float32", (1, 2)), [[1, 0], [0, 100]])
+    # The root of a difference that is just above 0 in float, and below 0 once it is rounded
+    inside = b.op("sub", rounded, b.constant(np.float32(0.001)))
+    twin = b.build(dense(b, b.op("sqrt", inside), np.eye(2)))
+    data, options = np.float32([[0.1, 1], [0.05, 0.5]]), {"bias_correction": False}
+    _, complaint = with_complaint(twin, data, skip=["sub_1", "sqrt_2"], **options)
+    assert "cannot run its own data" in complaint
+    assert "breaks at sqrt_2" in complaint
+    cure = suggested("skip", complaint)
+    assert decibels(twin, quietly(twin, data, float_edges=True, **cure, **options), data) > 20
+
+
 def test_resnet_gets_no_word():
     images = np.float32(corpus.sample("cifar10.npz")["x"][:30])
     graph = quietly(corpus.load("mlperf_resnet8_f32"), images)

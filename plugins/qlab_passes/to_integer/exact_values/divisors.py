@@ -14,7 +14,8 @@ from qlab import (
     samples_of,
 )
 
-_DIVISOR_AT = {"div": 1, "rsqrt": 0, "log": 0}  # the input that must not be 0, by op
+# The input that must not be 0, by op
+_DIVISOR_AT = {"div": 1, "floor_div": 1, "floor_mod": 1, "rsqrt": 0, "log": 0}
 # An 8-bit step is up to 1/127 of the largest size. A divisor of four steps is off by 1/8 at most.
 _SMALLEST_SAFE_SHARE = 4 / 127
 
@@ -30,8 +31,7 @@ def unsafe_divisions(graph: Graph, data: Any) -> set[str]:
     chains = [
         (node, _leading_to(graph, divisor, constants))
         for node in graph.order
-        if node.op in _DIVISOR_AT
-        and graph.tensors[divisor := node.inputs[_DIVISOR_AT[node.op]]].type_name == "float32"
+        if (divisor := _divisor_of(graph, node)) and graph.tensors[divisor].type_name == "float32"
     ]
     names = {name for _, chain in chains for name in chain}
     sizes, found = _smallest_and_largest(graph, names, data), set[str]()
@@ -43,6 +43,13 @@ def unsafe_divisions(graph: Graph, data: Any) -> set[str]:
         if not smallest[0] >= _SMALLEST_SAFE_SHARE * largest.max():
             found |= {*node.outputs, *chain}
     return found
+
+
+def _divisor_of(graph: Graph, node: Node) -> str | None:
+    if node.op == "pow":  # x^-1 is 1 / x
+        exponent = graph.tensors[node.inputs[1]].data
+        return node.inputs[0] if exponent is not None and (exponent < 0).any() else None
+    return node.inputs[_DIVISOR_AT[node.op]] if node.op in _DIVISOR_AT else None
 
 
 def _smallest_and_largest(graph: Graph, names: set[str], data: Any) -> dict[str, tuple[Any, Any]]:

@@ -121,6 +121,19 @@ def test_a_layer_normalization_that_is_spelt_out(faintness, tmp_path):
     assert integer_layers(graph) == [True, True]
 
 
+@pytest.mark.filterwarnings("ignore::qlab.QualityWarning")
+@pytest.mark.parametrize(
+    ("op", "constant", "expected"),
+    [("pow", -2, [16, 0.0001]), ("floor_div", 1, [4, 0]), ("floor_mod", 1, [0, 1])],
+)
+def test_the_other_ops_that_divide(op, constant, expected):
+    b = qlab.Builder()
+    inputs = b.input("x", "float32", (1, 2)), b.constant(np.float32(constant))
+    twin, data = b.build(b.op(op, *inputs[:: 1 if op == "pow" else -1])), np.float32([[0.25, 100]])
+    graph = qlab.quantize(twin, data)
+    assert qlab.run(graph, data).real(graph.outputs[0])[0] == pytest.approx(expected)
+
+
 @pytest.mark.parametrize(("smallest", "stays_float"), [(0.01, True), (0.3, True), (0.33, False)])
 def test_a_divisor_is_safe_from_four_steps_on(smallest, stays_float):
     b = qlab.Builder()
