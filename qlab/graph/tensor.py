@@ -45,7 +45,7 @@ class Tensor:
     code_type: str | None = None
     open_sizes: tuple[OpenSize | None, ...] = field(default=(), compare=False)  # one per axis
     known_values: Array | None = field(default=None, compare=False)
-    float_because: str = field(default="", compare=False)
+    float_because: str = ""
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}

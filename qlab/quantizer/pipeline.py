@@ -63,7 +63,7 @@ class Conversion:
 
 
 def _without_plans(tensor: Tensor) -> Tensor:
-    """Clear the range and parameters that calibration noted on a tensor that stayed in float."""
+    """Clear what the passes have noted on a tensor that stayed in float."""
     if tensor.is_quantized:
         return tensor
-    return replace(tensor, quant=None, real_range=None, code_type=None)
+    return replace(tensor, quant=None, real_range=None, code_type=None, float_because="")

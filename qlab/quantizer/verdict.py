@@ -20,7 +20,7 @@ def complaints(
 ) -> Iterator[str]:
     """Say if the model is partly float, cannot run or is poor. A good one gets no sentence."""
     graph = conversion.graph
-    if floats := _unplanned_float_nodes(graph, skipped):
+    if floats := _unplanned_float_nodes(conversion.trace.graph, skipped):
         yield _partly_float(conversion, floats)
     try:
         sqnr = trial.sqnr(graph)

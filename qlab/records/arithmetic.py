@@ -69,7 +69,7 @@ class Restriction:
 
     ops: tuple[str, ...]
     reason: str
-    applies: Callable[[Node, Mapping[str, Tensor]], bool] = field(repr=False)
+    applies: Callable[[Node, Mapping[str, Tensor]], bool] = field(repr=False, compare=False)
     effect: Literal["refuses", "miscomputes"] = "refuses"
     always: bool = True
 

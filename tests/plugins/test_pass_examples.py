@@ -70,6 +70,7 @@ BOUNDARIES = [
     ("fold-constants", "index", 3, 4),  # of four entries
     ("fuse-activations", "y_scale", 0.05, 0.0501),
     ("fuse-activations", "y_scale", 0.05, 0.0499),
+    ("keep-exact-values", "smallest", 0.31, 0.32),  # 10 * 4 / 127 = 0.315
     ("take-fake-quant-ranges", "bits", 8, 7),
     ("take-fake-quant-ranges", "bits", 8, 9),
     ("remove-trivial-activation", "scale", 0.02357, 0.02358),  # 6 / 254.5 = 0.023576

@@ -44,11 +44,14 @@ def take_fake_quant_ranges(high: float, bits: int) -> Graph:
     return b.build(b.op("add", rounded, b.constant(-1.0, name="offset"), name="y"))
 
 
-@pass_example(smallest=Slider(0.05, 0.01, 1, 0.01, "the smallest divisor in the data"))
+@pass_example(
+    smallest=Slider(0.05, 0.01, 1, 0.01, "the smallest divisor in the data"),
+    declines={"smallest": 0.5},
+)
 def keep_exact_values(smallest: float) -> _WithOptions:
     """The divisor reaches 10. Raise its smallest value past 0.31, which is four 8-bit steps.
 
-    The division then no longer has to stay in float, and the pass has nothing to say.
+    From there on no divisor can round to 0, and the division may be quantized.
     """
     b = Builder()
     quotient = b.op("div", b.constant([1.0]), b.input("x", "float32", (1, 1)), name="y")

@@ -36,7 +36,7 @@ COMPARE = "compare float.tflite int8.tflite --data x.npy"
     [
         (PROFILE, 0, ""),
         (f"{PROFILE} --max-clipped 25", 0, ""),
-        (f"{PROFILE} --max-clipped 24", 1, "25%, which is over --max-clipped 24%"),
+        (f"{PROFILE} --max-clipped 24", 1, "25% (1 of 4 values), which is over --max-clipped 24%"),
         (COMPARE, 0, ""),
         (f"{COMPARE} --min-sqnr 8.7 --min-layer-sqnr 8.7", 0, ""),
         (f"{COMPARE} --min-sqnr 8.8", 1, "The output has 8.75"),

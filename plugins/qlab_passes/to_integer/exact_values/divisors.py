@@ -1,10 +1,11 @@
 """Divisors that come so near to 0 that their code could be the zero point."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qlab import (
+    Check,
     Graph,
     Node,
     computable_tensors,
@@ -20,8 +21,15 @@ _DIVISOR_AT = {"div": 1, "floor_div": 1, "floor_mod": 1, "rsqrt": 0, "log": 0}
 _SMALLEST_SAFE_SHARE = 4 / 127
 
 
-def unsafe_divisions(graph: Graph, data: Any) -> set[str]:
-    """Return the results of the divisions whose divisor is unsafe, and what leads to that divisor.
+class Division(NamedTuple):
+    """A check that passes if a divisor comes too near 0, and the tensors that then stay float."""
+
+    is_unsafe: Check
+    tensors: tuple[str, ...]
+
+
+def divisions(graph: Graph, data: Any) -> dict[str, Division]:
+    """Judge each node that divides by a float, and return the verdicts by its name.
 
     A divisor is unsafe if its smallest size on the `data` is a small share of the largest size in
     it, or in what leads to it: a variance is 0 if all its squares round to 0. Without data, every
@@ -34,14 +42,15 @@ def unsafe_divisions(graph: Graph, data: Any) -> set[str]:
         if (divisor := _divisor_of(graph, node)) and graph.tensors[divisor].type_name == "float32"
     ]
     names = {name for _, chain in chains for name in chain}
-    sizes, found = _smallest_and_largest(graph, names, data), set[str]()
+    sizes, found = _smallest_and_largest(graph, names, data), {}
     for node, chain in chains:
         # A root is judged by what is under it, where small values are smaller still.
         writer = graph.producer(chain[0])
         judged = chain[1:] if writer and writer.op == "sqrt" and chain[1:] else chain
         smallest, largest = np.transpose([sizes.get(name, (0, np.inf)) for name in judged])
-        if not smallest[0] >= _SMALLEST_SAFE_SHARE * largest.max():
-            found |= {*node.outputs, *chain}
+        share = float(smallest[0] / largest.max()) if 0 < largest.max() < np.inf else 0.0
+        check = Check("its smallest divisor over the largest", share, "<", _SMALLEST_SAFE_SHARE)
+        found[node.name] = Division(check, (*node.outputs, *chain))
     return found
 
 
