@@ -42,7 +42,7 @@ TO_FIND = {
     12: {"must share its parameters": "def _tied_to", "the biases of the": "rescaled_bias("},
     13: {"an output with another scale": "over=s_y", "through `watch`": "watch("},
     14: {"first corrected for the errors so far": "wanted = ", "then rounded": "np.rint(wanted"},
-    16: {"the loop that you wrote": "if saved < needed:", "their 8 bits back": "chosen.remove("},
+    16: {"the loop that takes them": "if saved < needed:", "their 8 bits back": "chosen.remove("},
 }
 
 

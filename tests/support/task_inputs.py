@@ -184,7 +184,8 @@ def multiply_adds(rng):
 
 
 def layers_to_narrow(rng):
-    savings = rng.integers(1, 30, whole(rng, 1, 9)).tolist()
+    # All differ, since the slip of taking the largest first has no one order otherwise.
+    savings = rng.choice(range(1, 30), whole(rng, 1, 9), replace=False).tolist()
     return savings, rng.uniform(0.1, 9, len(savings)).tolist(), whole(rng, 0, sum(savings))
 
 
