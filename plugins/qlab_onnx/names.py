@@ -28,7 +28,10 @@ SAME_ATTRS: dict[str, tuple[str, dict[str, float]]] = {
     "LayerNormalization": ("layer_norm", {"axis": -1, "epsilon": 1e-5}),
     "LeakyRelu": ("leaky_relu", {"alpha": 0.01}),
     "LRN": ("response_norm", {"size": 1, "alpha": 1e-4, "beta": 0.75, "bias": 1.0}),
+    "RMSNormalization": ("rms_norm", {"axis": -1, "epsilon": 1e-5}),
 }
+# What an attention's last output holds, in the order of ONNX's qk_matmul_output_mode.
+SCORE_STAGES = ("scaled", "capped", "masked", "weights")
 POSITIONS = {"ArgMax": "arg_max", "ArgMin": "arg_min"}
 REDUCTIONS = {
     "ReduceL2": "reduce_l2",

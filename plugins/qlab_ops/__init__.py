@@ -40,6 +40,7 @@ from qlab_ops.runtimes import (
     via_float,
     xnnpack_add,
 )
+from qlab_ops.sequences import attention, rotary_embedding
 from qlab_ops.shared.layouts import in_any_layout
 
 # An op's kernels are tried in this order.
@@ -47,6 +48,7 @@ _FILES = (
     *(via_float, qlinear_binary, qlinear_pools, qlinear_resize, qlinear_softmax, xnnpack_add),
     *(conv, depthwise_conv, dense, transpose_conv, float_layers, dynamic_range),
     *(matmul, integer_products, pool, reductions, normalization, batch_norm, lstm, fourier),
+    *(attention, rotary_embedding),
     *(add, mul, division, raw_values, logic, roots),
     *(relu, minmax_relu, leaky_relu, hard_swish, softmax, unary, logistic_tanh),
     *(arranging, slicing, reshape, concat, resize, range_op, variables),

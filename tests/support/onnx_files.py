@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 
 import qlab
+from support import oracle
+from support.agreement import assert_same
 
 onnx = pytest.importorskip("onnx")
 
@@ -62,6 +64,27 @@ def saved(graph):
 def rewritten(graph):
     """Give a graph that has forgotten its file, so that each node is written anew."""
     return replace(graph, origin={})
+
+
+def graph_of_one_node(op, inputs, **attrs):
+    """Give a graph that is fed `inputs`, which are arrays by name. None is an absent input."""
+    definition = qlab.current_registry().ops[op]
+    fed = {n: qlab.Tensor(n, a.dtype, a.shape) for n, a in inputs.items() if a is not None}
+    outputs = tuple(
+        f"y{i}" for i in range(definition.output_count(definition.complete_attrs(attrs)))
+    )
+    node = qlab.Node("one", op, tuple(n if n in fed else "" for n in inputs), outputs, attrs)
+    tensors = fed | {name: qlab.Tensor(name) for name in outputs}
+    return qlab.infer(qlab.Graph((node,), tensors, tuple(fed), outputs, arithmetic="onnxruntime"))
+
+
+def check_written(graph, inputs, what=""):
+    """Hold a graph, and the one that is loaded from its file, to ONNX Runtime's run of the file."""
+    feed, file = {name: inputs[name] for name in graph.inputs}, saved(graph)
+    (expected,) = oracle.outputs(file, [list(feed.values())], "onnx")
+    for each in (graph, load_model(file)):
+        for found, wanted in zip(qlab.run(each, feed).outputs, expected, strict=True):
+            assert_same(found, wanted, what)
 
 
 def with_a_node_of_opset_21(graph):

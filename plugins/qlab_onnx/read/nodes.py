@@ -123,6 +123,7 @@ def _translated(proto: onnx.NodeProto, attrs: Mapping[str, Any], reading: Readin
             draft,
             reading.fresh,
             reading.raw,
+            gaps=tuple(position for position, name in enumerate(proto.output) if not name),
         )
         if has_an_early_form(kind, t.opset):
             raise UnsupportedError(

@@ -26,6 +26,7 @@ class Translation:
 
     `tensors` is the whole graph's, and `fresh` gives an unused tensor name. `raw` has the integer
     tensors that some node takes as plain numbers. `asked` has the attributes that were looked at.
+    `outputs` lacks those that the node leaves out, whose positions are in `gaps`.
     """
 
     kind: str
@@ -40,10 +41,24 @@ class Translation:
     asked: set[str] = field(default_factory=set)
     is_qlinear: bool = False
     caveat: str = ""
+    gaps: tuple[int, ...] = ()
 
     def name(self, position: int) -> str:
         """Give an input's name, or `ABSENT`."""
         return self.inputs[position] if position < len(self.inputs) else ABSENT
+
+    def output(self, position: int) -> str:
+        """Give the name of the output that ONNX has at `position`, or `ABSENT`."""
+        place = position - sum(gap < position for gap in self.gaps)
+        return (
+            ABSENT if position in self.gaps or place >= len(self.outputs) else self.outputs[place]
+        )
+
+    def new_tensor(self) -> str:
+        """Add a tensor that the ONNX node does not have, for a node to write."""
+        name = self.fresh()
+        self.tensors[name] = Tensor(name)
+        return name
 
     def attr(self, name: str, default: Any = None) -> Any:
         """Give an attribute. One that no translator asks for keeps the node opaque."""
@@ -103,9 +118,7 @@ class Translation:
 
     def step(self, op: str, *inputs: str, **attrs: Any) -> str:
         """Add a node that gives an intermediate."""
-        name = self.fresh()
-        self.tensors[name] = Tensor(name)
-        self.add(op, inputs, (name,), attrs)
+        self.add(op, inputs, (name := self.new_tensor(),), attrs)
         return name
 
     def result(self, op: str, *inputs: str, **attrs: Any) -> None:

@@ -3,13 +3,14 @@
 import numpy as np
 
 from qlab import Error
-from qlab_onnx.read import contrib, elementwise_and_movement, layers, resize
+from qlab_onnx.read import contrib, elementwise_and_movement, layers, resize, sequences
 from qlab_onnx.read.translation import Translation, UnsupportedError
 
 TRANSLATORS = {
     **layers.TRANSLATORS,
     **elementwise_and_movement.TRANSLATORS,
     **resize.TRANSLATORS,
+    **sequences.TRANSLATORS,
     **contrib.TRANSLATORS,
 }
 # The attributes that change nothing in what is translated, each with the reason.

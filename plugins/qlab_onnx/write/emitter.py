@@ -114,11 +114,12 @@ class Emitter:
             raise Error(f"Its setting {name!r} must be a constant of integers.")
         return data
 
-    def int64s(self, name: str) -> str:
-        """Give a setting in the one type that ONNX takes."""
+    def int64s(self, name: str, *, keeps_shape: bool = False) -> str:
+        """Give integers in the one type that ONNX takes. A constant becomes a list, by default."""
         tensor = self.graph.tensors[name]
-        if tensor.type_name == "int64" and (tensor.data is None or tensor.data.ndim == 1):
+        is_shaped = keeps_shape or tensor.data is None or tensor.data.ndim == 1
+        if tensor.type_name == "int64" and is_shaped:
             return name
-        if tensor.data is not None:
+        if tensor.data is not None and not keeps_shape:
             return self.constant(self.setting(name).ravel())
         return self.add("Cast", [name], to=TensorProto.INT64)

@@ -16,6 +16,7 @@ from qlab_onnx.write.layers import (
     write_dense,
     write_transposed_conv,
 )
+from qlab_onnx.write.sequences import write_attention, write_rotary_embedding
 
 _KINDS = {
     op: kind
@@ -163,6 +164,7 @@ EMITTERS: dict[str, Emit] = {
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     **dict.fromkeys(("pad", "padv2", "mirror_pad"), _pad),
     **dict.fromkeys(("resize_bilinear", "resize_nearest"), _resize),
+    "attention": write_attention,
     "average_pool2d": _simply(
         "AveragePool",
         lambda e, n: window_attrs(e, n) | {"count_include_pad": int(n.attrs["counts_padding"])},
@@ -202,6 +204,7 @@ EMITTERS: dict[str, Emit] = {
     ),
     "max_pool2d": _simply("MaxPool", window_attrs),
     "reshape": _reshape,
+    "rotary_embedding": write_rotary_embedding,
     "shape": lambda e, node, inputs, outputs: e.add(
         "Cast", [e.add("Shape", inputs)], outputs, to=TYPE_NUMBERS[node.attrs["to"]]
     ),

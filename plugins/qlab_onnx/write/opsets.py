@@ -186,7 +186,7 @@ def _dft_takes_its_axis(node: NodeProto, names: Names) -> None:
 
 Upgrade = Callable[[NodeProto, Names], list[NodeProto] | None]
 # Each changes a node in place, and gives nodes only if it takes more than that one. They are tried
-# in this order, and cover all changes up to opset 21, the latest that qlab's own nodes can need.
+# in this order, and cover all changes up to opset 25, the latest that qlab's own nodes can need.
 _UPGRADES: tuple[tuple[int, tuple[str, ...], Upgrade], ...] = (
     (9, ("BatchNormalization",), _batch_norm_infers),
     (11, ("Resize",), _refuse_old_nearest),  # an Upsample, which only enlarges, is still that here

@@ -102,10 +102,13 @@ def _depthwise_products(site: Site, x: Operand, weights: Operand) -> Products:
 def _dense_products(site: Site, x: Operand, weights: Operand) -> Products:
     axis, output_shape = int(site.attrs["transposed"]), site.output.shape
     depth = weights.shape[1 - axis]
+    # One product per sample: BLAS would order a float sum differently for each batch size.
+    rows, left_over = divmod(math.prod(x.shape[1:]), depth)
+    rows = rows if rows and not left_over and x.rank > 2 else 1
 
     def sums(x: Array, weights: Array) -> Array:
-        # One product per row: BLAS would order a float sum differently for each batch size.
-        products = x.reshape(-1, 1, depth) @ (weights if axis else weights.T)
+        samples = np.ascontiguousarray(x).reshape(-1, rows, depth)
+        products = samples @ (weights if axis else weights.T)
         return np.reshape(products, (-1, *output_shape[1:]))
 
     return Products(sums, axis, layer_batch_inputs(site, x))

@@ -6,7 +6,7 @@ import numpy as np
 
 from qlab import Array, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
 from qlab_ops.shared.guards import FLOATS, require_one_type, require_type, rows_of
-from qlab_ops.shared.signatures import checked_axis, real_number, whole_number
+from qlab_ops.shared.signatures import broadcasts_to, checked_axis, real_number, whole_number
 
 
 def _standardized(x: Array, first_axis: int, epsilon: float) -> Array:
@@ -28,8 +28,7 @@ def _require_floats(site: Site, x: Operand, *others: Operand | None) -> None:
 def _layer_norm_shape(node: Node, x: Operand, *parameters: Operand | None) -> Shape:
     checked_axis(node.attrs["axis"], x.rank)
     for each in filter(None, parameters):
-        sizes = zip(each.shape[::-1], x.shape[::-1], strict=False)
-        if each.rank > x.rank or any(size not in (1, whole) for size, whole in sizes):
+        if not broadcasts_to(each.shape, x.shape):
             raise Error(f"A parameter of the shape {each.shape} does not fit {x.shape}.")
     return x.shape
 
@@ -47,6 +46,23 @@ def prepare_layer_norm(site: Site, x: Operand, scale: Operand, offset: Operand |
         return scaled if offset is None else scaled + offset
 
     return Plan(run, rows_of(site, x, *filter(None, (scale, offset))) if axis else ())
+
+
+def prepare_rms_norm(site: Site, x: Operand, scale: Operand) -> Plan:
+    """y = scale * x / sqrt(mean(x^2) + epsilon), over the axes from `axis` on.
+
+    It is a layer norm that leaves the mean in. Matches ONNX Runtime to rounding error.
+    """
+    _require_floats(site, x, scale)
+    axis = site.attrs["axis"] % x.rank
+
+    def run(x: Array, scale: Array) -> Any:
+        rows = np.ascontiguousarray(x).reshape(*x.shape[:axis], -1)
+        mean_square = np.square(rows, dtype=np.float64).mean(-1, keepdims=True)
+        root = np.sqrt(mean_square + site.attrs["epsilon"]).astype(x.dtype)
+        return (rows / root).reshape(x.shape) * scale
+
+    return Plan(run, rows_of(site, x, scale) if axis else ())
 
 
 def _images_shape(node: Node, x: Operand, *parameters: Operand) -> Shape:
@@ -103,6 +119,13 @@ OPS = (
         shapes=_layer_norm_shape,
     ),
     OpDef(
+        "rms_norm",
+        "Divides the values along the last axes, from `axis` on, by their root mean square.",
+        (Input("x"), Input("scale")),
+        attrs={"axis": whole_number(-1), "epsilon": real_number(1e-5)},
+        shapes=_layer_norm_shape,
+    ),
+    OpDef(
         "instance_norm",
         "Normalizes each channel of each sample. The channels are axis 1.",
         tuple(map(Input, ("x", "scale", "offset"))),
@@ -123,6 +146,7 @@ OPS = (
 )
 KERNELS = (
     Kernel("layer_norm", prepare_layer_norm),
+    Kernel("rms_norm", prepare_rms_norm),
     Kernel("instance_norm", prepare_instance_norm),
     Kernel("response_norm", prepare_response_norm),
 )

@@ -86,6 +86,12 @@ def check_rank(operand: Operand, what: str, *axes: str) -> None:
         raise Error(f"The {what} must have the shape ({', '.join(axes)}), not {operand.shape}.")
 
 
+def broadcasts_to(shape: Shape, whole: Shape) -> bool:
+    """Tell whether `shape` broadcasts to `whole` without making that any larger."""
+    sizes = zip(shape[::-1], whole[::-1], strict=False)
+    return len(shape) <= len(whole) and all(size in (1, due) for size, due in sizes)
+
+
 def with_last_axis(node: Node, x: Operand) -> Shape:
     """The shape rule of an op that works on each row along the last axis."""
     if not x.shape or not x.shape[-1]:

@@ -23,7 +23,7 @@ LEFT_OUT = re.compile(
     "|select_last|convtranspose_(3d|group|output_shape|kernel_shape)|pow_types_int|todepth_crd"
     "|gemm_(linear|high_rank)|matmul.*1d|negative_pad|pad_to_empty|(max|min)_empty_set|not_[234]d"
     "|resize.*(cubic|antialias|crop|pytorch|symmetric|not_larger|not_smaller)"
-    "|resize_downsample_scales_linear"
+    "|resize_downsample_scales_linear|attention.*(fp16|bf16|float16|precision)"
 )
 
 

@@ -1,0 +1,1 @@
+"""Layers that relate the tokens or the time steps of a sequence to one another."""
