@@ -107,7 +107,7 @@ def test_a_sample_gives_the_same_bits_in_any_batch(op):
     if op == "attention":
         y = b.op("attention", fed, fed, fed, heads=2, causal=True)
     else:
-        y = b.op("fully_connected", fed, weights, keep_dims=True)
+        y = b.op("fully_connected", fed, b.constant(weights), keep_dims=True)
     runner = qlab.prepare(b.build(y))
     assert_identical(runner(x[3:4]).outputs[0], runner(x).outputs[0][3:4])
     if op == "fully_connected":
