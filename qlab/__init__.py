@@ -29,7 +29,7 @@ from qlab.data.model_files import load, save
 from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor, cut_out
 from qlab.hookspecs import hookimpl
 from qlab.html_report.page import report
-from qlab.quant import QuantParams
+from qlab.quant import Encoded, NumberFormat, QuantParams
 from qlab.quantizer.run import quantize
 from qlab.records import (
     Arithmetic,
@@ -67,6 +67,7 @@ from qlab.records import (
 )
 from qlab.registry import Registry, block, current_registry, register, unregister
 from qlab.registry.decorators import kernel, op, plan_over_reals
+from qlab.registry.number_formats import encode, number_format, unpack
 from qlab.rewrite import Trace, transform
 from qlab.rewrite.builder import Builder, PatchBuilder
 from qlab.runtime import (
@@ -112,6 +113,7 @@ __all__ = [
     "Decision",
     "Declined",
     "Diff",
+    "Encoded",
     "Error",
     "Explanation",
     "Finding",
@@ -128,6 +130,7 @@ __all__ = [
     "Method",
     "Node",
     "NodeInfo",
+    "NumberFormat",
     "OpDef",
     "OpenSize",
     "Operand",
@@ -166,6 +169,7 @@ __all__ = [
     "current_registry",
     "cut_out",
     "diff",
+    "encode",
     "examples",
     "explain",
     "hookimpl",
@@ -176,6 +180,7 @@ __all__ = [
     "kernel",
     "load",
     "load_data",
+    "number_format",
     "op",
     "pass_example",
     "plan",
@@ -195,6 +200,7 @@ __all__ = [
     "source",
     "stream_data",
     "transform",
+    "unpack",
     "unregister",
     "verify",
 ]

@@ -14,6 +14,7 @@ from typing import Any
 
 import pluggy
 
+from qlab.quant import NumberFormat
 from qlab.records import (
     Arithmetic,
     AuditRule,
@@ -53,6 +54,11 @@ def qlab_formats() -> Iterable[Format]:
 
 
 @hookspec
+def qlab_number_formats() -> Iterable[NumberFormat]:
+    """Give number formats, for `qlab.encode` and for `qlab.quantize(..., weights=name)`."""
+
+
+@hookspec
 def qlab_arithmetics() -> Iterable[Arithmetic]:
     """Give arithmetic profiles, which `qlab.run(..., arithmetic=name)` chooses from."""
 
@@ -82,6 +88,7 @@ RECORD_TYPES: dict[str, tuple[type[Any], ...]] = {
     "qlab_kernels": (Kernel,),
     "qlab_passes": (Pass, Pipeline),
     "qlab_formats": (Format,),
+    "qlab_number_formats": (NumberFormat,),
     "qlab_arithmetics": (Arithmetic,),
     "qlab_audits": (AuditRule,),
     "qlab_calibrators": (Calibrator,),

@@ -1,5 +1,6 @@
 """A tensor: an edge of the graph."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeAlias
@@ -7,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from qlab.graph.sizes import OpenSize, Size
-from qlab.quant import DType, QuantParams, is_integer, parse_type
+from qlab.quant import DType, QuantParams, grid_of, is_integer, is_small_float, parse_type
 from qlab.support.errors import Error
 from qlab.support.frozen import Array, FrozenMap, frozen_array, same_value
 from qlab.support.limits import current_limits
@@ -86,8 +87,40 @@ class Tensor:
 
     @property
     def is_quantized(self) -> bool:
-        """Whether this holds codes that stand for real values."""
-        return self.quant is not None and is_integer(self.dtype)
+        """Whether this holds codes that stand for real values: integers, or small floats."""
+        return self.quant is not None and (is_integer(self.dtype) or is_small_float(self.dtype))
+
+    @property
+    def needs_decoding(self) -> bool:
+        """Whether it holds codes that integer kernels cannot compute on.
+
+        Those are small floats, places in a table, and codes with a scale for each block.
+        """
+        if self.quant is None or not self.is_quantized:
+            return False
+        return bool(self.quant.blocks or self.quant.table) or not is_integer(self.dtype)
+
+    @property
+    def format_name(self) -> str:
+        """The name of its number format, such as "q4_0" or "int4_block32", or else of its type."""
+        if self.quant is None or not self.needs_decoding:
+            return self.type_name
+        if self.quant.format:
+            return self.quant.format.name
+        width = self.quant.blocks.shape[1] if self.quant.blocks else None
+        return f"{self.type_name}_block{width}" if width else self.type_name
+
+    @property
+    def stored_bytes(self) -> int:
+        """The size of a constant once packed, and of the scales of its blocks if it has those."""
+        if self.data is None:
+            return 0
+        params = self.quant if self.needs_decoding else None
+        if params and params.format and params.blocks:
+            return params.format.size(self.data.shape, params.blocks.along)
+        bits = grid_of(self.data.dtype).bits if is_small_float(self.dtype) else self.bits
+        size = math.ceil(self.data.size * (bits or 8 * self.data.itemsize) / 8)
+        return size + (params.scales().nbytes if params and params.blocks else 0)
 
     @property
     def quant_fault(self) -> str | None:
@@ -112,7 +145,7 @@ class Tensor:
         sizes = ",".join(shorten(str(size)) for size in self.symbolic_shape or ())
         shape = "" if self.shape is None else f"[{sizes}]"
         span = self.real_range and "in [{:.4g}, {:.4g}]".format(*self.real_range)
-        return f"{self.type_name}{shape} {self.quant or span or ''}".strip()
+        return f"{self.format_name}{shape} {self.quant or span or ''}".strip()
 
     def to_dict(self) -> dict[str, Any]:
         """Give everything but a constant's data as plain Python values."""

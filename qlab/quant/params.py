@@ -7,19 +7,28 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from qlab.quant.blocks import Blocks
+from qlab.quant.grid import Grid, TableGrid, grid_of
+from qlab.quant.number_format import NumberFormat
 from qlab.quant.rounding import round_to_whole
+from qlab.quant.scales import Stored
 from qlab.quant.types import code_range
 from qlab.support.errors import Error, check_numbers, check_type
-from qlab.support.frozen import Array, frozen_array, same_value
-from qlab.support.text import number, quoted
+from qlab.support.frozen import Array, FrozenMap, frozen_array, same_value
+from qlab.support.text import counted, number, quoted
 
 
 @dataclass(frozen=True, init=False, eq=False)
 class QuantParams:
-    """One scale and zero point for a tensor, or one of each per channel along `axis`.
+    """A scale and a zero point for a tensor, for each channel along `axis`, or for each block.
 
     The scale is kept as given, in float64, which is how a converter holds it. Files and runtimes
     hold a float32, so kernels read it through `scales()`.
+
+    With `blocks`, the scales are a matrix with an entry for each block, and `axis` is the last axis
+    that the blocks run along. Such a scale may be negative or 0, and may have an `offset`, which is
+    added to the real value. Codes that `qlab.encode` made also know their `format`, which has their
+    table if they need one, and how their scales are `stored`.
 
     Unusable values, such as a scale of 0, are accepted here, so that a broken model can still be
     opened and examined. `fault()` names them, and no kernel runs on them.
@@ -28,25 +37,53 @@ class QuantParams:
     scale: float | Array
     zero_point: int | Array
     axis: int | None
+    blocks: Blocks | None
+    offset: Array | None
+    format: NumberFormat | None
+    stored: Stored
 
     def __init__(
-        self, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int | None = None
+        self,
+        scale: ArrayLike,
+        zero_point: ArrayLike = 0,
+        axis: int | None = None,
+        *,
+        blocks: Blocks | None = None,
+        offset: ArrayLike | None = None,
+        format: NumberFormat | None = None,
+        stored: Stored | None = None,
     ) -> None:
-        scales, zero_points = _as_arrays(scale, zero_point)
+        scales, zero_points = _as_arrays(scale, zero_point, blocks)
         fields: dict[str, Any]
-        if scales.size == 1:
+        if blocks is not None:
+            fields = {"scale": scales, "zero_point": zero_points, "axis": (0, *blocks.along)[-1]}
+        elif scales.size == 1:
             fields = {"scale": scales.item(), "zero_point": zero_points.item(), "axis": None}
         elif isinstance(axis, int | np.integer):
             fields = {"scale": scales, "zero_point": zero_points, "axis": int(axis)}
         else:
             raise Error(f"There are {scales.size} scales. Say which axis they run along: axis=...")
+        if offset is not None and (blocks is None or np.shape(offset) != scales.shape):
+            raise Error("An offset needs blocks=, and a value for each scale.")
+        fields |= {"blocks": blocks, "format": format}
+        fields["offset"] = None if offset is None else frozen_array(offset, np.float32)
+        fields["stored"] = FrozenMap({name: frozen_array(a) for name, a in (stored or {}).items()})
         for name, value in fields.items():
             object.__setattr__(self, name, value)
 
     @property
     def per_channel(self) -> bool:
-        """Whether each channel has parameters of its own."""
+        """Whether each channel, or each block, has parameters of its own."""
         return self.axis is not None
+
+    @property
+    def table(self) -> TableGrid | None:
+        """The table in which the codes are looked up, if they are not their own levels."""
+        return self.format.grid if self.format and isinstance(self.format.grid, TableGrid) else None
+
+    def grid(self, dtype: DTypeLike) -> Grid:
+        """Return the grid of codes of this type under these parameters."""
+        return self.table or grid_of(dtype)
 
     def scales(self, rank: int = 1) -> Array:
         """Give the float32 scales that a runtime sees, shaped to broadcast over `rank` axes."""
@@ -57,46 +94,81 @@ class QuantParams:
         """Give the int64 zero points, shaped to broadcast over `rank` axes."""
         return self._along_axis(np.asarray(self.zero_point, np.int64), rank)
 
+    def spread(self, entries: Array, shape: tuple[int, ...]) -> Array:
+        """Return entries such as `scales()`, one for each scale, to broadcast over a tensor."""
+        if self.blocks is None:
+            return self._along_axis(entries, len(shape))
+        return self.blocks.spread(entries, shape) if entries.any() else np.zeros((), entries.dtype)
+
     def _along_axis(self, values: Array, rank: int) -> Array:
         if self.axis is None or rank == 1:
             return values
+        if self.blocks is not None:
+            raise Error(f"{self} do not broadcast by themselves. Pass them through spread().")
         return values.reshape([-1 if axis == self.axis % rank else 1 for axis in range(rank)])
 
     def fault(self, dtype: DTypeLike, shape: tuple[int | None, ...] | None = None) -> str | None:
         """Say why the parameters cannot describe a tensor of this type and shape, or give None."""
         scales, zero_points = np.ravel(self.scales()), np.ravel(self.zero_point)
-        if (bad := np.flatnonzero(~(np.isfinite(scales) & (scales > 0)))).size:
+        any_sign = self.blocks is not None
+        if (bad := np.flatnonzero(~(np.isfinite(scales) & (any_sign | (scales > 0))))).size:
             scale = np.ravel(self.scale)[bad[0]]
-            return f"the scale {number(scale)} is not a positive, finite float32"
-        low, high = code_range(dtype)
+            kind = "finite" if any_sign else "positive, finite"
+            return f"the scale {number(scale)} is not a {kind} float32"
+        if self.offset is not None and not np.isfinite(self.offset).all():
+            return "an offset is not a finite float32"
+        low, high = code_range(self.table.type_name) if self.table else grid_of(dtype).bounds
         if (bad := np.flatnonzero((zero_points < low) | (zero_points > high))).size:
             return f"the zero point {zero_points[bad[0]]} is outside the codes {low} to {high}"
         if self.axis is None or shape is None:
             return None
+        if self.blocks is not None:
+            return (
+                None
+                if self._fit_blocks(self.blocks, shape)
+                else f"{self} do not fit the shape {shape}"
+            )
         if not -len(shape) <= self.axis < len(shape) or shape[self.axis] not in (None, scales.size):
             return f"{scales.size} scales along axis {self.axis} do not fit the shape {shape}"
         return None
 
+    def _fit_blocks(self, blocks: Blocks, shape: tuple[int | None, ...]) -> bool:
+        if not all(-len(shape) <= axis < len(shape) for axis in blocks.along):
+            return False
+        sizes = tuple(size for size in shape if size is not None)
+        return sizes != shape or blocks.counts(sizes) == np.shape(self.scale)
+
     def to_dict(self) -> dict[str, Any]:
-        """Give the parameters as plain Python values."""
+        """Give the parameters as plain Python values. Of `blocks`, only their shape is given."""
+        named = {"format": self.format.name} if self.format else {}
+        if self.blocks is not None:  # a model may have millions of them
+            blocks = {"shape": list(self.blocks.shape), "along": list(self.blocks.along)}
+            return {"scale": None, "zero_point": None, "axis": self.axis, "blocks": blocks, **named}
         return {
             "scale": np.asarray(self.scale).tolist(),
             "zero_point": np.asarray(self.zero_point).tolist(),
             "axis": self.axis,
+            **named,
         }
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, QuantParams):
             return NotImplemented
-        return all(same_value(value, vars(other)[name]) for name, value in vars(self).items())
+        # Parameters are equal if codes mean the same under them, however they were made.
+        compared = ("scale", "zero_point", "axis", "blocks", "offset", "table")
+        return all(same_value(getattr(self, name), getattr(other, name)) for name in compared)
 
     def __hash__(self) -> int:
         return hash((self.axis, np.asarray(self.zero_point).tobytes()))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return QuantParams, (self.scale, self.zero_point, self.axis)  # freezes the arrays again
+        return _rebuilt, (vars(self),)
 
     def __str__(self) -> str:
+        if self.blocks is not None:
+            height, width = self.blocks.shape
+            size = width or "a row" if height == 1 else f"{height or 'all'} x {width or 'all'}"
+            return f"{counted(np.size(self.scale), 'scale')} for blocks of {size}"
         if self.axis is None:
             return f"s={number(float(self.scale))} z={self.zero_point}"
         return f"{np.size(self.scale)} scales on axis {self.axis}"
@@ -107,16 +179,27 @@ class QuantParams:
         return f"QuantParams({self})"
 
 
+def _rebuilt(fields: dict[str, Any]) -> QuantParams:
+    """Unpickle parameters through their constructor, which freezes the arrays again."""
+    return QuantParams(**fields)
+
+
 def check_params(params: QuantParams, shape: tuple[int, ...] = ()) -> None:
     """Raise unless `params` is a `QuantParams` that broadcasts over values of this shape."""
     check_type("params", params, QuantParams, "qlab.QuantParams(scale, zero_point)")
     if params.axis is None or not shape:
         return
-    if shape[params.axis % len(shape)] not in (1, np.size(params.scale)):
+    if params.blocks is not None:
+        fits = params.blocks.counts(shape) == np.shape(params.scale)
+    else:
+        fits = shape[params.axis % len(shape)] in (1, np.size(params.scale))
+    if not fits:
         raise Error(f"{params} do not fit values of the shape {shape}.")
 
 
-def _as_arrays(scale: ArrayLike, zero_point: ArrayLike) -> tuple[Array, Array]:
+def _as_arrays(
+    scale: ArrayLike, zero_point: ArrayLike, blocks: Blocks | None
+) -> tuple[Array, Array]:
     """Check a scale and a zero point, and give them as float64 and int64 arrays of one shape."""
     try:
         scales, zero_points = np.broadcast_arrays(np.asarray(scale, np.float64), zero_point)
@@ -127,7 +210,9 @@ def _as_arrays(scale: ArrayLike, zero_point: ArrayLike) -> tuple[Array, Array]:
             "A scale and a zero point must be numbers, or lists of numbers of one length, "
             f"not {quoted(scale)} and {quoted(zero_point)}."
         ) from None
-    if scales.ndim > 1 or scales.size == 0:
+    if blocks is not None and scales.ndim != 2:
+        raise Error(f"Blocks need a matrix of scales, not the shape {scales.shape}.")
+    if (blocks is None and scales.ndim > 1) or scales.size == 0:
         raise Error(f"Give one scale, or a flat list of them, not the shape {scales.shape}.")
     if not np.array_equal(whole, zero_points):
         raise Error(f"A zero point is a code, so it must be a whole number, not {zero_point!r}.")

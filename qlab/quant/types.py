@@ -1,8 +1,9 @@
-"""Element types, including the narrow integers such as int4 that NumPy lacks."""
+"""Element types, including those that NumPy lacks: narrow integers, and small floats."""
 
 import re
 from typing import Any, TypeAlias
 
+import ml_dtypes  # noqa: F401  (it teaches NumPy the names of the small floats)
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -10,6 +11,11 @@ from qlab.support.errors import unknown
 
 DType: TypeAlias = np.dtype[Any]
 
+SMALL_FLOATS = (
+    *("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"),
+    *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
+)
+_SMALL_FLOAT_TYPES = frozenset(map(np.dtype, SMALL_FLOATS))
 _USUAL_TYPES = ("float32", "float16", "int8", "uint8", "int4", "int16", "int32", "int64", "bool")
 _INTEGER_NAME = re.compile(r"(u?int)(\d+)")
 
@@ -36,6 +42,13 @@ def is_integer(dtype: DTypeLike | None) -> bool:
     if dtype is None:
         return False
     return (dtype if isinstance(dtype, np.dtype) else parse_type(dtype)[0]).kind in "iu"
+
+
+def is_small_float(dtype: DTypeLike | None) -> bool:
+    """Tell whether `dtype` is one of the floats that NumPy lacks, such as float8_e4m3fn."""
+    if dtype is None:
+        return False
+    return (dtype if isinstance(dtype, np.dtype) else parse_type(dtype)[0]) in _SMALL_FLOAT_TYPES
 
 
 def code_range(spec: DTypeLike) -> tuple[int, int]:

@@ -143,6 +143,7 @@ class Kernel:
 
     A kernel with `methods` is offered only the nodes whose `Rounding.method` is one of them. A
     `fast_path` is a shortcut to the results of another kernel, and `backend="plain"` leaves it out.
+    Only a kernel that `decodes` is offered small floats, tables, or scales per block.
     """
 
     op: str
@@ -151,6 +152,7 @@ class Kernel:
     startup: Callable[[], float] | None = None
     methods: tuple[Method | str, ...] = ()
     fast_path: bool = False
+    decodes: bool = False
 
     @property
     def name(self) -> str:

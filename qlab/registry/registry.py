@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
+from qlab.quant import NumberFormat
 from qlab.records import (
     Arithmetic,
     AuditRule,
@@ -31,6 +32,7 @@ _KINDS = {
     Pass: "pass",
     Pipeline: "pass",
     Format: "file format",
+    NumberFormat: "number format",
     Arithmetic: "arithmetic",
     AuditRule: "audit rule",
     Calibrator: "calibrator",
@@ -50,6 +52,7 @@ class Registry:
     kernels: Mapping[str, tuple[Kernel, ...]]  # by op, in the order in which they are tried
     passes: Mapping[str, Pass | Pipeline]
     formats: Mapping[str, Format]
+    number_formats: Mapping[str, NumberFormat]
     arithmetics: Mapping[str, Arithmetic]
     audits: Mapping[str, AuditRule]
     calibrators: Mapping[str, Calibrator]
@@ -156,6 +159,7 @@ class Registry:
         self.ops = winners("op", OpDef)
         self.passes = winners("pass", Pass, Pipeline)
         self.formats = winners("file format", Format)
+        self.number_formats = winners("number format", NumberFormat)
         self.arithmetics = winners("arithmetic", Arithmetic)
         self.audits = winners("audit rule", AuditRule)
         self.calibrators = winners("calibrator", Calibrator)

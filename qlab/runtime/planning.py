@@ -145,8 +145,16 @@ class Planner:
         site = Site(node, outputs, rounding or Rounding(), self.state)
         declined: dict[str, str] = {}
         method = site.rounding.method
+        # A kernel that was written for integers would take such codes for plain ones.
+        codes = () if definition.reads_only_shapes else (*inputs, *outputs)
+        foreign = next((each for each in codes if each and each.needs_decoding), None)
         for kernel in self._candidates(node.op):
             if kernel.methods and method not in kernel.methods:
+                continue
+            if foreign and not kernel.decodes:
+                declined[kernel.name] = (
+                    f"{foreign.name!r} is {foreign.format_name}, and needs a dequantize first"
+                )
                 continue
             with at_node(node, culprit := self._culprit(kernel)):
                 try:

@@ -41,9 +41,15 @@ def array_of_numbers(value: Any, what: str) -> Array:
         is_pair = isinstance(value, list | tuple) and len(value) == 2
         hint = " If it is a pair of inputs and labels, leave the labels out." if is_pair else ""
         raise Error(f"{what} is no rectangular array: {problem}{hint}") from None
+    if _is_small_float(array):
+        return array.astype(np.float32)  # which holds each of them exactly
     if array.dtype.kind not in "biufc":
         raise Error(f"{what} must hold numbers, not {array.dtype}.")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def _is_small_float(array: Array) -> bool:
+    return array.dtype.type.__module__ == "ml_dtypes" and "float" in array.dtype.name
 
 
 def read_only_view(values: ArrayLike) -> Array:
@@ -67,7 +73,7 @@ def same_value(first: object, second: object) -> bool:
     """Compare as `==` does, but take arrays whole, and NaN as equal to itself."""
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return first.dtype == second.dtype and np.array_equal(
-            first, second, equal_nan=first.dtype.kind in "fc"
+            first, second, equal_nan=first.dtype.kind in "fc" or _is_small_float(first)
         )
     if isinstance(first, np.ndarray) or isinstance(second, np.ndarray):
         return False

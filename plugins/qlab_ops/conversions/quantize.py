@@ -15,7 +15,7 @@ from qlab import (
     Site,
     Watch,
 )
-from qlab.quant import dequantize, unclamped_codes
+from qlab.quant import SMALL_FLOATS, IntegerGrid, dequantize, quantize, unclamped_codes
 from qlab_ops.shared.guards import (
     CODES,
     FLOATS,
@@ -43,7 +43,7 @@ def _params(operand: Operand) -> QuantParams:
 
 def _batch_inputs(site: Site, x: Operand, params: QuantParams) -> tuple[int, ...]:
     # Scales along axis 0 would not line up with several samples on that axis.
-    return () if params.axis in (0, -x.rank) else rows_of(site, x)
+    return () if params.blocks or params.axis in (0, -x.rank) else rows_of(site, x)
 
 
 def prepare_quantize(site: Site, x: Operand) -> Plan:
@@ -54,19 +54,33 @@ def prepare_quantize(site: Site, x: Operand) -> Plan:
     require_type(x, "input", FLOATS)
     _require_codes(site.output, "output")
     params, mode = _params(site.output), site.rounding.mode
+    if params.table:
+        raise Declined("its output's codes are places in a table")
     by_reciprocal = site.rounding.method == Method.RECIPROCAL
     if by_reciprocal and params.per_channel:  # only the reference kernel takes these
         by_reciprocal, mode = False, "half-away"
 
     def unclamped(watch: Watch, x: Array) -> Array:
         watch("input", x)
-        watch("the output's scale", params.scales(x.ndim))
-        watch("the output's zero point", params.zero_points(x.ndim))
+        watch("the output's scale", params.spread(params.scales(), x.shape))
+        watch("the output's zero point", params.spread(params.zero_points(), x.shape))
         codes = unclamped_codes(x, params, mode, by_reciprocal=by_reciprocal)
         return watch(f"zero point + input / scale, rounded {mode}", codes)
 
     batch_inputs = _batch_inputs(site, x, params)
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=batch_inputs)
+
+
+def prepare_encode(site: Site, x: Operand) -> Plan:
+    """q = the code of the level nearest to x / s, for a small float or a table.
+
+    Matches ONNX's QuantizeLinear exactly: ties go to the even code, and large values saturate.
+    """
+    require_type(x, "input", FLOATS)
+    params, code_type = _params(site.output), site.output.type_name
+    if isinstance(params.grid(code_type), IntegerGrid):
+        raise Declined("its output's codes are integers")
+    return Plan(lambda x: quantize(x, params, code_type), _batch_inputs(site, x, params))
 
 
 def prepare_requantize(site: Site, x: Operand) -> Plan:
@@ -97,7 +111,7 @@ def prepare_dequantize(site: Site, x: Operand) -> Plan:
 
     A constant input needs no care here: the runner computes any node on constants only once.
     """
-    _require_codes(x, "input", "float16")
+    _require_codes(x, "input", "float16", *SMALL_FLOATS)
     require_type(site.output, "output", ["float32"])
     if x.type_name == "float16":
         return Plan(lambda x: x.astype(np.float32), rows_of(site, x))
@@ -137,8 +151,9 @@ OPS = (
     ),
 )
 KERNELS = (
-    Kernel("quantize", prepare_quantize),
+    Kernel("quantize", prepare_quantize, decodes=True),
+    Kernel("quantize", prepare_encode, decodes=True),
     Kernel("quantize", prepare_requantize),
-    Kernel("dequantize", prepare_dequantize),
+    Kernel("dequantize", prepare_dequantize, decodes=True),
     Kernel("cast", prepare_cast),
 )

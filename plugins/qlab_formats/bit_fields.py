@@ -1,0 +1,30 @@
+"""Several short codes in one byte, in the order that GGUF's types use.
+
+Neighbouring codes go into neighbouring bytes, and not into the same one. A processor then unpacks
+many at once, with one shift and one mask.
+
+    codes   0 1 2 3 | 4 5 6 7        byte j has code j in its low bits, and code j + 4 above it
+"""
+
+import numpy as np
+
+from qlab import Array
+
+
+def stacked(codes: Array, bits: int) -> Array:
+    """Cut the last axis into 8 / bits runs, and stack the runs in bytes, the first one lowest.
+
+    >>> stacked(np.array([1, 2, 3, 4]), 4).tobytes().hex(" ")
+    '31 42'
+    """
+    runs = np.split(codes.astype(np.uint8, copy=False), 8 // bits, axis=-1)
+    packed = runs[0].copy()
+    for place, run in enumerate(runs[1:], 1):
+        packed |= run << (place * bits)
+    return packed
+
+
+def unstacked(packed: Array, bits: int) -> Array:
+    """Undo `stacked`."""
+    runs = [(packed >> shift) & (2**bits - 1) for shift in range(0, 8, bits)]
+    return np.concatenate(runs, axis=-1)
