@@ -1,8 +1,9 @@
-"""Post-training quantization: calibrators, weight rounding and bias correction."""
+"""Post-training quantization: calibrators, SmoothQuant, weight rounding and bias correction."""
 
 from qlab import Calibrator, Pass, hookimpl
 from qlab_ptq.calibrators import CALIBRATORS
 from qlab_ptq.fit_layers import fit_layers
+from qlab_ptq.smoothing.smooth_quant import smooth_quant
 
 
 @hookimpl
@@ -13,5 +14,5 @@ def qlab_calibrators() -> list[Calibrator]:
 
 @hookimpl
 def qlab_passes() -> list[Pass]:
-    """Return the pass that fits weights and biases to data."""
-    return [fit_layers]
+    """Return the passes that fit a model to data."""
+    return [fit_layers, smooth_quant]

@@ -1,4 +1,4 @@
-"""The example that the atlas shows for `fit-layers`."""
+"""The examples that the atlas shows for `fit-layers` and `smooth-quant`."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Builder, Graph, QuantParams, Slider, pass_example
+from qlab import Builder, Graph, Menu, QuantParams, Slider, pass_example
 
 # With the scale 1, rounding these adds 0.3 + 0.4 - 0.4 - 0.1 + 0.4 - 0.4 = 0.2 to their sum.
 _FIRST_WEIGHTS = [7, -4.3, 3.6, 3.4, 2.1, 4.6, 6.4]
@@ -38,3 +38,25 @@ def fit_layers(weight: float, samples: int) -> tuple[Graph, Mapping[str, Any]]:
     planned = replace(graph.tensors[w], quant=QuantParams(1.0), code_type="int4")
     options = {"data": np.array(_DATA[:samples], np.float32), "bias_correction": False}
     return replace(graph, tensors={**graph.tensors, w: planned}), options
+
+
+@pass_example(
+    outlier=Slider(30, 1, 40, help="the norm's gain in its first channel. The others have 1."),
+    residual=Menu(("no", "yes"), "whether an add also reads the norm's output, as in BERT"),
+    declines={"outlier": 1},
+)
+def smooth_quant(outlier: int, residual: str) -> tuple[Graph, Mapping[str, Any]]:
+    """Lower the outlier, until smoothing no longer pays. Then give the norm a second reader.
+
+    The layer has learnt to give the wide channel small weights, so that all channels matter. An
+    add needs the norm's output as it was, and so the division moves into a `mul` of its own.
+    """
+    rng = np.random.default_rng(0)
+    gain = np.array([outlier, *[1] * 7], np.float32)
+    weights = (rng.choice([-1, 1], (8, 8)) * rng.uniform(1, 2, (8, 8)) / gain).astype(np.float32)
+    b = Builder()
+    x = b.input("x", "float32", (1, 8))
+    normed = b.op("layer_norm", x, b.constant(gain, name="gain"), name="normed")
+    y = b.op("fully_connected", normed, b.constant(weights, name="w"), name="y")
+    graph = b.build(b.op("add", y, normed, name="sum") if residual == "yes" else y)
+    return graph, {"data": rng.normal(size=(64, 8)).astype(np.float32)}

@@ -17,7 +17,7 @@ def batches_for_fitting(graph: Graph, data: Any) -> list[dict[str, Array]]:
     shapes = [tensor.shape or () for tensor in graph.tensors.values() if tensor.data is None]
     largest = max(math.prod(size or 1 for size in shape) for shape in shapes)
     most = min(max(_MOST_VALUES // largest, 2), _MOST_SAMPLES)
-    samples = _spread_evenly(graph, data, most)
+    samples = spread_evenly(graph, data, most)
     # Only where every tensor has the samples along axis 0 can many go through a node at once.
     if not all(len(shape) > 1 and shape[0] == 1 and None not in shape for shape in shapes):
         return samples
@@ -25,7 +25,7 @@ def batches_for_fitting(graph: Graph, data: Any) -> list[dict[str, Array]]:
     return [_joined(samples[start : start + size]) for start in range(0, len(samples), size)]
 
 
-def _spread_evenly(graph: Graph, data: Any, most: int) -> list[dict[str, Array]]:
+def spread_evenly(graph: Graph, data: Any, most: int) -> list[dict[str, Array]]:
     """Return at most `most` samples, evenly spread over data of unknown length.
 
     Whenever there are too many, it drops every other one and doubles its stride.

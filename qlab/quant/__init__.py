@@ -28,6 +28,7 @@ from qlab.quant.params import QuantParams, bias_params, bias_scale, choose_param
 from qlab.quant.rescale import RESCALES, Rescale
 from qlab.quant.rounding import ROUNDING_MODES, round_to_whole
 from qlab.quant.scales import Scales, ScaleType, Stored, absmax, divided, extreme_on_lowest
+from qlab.quant.smoothing import rounding_error, smoothing_factors
 from qlab.quant.types import SMALL_FLOATS, DType, code_range, is_integer, is_small_float, parse_type
 
 __all__ = [
@@ -76,8 +77,10 @@ __all__ = [
     "quantize",
     "representable_range",
     "round_to_whole",
+    "rounding_error",
     "shift_half_away",
     "shift_half_up",
+    "smoothing_factors",
     "steps_of",
     "unclamped_codes",
     "wrap_int32",
