@@ -26,7 +26,7 @@ from qlab.analysis.verify.run import verify
 from qlab.course.source import Source, source
 from qlab.data import load_data, stream_data
 from qlab.data.model_files import load, save
-from qlab.graph import ABSENT, Graph, Node, OpenSize, Patch, Shape, Tensor, cut_out
+from qlab.graph import ABSENT, Graph, Language, Node, OpenSize, Patch, Shape, Tensor, cut_out
 from qlab.hookspecs import hookimpl
 from qlab.html_report.page import report
 from qlab.quant import Encoded, NumberFormat, QuantParams
@@ -83,6 +83,7 @@ from qlab.runtime import (
     samples_of,
 )
 from qlab.runtime.shapes import infer, infer_node
+from qlab.runtime.text_data import text_windows
 from qlab.support.errors import DataWarning, Error, QualityWarning
 from qlab.support.frozen import Array
 from qlab.support.limits import Limits, current_limits, set_limits
@@ -124,6 +125,7 @@ __all__ = [
     "Input",
     "InputsByRole",
     "Kernel",
+    "Language",
     "LayerError",
     "Limits",
     "Menu",
@@ -199,6 +201,7 @@ __all__ = [
     "set_limits",
     "source",
     "stream_data",
+    "text_windows",
     "transform",
     "unpack",
     "unregister",

@@ -20,8 +20,8 @@ def model_path(model: str) -> Path:
 
 
 def load_model(model: str) -> Graph:
-    """Load the model that a path or an example's name stands for."""
-    return load(model_path(model))
+    """Load the model that a path, a name such as hf:OWNER/NAME or an example's name stands for."""
+    return load(model_path(model) if model in examples.names() else model)
 
 
 def parse_options(arguments: Iterable[str]) -> dict[str, Any]:

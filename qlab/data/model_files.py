@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from qlab.graph import Graph, check_graph
 from qlab.records import Format, OpDef, at_node, blaming
@@ -13,7 +15,7 @@ from qlab.runtime.shapes import infer
 from qlab.support.errors import Error, check_choice
 from qlab.support.gc_pause import gc_paused
 from qlab.support.limits import current_limits
-from qlab.support.storage import PathLike, as_path, read_file, write_file
+from qlab.support.storage import PathLike, as_path, drafted, read_file, write_file
 from qlab.support.text import join_words
 
 _CONVERT = "Convert it to .tflite or .onnx first"
@@ -35,36 +37,96 @@ _LOOK_ALIKES = {
     rb"\x93NUMPY": "a NumPy array, which is data for a model",
 }
 _TELLING_BYTES = 512
+_START_BYTES = 4096  # what a format that reads by path is shown of a file
 
 
 @gc_paused()
 def load(path: PathLike) -> Graph:
-    """Read a model file."""
-    if os.path.isfile(as_path(path) / "saved_model.pb"):  # noqa: PTH113  # Path's own may raise
-        raise Error(f"{path} is the folder of a TensorFlow SavedModel. {_CONVERT}.")
-    content = read_file(path)
+    """Read a model from a file or a folder, or fetch one by a name such as "hf:owner/name"."""
     registry = current_registry()
-    for file_format in registry.formats.values():
-        try:
+    local, name = _located(path)
+    if os.path.isfile(local / "saved_model.pb"):  # noqa: PTH113  # Path's own may raise
+        raise Error(f"{path} is the folder of a TensorFlow SavedModel. {_CONVERT}.")
+    file_format, content = _format_read_by_path(local), b""
+    if file_format is None:
+        content = read_file(local if _format_that_fetches(path) else path)
+    try:
+        if file_format := file_format or _format_read_whole(content):
             with blaming(culprit := registry.culprit(file_format)):
-                if not file_format.recognizes(content):
-                    continue
-                graph = file_format.read(content, registry.ops, as_path(path).parent)
+                graph = _read(file_format, local, content)
             if not isinstance(graph, Graph):
                 raise Error(f"{culprit} must give a Graph, not a {type(graph).__name__}.")
             _check_loaded(graph, registry.ops)
-            return replace(infer(graph), name=Path(path).stem, file_format=file_format.name)
+            return replace(infer(graph), name=name, file_format=file_format.name)
+    except Error as problem:
+        raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
+    raise _no_model(path, content)
+
+
+def _format_that_fetches(path: PathLike) -> Format | None:
+    fetchers = (f for f in current_registry().formats.values() if f.prefix and f.fetch)
+    return next((f for f in fetchers if isinstance(path, str) and path.startswith(f.prefix)), None)
+
+
+def _located(path: PathLike) -> tuple[Path, str]:
+    """Give the place of a model on this machine, once it is fetched, and a name for its graph."""
+    local = named = as_path(path)
+    if (source := _format_that_fetches(path)) and source.fetch:
+        try:
+            with blaming(current_registry().culprit(source)):
+                local = source.fetch(str(path).removeprefix(source.prefix))
         except Error as problem:
             raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
+    # The dots in a folder's name, as in Llama-3.2-1B, start no suffix.
+    return local, named.absolute().name if os.path.isdir(local) else named.stem  # noqa: PTH112
 
+
+def _format_read_by_path(path: Path) -> Format | None:
+    """Give the format that takes a folder, or a file by its first bytes alone."""
+    registry = current_registry()
+    is_folder = os.path.isdir(path)  # noqa: PTH112
+    if not (is_folder or os.path.isfile(path)):  # noqa: PTH113  # a pipe can be read only once
+        return None
+    start = b"" if is_folder else read_file(path, _START_BYTES)
+    for each in (f for f in registry.formats.values() if f.read_path):
+        with blaming(registry.culprit(each)):
+            if is_folder and each.recognizes_folder and each.recognizes_folder(path):
+                return each
+            if not is_folder and each.recognizes(start):
+                return each
+    return None
+
+
+def _format_read_whole(content: bytes) -> Format | None:
+    registry = current_registry()
+    for each in registry.formats.values():
+        with blaming(registry.culprit(each)):
+            if each.recognizes(content):
+                return each
+    return None
+
+
+def _read(file_format: Format, path: Path, content: bytes) -> Graph:
+    """Read by path, unless the bytes are at hand already."""
+    ops = current_registry().ops
+    if file_format.read_path and not content:
+        return file_format.read_path(path, ops)
+    if file_format.read is None:
+        raise Error(f"a {file_format.name} model cannot come from a pipe. Save it to a file first.")
+    return file_format.read(content, ops, path.parent)
+
+
+def _no_model(path: PathLike, content: bytes) -> Error:
+    """Make the error for a file that no format recognizes. It says what the file is instead."""
     if not content:
-        raise Error(f"{path} is empty, so it is no model. Copy or download it again.")
+        return Error(f"{path} is empty, so it is no model. Copy or download it again.")
     for pattern, description in _LOOK_ALIKES.items():
         if re.match(pattern, content[:_TELLING_BYTES], re.DOTALL):
-            raise Error(f"{path} is no model: it is {description}.")
-    suffixes = [suffix for known in registry.formats.values() for suffix in known.suffixes]
+            return Error(f"{path} is no model: it is {description}.")
+    formats = current_registry().formats.values()
+    suffixes = [suffix for known in formats for suffix in known.suffixes]
     readable = join_words(suffixes) or "no format, because no format plugin is loaded"
-    raise Error(f"{path} is no model that qlab can read. It reads {readable}.")
+    return Error(f"{path} is no model that qlab can read. It reads {readable}.")
 
 
 def _check_loaded(graph: Graph, ops: Mapping[str, OpDef]) -> None:
@@ -83,24 +145,47 @@ def save(graph: Graph, path: PathLike) -> None:
     """Write a model file, in the format that the path's suffix names."""
     check_graph(graph)
     formats = reversed([*current_registry().formats.values()])
-    writers = {suffix: f for f in formats if f.write for suffix in f.suffixes}
+    writers = {suffix: f for f in formats if f.write or f.write_path for suffix in f.suffixes}
     suffix = as_path(path).suffix.lower()
     if suffix not in writers:
         raise Error(
             f"Cannot tell the format of {path}. End it in {join_words(sorted(writers), 'or')}."
         )
+    if writers[suffix].write_path:
+        with drafted(path) as draft, _saving(path):
+            _write_to(draft, graph, writers[suffix])
+    else:
+        with _saving(path):
+            content = _written(graph, writers[suffix])
+        write_file(path, content)
+
+
+@contextmanager
+def _saving(path: PathLike) -> Iterator[None]:
     try:
-        content = _written(graph, writers[suffix])
+        yield
     except Error as problem:
         raise Error(f"Cannot save {path}: {problem}") from problem.__cause__
-    write_file(path, content)
 
 
 def saved_bytes(graph: Graph) -> bytes:
-    """Give what `save` would write, without touching the disk.
+    """Give what `save` would write, and leave nothing on the disk.
 
     The format is the one that the graph was loaded from, or else the one that its runtime loads.
     """
+    return _written(graph, _own_format(graph))
+
+
+def saved_size(graph: Graph) -> int:
+    """Give the length of `saved_bytes`. A format for large files tells it without making them."""
+    file_format, registry = _own_format(graph), current_registry()
+    if file_format.size is None:
+        return len(_written(graph, file_format))
+    with blaming(registry.culprit(file_format)):
+        return file_format.size(graph, registry.ops)
+
+
+def _own_format(graph: Graph) -> Format:
     check_graph(graph)
     registry = current_registry()
     arithmetic = registry.arithmetics.get(graph.arithmetic)
@@ -110,13 +195,28 @@ def saved_bytes(graph: Graph) -> bytes:
             f"The graph comes from no file, and the arithmetic {graph.arithmetic} names no format."
         )
     check_choice("file format", name, registry.formats)
-    return _written(graph, registry.formats[name])
+    return registry.formats[name]
 
 
 @gc_paused()
 def _written(graph: Graph, file_format: Format) -> bytes:
-    if file_format.write is None:
-        raise Error(f"The format {file_format.name} can be read, but not written.")
     registry = current_registry()
+    if file_format.write:
+        with blaming(registry.culprit(file_format)):
+            return bytes(file_format.write(infer(graph), registry.ops))
+    if file_format.write_path is None:
+        raise Error(f"The format {file_format.name} can be read, but not written.")
+    with TemporaryDirectory() as folder:
+        _write_to(draft := Path(folder, "model"), graph, file_format)
+        return draft.read_bytes()
+
+
+@gc_paused()
+def _write_to(path: Path, graph: Graph, file_format: Format) -> None:
+    registry = current_registry()
+    assert file_format.write_path
     with blaming(registry.culprit(file_format)):
-        return bytes(file_format.write(infer(graph), registry.ops))
+        try:
+            file_format.write_path(infer(graph), registry.ops, path)
+        except OSError as problem:  # a full disk is not the plugin's fault
+            raise Error(f"{problem.strerror or problem}.") from None

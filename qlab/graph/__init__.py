@@ -1,6 +1,7 @@
 """The graph as plain, frozen data. Nothing here knows what an op does."""
 
 from qlab.graph.graph import Graph, NodeRef, check_graph, cut_out
+from qlab.graph.language import Language
 from qlab.graph.node import ABSENT, Node, plain
 from qlab.graph.order import execution_order
 from qlab.graph.patch import Patch
@@ -10,6 +11,7 @@ from qlab.graph.tensor import Shape, Tensor
 __all__ = [
     "ABSENT",
     "Graph",
+    "Language",
     "Node",
     "NodeRef",
     "OpenSize",

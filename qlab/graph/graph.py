@@ -8,6 +8,7 @@ from functools import cached_property
 from numbers import Integral
 from typing import Any, TypeAlias
 
+from qlab.graph.language import Language
 from qlab.graph.node import Node
 from qlab.graph.order import execution_order
 from qlab.graph.tensor import Tensor
@@ -25,7 +26,8 @@ class Graph(ShownByView):
 
     `arithmetic` names the runtime that the model was made for, and `file_format` the format that it
     was loaded from, if any. `origin` is that format's own, for what it needs to save the model
-    again: no other plugin reads it. `order` is `nodes` in an order that can run.
+    again: no other plugin reads it. A language model has a `language`, and takes text as data.
+    `order` is `nodes` in an order that can run.
     """
 
     nodes: tuple[Node, ...]
@@ -36,6 +38,7 @@ class Graph(ShownByView):
     arithmetic: str = "litert-reference"
     origin: Mapping[str, Any] = field(default_factory=FrozenMap, compare=False)
     file_format: str = field(default="", compare=False)
+    language: Language | None = field(default=None, compare=False)
     order: tuple[Node, ...] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:

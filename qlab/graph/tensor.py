@@ -32,6 +32,9 @@ class Tensor:
     A size that is left open may be given as a name: `shape=("batch", 3)`. It is None in `shape`,
     and `symbolic_shape` has it by name. `known_values` is what `qlab.infer` has found a small
     computed tensor to hold, with an `OpenSize` for each value that the data settles.
+
+    A constant in a number format that no plugin defines holds its bytes, still packed, and has that
+    format's name in `packed_as`.
     """
 
     name: str
@@ -47,6 +50,7 @@ class Tensor:
     open_sizes: tuple[OpenSize | None, ...] = field(default=(), compare=False)  # one per axis
     known_values: Array | None = field(default=None, compare=False)
     float_because: str = ""
+    packed_as: str = ""
 
     def __post_init__(self) -> None:
         settled: dict[str, Any] = {"origin": FrozenMap(self.origin)}
@@ -104,7 +108,7 @@ class Tensor:
     def format_name(self) -> str:
         """The name of its number format, such as "q4_0" or "int4_block32", or else of its type."""
         if self.quant is None or not self.needs_decoding:
-            return self.type_name
+            return self.packed_as or self.type_name
         if self.quant.format:
             return self.quant.format.name
         width = self.quant.blocks.shape[1] if self.quant.blocks else None

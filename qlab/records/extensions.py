@@ -1,7 +1,7 @@
 """The smaller things that a plugin can bring: file formats and calibrators."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 
 from qlab.graph import Graph
@@ -15,13 +15,34 @@ class Format:
 
     `read` and `write` get the op definitions, in which a plugin's op says how it is spelt.
     `read` also gets the file's folder, for data that lies beside it.
+
+    A format whose files are too large to hold twice works by path, and may leave those two None.
+
+    Attributes:
+        read_path: `read_path(path, ops)` stands in for `read`. `recognizes` then gets only a file's
+            first 4,096 bytes.
+        write_path: `write_path(graph, ops, path)` stands in for `write`. It writes to an empty
+            folder, perhaps more files than `path`. All are moved into place once it has returned.
+        size: `size(graph, ops)` gives the bytes that would be written, without writing them.
+        recognizes_folder: Tells whether a folder is a model for `read_path`.
+        prefix: How the names of models that lie elsewhere start, such as "hf:".
+        fetch: From such a name, less the prefix, to a file or a folder on this machine.
     """
 
     name: str
     suffixes: tuple[str, ...]
     recognizes: Callable[[bytes], bool] = field(repr=False)
-    read: Callable[[bytes, Mapping[str, OpDef], Path], Graph] = field(repr=False)
+    read: Callable[[bytes, Mapping[str, OpDef], Path], Graph] | None = field(repr=False)
     write: Callable[[Graph, Mapping[str, OpDef]], bytes] | None = field(default=None, repr=False)
+    _: KW_ONLY
+    read_path: Callable[[Path, Mapping[str, OpDef]], Graph] | None = field(default=None, repr=False)
+    write_path: Callable[[Graph, Mapping[str, OpDef], Path], None] | None = field(
+        default=None, repr=False
+    )
+    size: Callable[[Graph, Mapping[str, OpDef]], int] | None = field(default=None, repr=False)
+    recognizes_folder: Callable[[Path], bool] | None = field(default=None, repr=False)
+    prefix: str = ""
+    fetch: Callable[[str], Path] | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from qlab.graph import Graph, Shape
 from qlab.runtime.inputs import fits_input
-from qlab.support.errors import Error, warn_about_data
+from qlab.runtime.text_data import is_text, text_windows
+from qlab.support.errors import Error, one_or_many, warn_about_data
 from qlab.support.text import counted, join_words
 
 _LABEL_KEYS = ("label", "labels")
@@ -13,6 +16,8 @@ _LABEL_KEYS = ("label", "labels")
 
 def is_stream(graph: Graph, data: Any) -> bool:
     """Tell whether `data` is batches that come one after another, and not one value."""
+    if is_text(graph, data):
+        return True
     if isinstance(data, list | tuple):  # nested lists of numbers are one array
         return all(map(_holds_arrays, data)) and not _is_one_batch(graph, data)
     if isinstance(data, Mapping | str | bytes) or hasattr(data, "__array__"):
@@ -23,21 +28,33 @@ def is_stream(graph: Graph, data: Any) -> bool:
 def parts_of(graph: Graph, data: Any) -> Iterator[Any]:
     """Give each batch of `data` as an array or a dict of arrays, without its labels.
 
-    A function is called, as TensorFlow's converter calls its `representative_dataset`.
+    A function is called, as TensorFlow's converter calls its `representative_dataset`. Text for a
+    language model comes one window at a time.
     """
-    if not is_stream(graph, data):
+    for part in _parts(graph, data):
+        if is_text(graph, part):
+            for text in one_or_many(part):
+                yield from text_windows(graph, text)[:, np.newaxis]
+        else:
+            yield part
+
+
+def _parts(graph: Graph, data: Any) -> Iterator[Any]:
+    if is_text(graph, data):
+        yield data
+    elif not is_stream(graph, data):
         yield _without_labels(graph, data) if _is_one_batch(graph, data) else data
     elif isinstance(data, Iterable):
         yield from (_without_labels(graph, item) for item in data)
     elif _can_be_indexed(data):  # PyTorch's Dataset
         yield from (_without_labels(graph, data[index]) for index in range(len(data)))
     else:
-        yield from parts_of(graph, _called(data))
+        yield from _parts(graph, _called(data))
 
 
 def is_one_array(graph: Graph, data: Any) -> bool:
     """Tell whether a sequence, taken as a single array, fits the graph's only input."""
-    if len(graph.inputs) != 1 or not isinstance(data, Sequence):
+    if len(graph.inputs) != 1 or not isinstance(data, Sequence) or is_text(graph, data):
         return False
     return (shape := _shape(data)) is not None and _fits(graph, shape)
 

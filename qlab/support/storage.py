@@ -2,8 +2,10 @@
 
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TypeAlias
 from uuid import uuid4
 
@@ -58,8 +60,7 @@ def write_file(path: PathLike, content: bytes) -> None:
 
 def _replace(target: Path, content: bytes) -> None:
     """Write to a temporary file beside `target`, and then rename it to `target`."""
-    if target.exists() and not os.access(target, os.W_OK):
-        raise Error(f"Cannot write {target}: it is read-only.")
+    _check_writable(target)
     draft = target.parent / f".{uuid4().hex}.part"
     try:
         with draft.open("xb") as stream:
@@ -71,3 +72,34 @@ def _replace(target: Path, content: bytes) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def drafted(path: PathLike) -> Iterator[Path]:
+    """Give a path of the same name in an empty folder, for a file too large for `write_file`.
+
+    If the block ends well, all files in that folder are moved beside `path`, and that one last.
+    Otherwise nothing is left, and no older file is touched.
+    """
+    try:
+        target = as_path(path).resolve()
+        if target.exists() and not target.is_file():
+            raise Error(f"Cannot write {path}: it is a folder, a pipe or a device. Name a file.")
+        _check_writable(target)
+        with TemporaryDirectory(".part", ".", target.parent) as folder:
+            yield (draft := Path(folder, target.name))
+            files = [*(file for file in draft.parent.iterdir() if file != draft), draft]
+            for file in files:
+                with file.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+            with suppress(OSError):
+                shutil.copymode(target, draft)
+            for file in files:
+                file.replace(target.with_name(file.name))
+    except (OSError, ValueError, RuntimeError) as problem:
+        raise Error(f"Cannot write {path}: {getattr(problem, 'strerror', problem)}.") from None
+
+
+def _check_writable(target: Path) -> None:
+    if target.exists() and not os.access(target, os.W_OK):
+        raise Error(f"Cannot write {target}: it is read-only.")

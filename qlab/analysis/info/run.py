@@ -9,7 +9,7 @@ from qlab.analysis.info.input_shapes import with_input_shapes
 from qlab.analysis.info.multiply_adds import UncountableError, multiply_adds
 from qlab.analysis.info.result import Info, NodeInfo
 from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
-from qlab.data.model_files import saved_bytes
+from qlab.data.model_files import saved_size
 from qlab.graph import Graph, check_graph
 from qlab.registry import current_registry
 from qlab.runtime import constant_tensors
@@ -33,7 +33,7 @@ def info(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Inf
     macs, uncounted = _multiply_adds(sized, constants)
     uncounted += _unknown_sizes(sized, constants)
     try:
-        file_bytes = len(saved_bytes(graph))
+        file_bytes = saved_size(graph)
     except Error as problem:
         file_bytes = None
         uncounted.append(f"The file's size is not known, as the graph cannot be saved: {problem}")

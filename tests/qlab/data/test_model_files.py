@@ -21,7 +21,7 @@ def zipped(name):
     ("content", "message"),
     [
         (b"", "is empty"),
-        (b"just some words", "no model that qlab can read. It reads .onnx and .tflite"),
+        (b"just some words", "no model that qlab can read. It reads .gguf, .onnx and .tflite"),
         (b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer.*git lfs pull"),
         (b"\n<!DOCTYPE html>", "web page"),
         (b"\xef\xbb\xbf<html>", "web page"),

@@ -149,7 +149,7 @@ def one_node(op, dtype="int8", params=QuantParams(1.0), inputs=1, **attrs):  # n
 @pytest.mark.parametrize(
     ("graph", "name", "message"),
     [
-        (one_node("relu"), "model.bin", "End it in .onnx or .tflite"),
+        (one_node("relu"), "model.bin", "End it in .gguf, .onnx or .tflite"),
         (one_node("relu", "int3"), "m.tflite", "no type for 'x', which is int3"),
         (one_node("add", params=None, inputs=2), "m.tflite", "'x', which has no scale"),
         (one_node("add", "float32", None, 2, activation="relu_0_to_1"), "m.tflite", "cannot be"),

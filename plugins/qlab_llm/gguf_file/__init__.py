@@ -1,0 +1,1 @@
+"""GGUF files: their header, their tensors, and reading and writing a graph."""

@@ -1,0 +1,71 @@
+"""GGUF's tensor types: from a tensor's bytes to a constant, and back."""
+
+import numpy as np
+
+from qlab import Array, Error, Shape, Tensor, unpack
+from qlab_llm.llama.weights import Weight
+
+_PLAIN = {
+    "F16": "float16",
+    "F32": "float32",
+    "F64": "float64",
+    "I8": "int8",
+    "I16": "int16",
+    "I32": "int32",
+    "I64": "int64",
+}
+# The number formats whose bytes are those of a GGUF type. Any other type stays packed.
+_FORMATS = {
+    "BF16": "bfloat16",
+    **{name: name.lower() for name in "Q8_0 Q6_K Q5_0 Q4_K Q4_1 Q4_0 IQ4_NL MXFP4".split()},  # noqa: SIM905
+}
+_TYPE_OF_FORMAT = {name: type_name for type_name, name in (_PLAIN | _FORMATS).items()}
+
+
+def weight_from_bytes(name: str, type_name: str, shape: Shape, content: bytes) -> Weight:
+    """Give a file's tensor as a constant of plain numbers, of codes, or of packed bytes."""
+    if type_name in _PLAIN:
+        constant = Tensor(name, data=np.frombuffer(content, _PLAIN[type_name]).reshape(shape))
+    elif type_name in _FORMATS:
+        encoded = unpack(content, _FORMATS[type_name], shape)
+        code_type = encoded.format.grid.type_name
+        constant = Tensor(name, code_type, quant=encoded.params, data=encoded.codes)  # type: ignore[arg-type]
+    else:
+        rows = np.frombuffer(content, np.uint8).reshape(*shape[:-1], -1)
+        constant = Tensor(name, data=rows, packed_as=type_name.lower())
+    return Weight(constant, type_name, shape)
+
+
+def type_of(constant: Tensor) -> str:
+    """Give the GGUF type that holds a constant as it is. Raise if there is none."""
+    if constant.packed_as:
+        return constant.packed_as.upper()
+    params = constant.quant if constant.is_quantized else None
+    if params is None and constant.type_name in _TYPE_OF_FORMAT:
+        return _TYPE_OF_FORMAT[constant.type_name]
+    name = params.format.name if params and params.format else constant.format_name
+    if params and params.format and name in _FORMATS.values():
+        along = params.blocks.along if params.blocks else (-1,)
+        if along not in ((-1,), (len(constant.shape or ()) - 1,)):
+            raise Error(f"The blocks of {constant.name} must run along its rows, as GGUF's do.")
+        return _TYPE_OF_FORMAT[name]
+    raise Error(
+        f"{constant.name} is in the format {name}, which GGUF lacks. Quantize to one that it has: "
+        f"{', '.join(_FORMATS.values())}."
+    )
+
+
+def packed_bytes(constant: Tensor) -> Array:
+    """Give the bytes of a constant that `type_of` has a type for."""
+    assert constant.data is not None
+    params = constant.quant
+    if not (constant.is_quantized and params and params.format):
+        return np.ascontiguousarray(constant.data).view(np.uint8)
+    number_format = params.format
+    # Only the stored scales are written, so they must be the ones that the graph computes with.
+    stored_scales = number_format.load(params.stored).scale
+    if not np.array_equal(stored_scales.ravel(), params.scales().ravel(), equal_nan=True):
+        raise Error(f"The scales of {constant.name} have been changed. Encode it again.")
+    rows = constant.data.reshape(-1, constant.data.shape[-1])
+    content = number_format.layout.to_bytes(rows, number_format.grid, params.stored)
+    return np.frombuffer(content, np.uint8)

@@ -1,0 +1,1 @@
+"""The Llama family: its settings, its nodes, its weights and its tokenizers."""
