@@ -19,7 +19,15 @@ _WIDGETS = {
         "quantizer",
         "range_vs_clamp",
     ),
-    "models": ("budget", "explainer", "explorer", "stepper", "what_if"),
+    "models": (
+        "budget",
+        "error_vs_bits",
+        "explainer",
+        "explorer",
+        "format_grids",
+        "stepper",
+        "what_if",
+    ),
 }
 
 

@@ -268,6 +268,19 @@ def test_the_stepper_labels_the_tensors_that_it_names_and_its_line_outlives_the_
         assert first.inner_text() == second.inner_text()
 
 
+def test_the_grids_follow_a_layer_of_another_shape_and_a_dragged_outlier(lab):
+    with running(lab, 'widgets.format_grids(twin, ["int4", "q4_0"])') as page:
+        words(page, "12 rows of 9 values").wait_for()
+        find(page, "connected")
+        words(page, "-1.015 at row 0, column 49").wait_for()
+        before = page.locator("img.widget-image").get_attribute("src")
+        control(page, "outlier").locator(".noUi-handle").press("End")
+        assert "row=0, column=49" in words(page, "outlier=50.0").inner_text()
+        page.locator(f"img.widget-image:not([src='{before}'])").wait_for()
+        control(page, "layer").locator("select").select_option(label="conv2d_2")
+        assert "With the outlier" in words(page, "12 rows of 12 values").inner_text()
+
+
 # Views for real screens
 
 EVERY_VIEW = [
@@ -278,6 +291,8 @@ EVERY_VIEW = [
     "widgets.dequantization_past_relu()",
     "widgets.fixed_point()",
     'widgets.atlas("fold-quantized-nodes")',
+    "widgets.format_grids(twin, outlier=8)",
+    "widgets.error_vs_bits(twin)",
     "widgets.explorer(graph)",
     "widgets.explorer(graph, qlab.profile(graph, images))",
     "widgets.explainer(graph, images[0])",

@@ -25,8 +25,10 @@ if TYPE_CHECKING:  # at run time, __getattr__ asks the registry for these
     from qlab.widgets.lessons.quantizer import quantizer
     from qlab.widgets.lessons.range_vs_clamp import range_vs_clamp
     from qlab.widgets.models.budget import budget
+    from qlab.widgets.models.error_vs_bits import error_vs_bits
     from qlab.widgets.models.explainer import explainer
     from qlab.widgets.models.explorer import explorer
+    from qlab.widgets.models.format_grids import format_grids
     from qlab.widgets.models.stepper import stepper
     from qlab.widgets.models.what_if import what_if
 
@@ -40,9 +42,11 @@ __all__ = [
     "controls",
     "dequantization_past_relu",
     "dequantizer",
+    "error_vs_bits",
     "explainer",
     "explorer",
     "fixed_point",
+    "format_grids",
     "given",
     "minmax_relu",
     "quantizer",

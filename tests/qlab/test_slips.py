@@ -110,6 +110,8 @@ def right_calls():
         widgets.what_if: {"graph": graph, "data": x, "labels": None, "twin": None}
         | {"layer": None, "changes": None},
         widgets.quantizer: {"data": None, "bits": 3, "low": None},
+        widgets.format_grids: {"values": x, "formats": "q4_0", "layer": None, "row": 0, "zoom": 1},
+        widgets.error_vs_bits: {"values": graph, "formats": "q4_0", "layer": None, "chosen": None},
         widgets.range_vs_clamp: {"scale": 0.1, "zero_point": 0, "dtype": "int8", **span},
         widgets.dequantization_past_relu: {"scales": [0.02], "subtract": "keep"},
         widgets.fixed_point: {"accumulator": 5, "multiplier": 0.25, "rule": "double"},

@@ -74,10 +74,12 @@ class LiveFigure(Figure):
 
 
 def _paste_label(picture: Image.Image, label: Text) -> None:
-    """Write a centred label from cached pictures of its words. matplotlib is slower."""
+    """Write a label from cached pictures of its words. matplotlib is slower."""
     words = [_rendered_word(f"{word} ") for word in label.get_text().split(" ")]
     x, y = label.get_transform().transform(label.get_position())
-    left, top = round(x - sum(w.width for w in words) / 2), round(picture.height - y) - _ASCENT
+    if label.get_horizontalalignment() != "left":
+        x -= sum(word.width for word in words) / 2
+    left, top = round(x), round(picture.height - y) - _ASCENT
     for word in words:
         picture.paste(to_hex(label.get_color()), (left, top), word)
         left += word.width

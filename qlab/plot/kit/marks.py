@@ -3,10 +3,11 @@
 import math
 from typing import Any
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch, Polygon, Rectangle
 from numpy.typing import ArrayLike
 
 from qlab.plot.kit import style
@@ -42,6 +43,14 @@ def bar(axes: Axes, name: str, span: Span, y: float = 0, **look: Any) -> None:
     axes.add_artist(Rectangle(corner, span[1] - span[0], _BAR_HEIGHT, gid=name, **look))
 
 
+def columns(
+    axes: Axes, name: str, edges: ArrayLike, heights: ArrayLike, base: float = 0, **look: Any
+) -> None:
+    """Draw upright bars between edges, all as one shape."""
+    y = base + np.concatenate([[0], np.repeat(heights, 2), [0]])
+    axes.add_artist(Polygon(np.column_stack([np.repeat(edges, 2), y]), gid=name, **look))
+
+
 def label(axes: Axes, x: float, y: float, text: str, color: str = style.INK) -> None:
     """Write centred on a point, but move inward at the axes' edges."""
     left, right = axes.get_xlim()
@@ -56,6 +65,11 @@ def label(axes: Axes, x: float, y: float, text: str, color: str = style.INK) -> 
         verticalalignment="baseline",
         parse_math=False,
     )
+
+
+def left_label(axes: Axes, x: float, y: float, text: str, color: str = style.INK) -> None:
+    """Write from a point to the right."""
+    axes.text(x, y, text, color=color, fontsize=style.FONT_SIZE, parse_math=False)
 
 
 def range_bar(axes: Axes, whole: Span, used: Span, y: float = 0) -> None:

@@ -62,6 +62,7 @@ class View(ipywidgets.VBox):  # type: ignore[misc]
         self._call, self._spell, self._given = call, spell, dict(given or {})
         self._stand_in = StandIn(self._snapshot)
         self._holding = False
+        self._events: Any = None  # `close` needs it even if the first scene fails
         fitting = {"align_self": "flex-start", "max_width": "100%", "margin": "2px 0"}
         self.picture = ipywidgets.Image(layout=fitting)
         self._bar = ipywidgets.FloatProgress(max=1, layout={"display": "none"})

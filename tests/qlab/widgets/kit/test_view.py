@@ -17,6 +17,7 @@ from support.views import pixels, positions
 graph = qlab.examples.load("digits-int8")
 trace = qlab.transform(graph, "remove-trivial-activation")
 data, x = qlab.examples.samples().x[:2], qlab.examples.samples().x[0]
+values = graph  # for the views that take an array or a graph
 
 CALLS = [
     "range_vs_clamp()",
@@ -32,6 +33,8 @@ CALLS = [
     "explainer(graph, x)",
     "what_if(graph, data)",
     "atlas('remove-trivial-activation')",
+    "format_grids(values, 'q4_0')",
+    "error_vs_bits(values, ['q4_0', 'int8'])",
 ]
 
 
