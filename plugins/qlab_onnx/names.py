@@ -5,8 +5,8 @@ EIGHT_BIT = ("int8", "uint8")
 AUTO_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
 
 _SAME_NAMES = """
-    Abs Add Ceil Cos Div Equal Erf Exp Floor Greater Identity Less Log Mish Mul Neg Pow PRelu Range
-    Relu Round Sin Softplus Sqrt Sub Tanh Tile
+    Abs Add Ceil Cos Div Equal Erf Exp Expm1 Floor Greater Identity Less Log Log1p Mish Mul Neg
+    NonZero Pow PRelu Range Relu Round Sin Softplus Sqrt Sub Tanh Tile
 """
 # These ops have the same inputs, and no attribute.
 SAME_OPS = {
@@ -14,11 +14,14 @@ SAME_OPS = {
     "And": "logical_and",
     "GreaterOrEqual": "greater_equal",
     "HardSwish": "hard_swish",
+    "IsNaN": "is_nan",
     "LessOrEqual": "less_equal",
     "Not": "logical_not",
     "Or": "logical_or",
     "Sigmoid": "logistic",
+    "Sign": "signum",
     "Where": "select",
+    "Xor": "logical_xor",
 }
 # These have the same inputs and the same attributes, which are given with ONNX's defaults.
 SAME_ATTRS: dict[str, tuple[str, dict[str, float]]] = {
@@ -32,6 +35,7 @@ SAME_ATTRS: dict[str, tuple[str, dict[str, float]]] = {
 }
 # What an attention's last output holds, in the order of ONNX's qk_matmul_output_mode.
 SCORE_STAGES = ("scaled", "capped", "masked", "weights")
+RECURRENT_LAYERS = {"LSTM": "lstm_sequence", "GRU": "gru_sequence", "RNN": "rnn_sequence"}
 POSITIONS = {"ArgMax": "arg_max", "ArgMin": "arg_min"}
 REDUCTIONS = {
     "ReduceL2": "reduce_l2",

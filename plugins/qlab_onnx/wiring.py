@@ -46,6 +46,12 @@ def captured_names(node: onnx.NodeProto) -> tuple[str, ...]:
     return tuple(dict.fromkeys(name for name in read if name not in own))
 
 
+def names_read(graph: onnx.GraphProto) -> set[str]:
+    """Give the names of a graph's outputs, and of the tensors that its nodes read."""
+    by_nodes = (name for node in graph.node for name in (*node.input, *captured_names(node)))
+    return {*(info.name for info in graph.output), *by_nodes}
+
+
 def names_in(root: onnx.GraphProto) -> set[str]:
     """Give the names of all tensors in a graph and its subgraphs."""
     graphs = (message for message in messages_in(root) if isinstance(message, onnx.GraphProto))

@@ -19,6 +19,7 @@ from qlab_ops.layers import (
     depthwise_conv,
     detection,
     dynamic_range,
+    einsum,
     float_layers,
     fourier,
     integer_products,
@@ -29,7 +30,16 @@ from qlab_ops.layers import (
     reductions,
     transpose_conv,
 )
-from qlab_ops.movement import arranging, concat, reshape, resize, slicing, variables
+from qlab_ops.movement import (
+    arranging,
+    branch,
+    concat,
+    reshape,
+    resize,
+    scatter,
+    slicing,
+    variables,
+)
 from qlab_ops.movement import range as range_op
 from qlab_ops.runtimes import (
     arithmetics,
@@ -40,7 +50,7 @@ from qlab_ops.runtimes import (
     via_float,
     xnnpack_add,
 )
-from qlab_ops.sequences import attention, rotary_embedding
+from qlab_ops.sequences import attention, masks, recurrent, rotary_embedding
 from qlab_ops.shared.layouts import in_any_layout
 
 # An op's kernels are tried in this order.
@@ -48,10 +58,10 @@ _FILES = (
     *(via_float, qlinear_binary, qlinear_pools, qlinear_resize, qlinear_softmax, xnnpack_add),
     *(conv, depthwise_conv, dense, transpose_conv, float_layers, dynamic_range),
     *(matmul, integer_products, pool, reductions, normalization, batch_norm, lstm, fourier),
-    *(attention, rotary_embedding),
+    *(attention, rotary_embedding, recurrent, einsum, masks),
     *(add, mul, division, raw_values, logic, roots),
     *(relu, minmax_relu, leaky_relu, hard_swish, softmax, unary, logistic_tanh),
-    *(arranging, slicing, reshape, concat, resize, range_op, variables),
+    *(arranging, slicing, reshape, concat, resize, range_op, scatter, variables, branch),
     *(quantize, fake_quant),
     detection,
 )

@@ -131,6 +131,7 @@ class OpDef:
     - `passes_on`: outputs that are simply inputs again, as {output position: input position}.
     - `only_moves`: each output value is a copy of one in its data, whatever the values are.
     - `reads_only_shapes`: its output is its input's shape, whatever the values are.
+    - `shapes_from_data`: its outputs' shapes show only as it runs, so it has no shape rule.
     - `quantizes_dynamically`: its outputs are codes, and the scale and zero point that it chose.
     - `stateful`: it reads or writes values that last from one run to the next.
     - `standard`: runtimes have kernels of their own for it, so a result is in doubt where an
@@ -159,6 +160,7 @@ class OpDef:
     spellings: Mapping[str, Spelling] = field(default_factory=FrozenMap)
     only_moves: bool = False
     multiply_adds: Callable[..., int] | None = None
+    shapes_from_data: bool = False
 
     @property
     def ties_quantization(self) -> bool:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from qlab.graph import Graph, Node, NodeRef, check_graph
@@ -21,6 +22,7 @@ from qlab.records import (
     at_node,
 )
 from qlab.registry import current_registry
+from qlab.runtime.float16 import needs_widening, prepare_widened
 from qlab.runtime.fusing import fusing_caveat
 from qlab.runtime.size_trials import example_operands
 from qlab.support.errors import Error, check_choice, unknown
@@ -144,7 +146,7 @@ class Planner:
 
         site = Site(node, outputs, rounding or Rounding(), self.state)
         declined: dict[str, str] = {}
-        method = site.rounding.method
+        method, widens = site.rounding.method, needs_widening(definition, inputs)
         # A kernel that was written for integers would take such codes for plain ones.
         codes = () if definition.reads_only_shapes else (*inputs, *outputs)
         foreign = next((each for each in codes if each and each.needs_decoding), None)
@@ -158,7 +160,8 @@ class Planner:
                 continue
             with at_node(node, culprit := self._culprit(kernel)):
                 try:
-                    plan = kernel.prepare(site, *inputs)
+                    prepare = partial(prepare_widened, kernel) if widens else kernel.prepare
+                    plan = prepare(site, *inputs)
                 except Declined as reason:
                     declined[kernel.name] = str(reason)
                     continue
@@ -213,6 +216,8 @@ class Planner:
         for position, tensor in enumerate(declared):
             dtype = parse_type(types[position])[0] if tensor.dtype is None else tensor.dtype
             shape = tensor.shape if shapes is None else shapes[position]
+            if definition.shapes_from_data:
+                shape = ()  # a stand-in, which no run is held to
             if shape is None or None in shape:
                 raise Error("Its output has no known shape, and its op has no shape rule.")
             current_limits().check_array(shape, dtype.itemsize, f"its output {tensor.name!r}")

@@ -59,6 +59,8 @@ def make_schedule(
                 per_sample.add(name)
 
     largest = _plan_ahead(planner, steps, sources, per_sample)
+    # Samples whose tensors may differ in shape cannot be stacked.
+    goes_singly = stateful or any(step.shapes_from_data for step in other_steps)
     return Schedule(
         tuple(constant_steps),
         _with_last_reads(other_steps, constant),
@@ -67,7 +69,7 @@ def make_schedule(
         frozenset(constant),
         state,
         stateful,
-        chunk_size=1 if stateful else _chunk_size(largest),
+        chunk_size=1 if goes_singly else _chunk_size(largest),
     )
 
 
@@ -99,6 +101,8 @@ def _plan_ahead(
     for step in steps:
         if not step.computed_settings and all(name in known for name in step.node.present_inputs):
             choice = step.plan_ahead([known.get(name) for name in step.node.inputs])
+            if step.shapes_from_data:
+                continue
             known |= {operand.name: operand for operand in choice.outputs}
             sizes = [math.prod(t.shape) for t in choice.outputs if t.name in per_sample]
             largest = max(largest, sum(sizes) * choice.plan.footprint)

@@ -26,7 +26,7 @@ class Step:
         definition = planner.definition(node)
         with at_node(node):
             self.node = definition.complete(node)
-        self.passes_on = definition.passes_on
+        self.passes_on, self.shapes_from_data = definition.passes_on, definition.shapes_from_data
         self._planner = planner
         self._tensors = [planner.graph.tensors.get(name) for name in self.node.inputs]
         self.computed_settings = {
@@ -103,13 +103,14 @@ class Step:
             for position, output in enumerate(choice.outputs):
                 result = np.asarray(results[position])
                 held = 1 if position in self.passes_on else count
-                shape = (held * output.shape[0], *output.shape[1:]) if held > 1 else output.shape
+                one = result.shape if self.shapes_from_data else output.shape
+                shape = (held * one[0], *one[1:]) if held > 1 else one
                 if (result.dtype, result.shape) != (output.dtype, shape):
                     raise Error(
                         f"{culprit} gave {result.dtype} {result.shape} "
                         f"where {output.dtype} {shape} is due."
                     )
-                stacks.append(read_only_view(result.reshape(held, *output.shape)))
+                stacks.append(read_only_view(result.reshape(held, *one)))
             return stacks
 
 

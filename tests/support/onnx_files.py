@@ -87,6 +87,16 @@ def check_written(graph, inputs, what=""):
             assert_same(found, wanted, what)
 
 
+def check_against_runtime(model, fed, what=""):
+    """Hold qlab's run of a model, and the runtime's of its nodes written anew, to the runtime's."""
+    (expected,) = oracle.outputs(model.SerializeToString(), [fed], "onnx")
+    graph = load_model(model)
+    ours = qlab.run(graph, dict(zip(graph.inputs, fed, strict=True))).outputs
+    (resaved,) = oracle.outputs(saved(rewritten(graph)), [fed], "onnx")
+    for found, wanted in zip((*ours, *resaved), (*expected, *expected), strict=True):
+        assert_same(found, wanted, what)
+
+
 def with_a_node_of_opset_21(graph):
     """Add a node that quantizes to int16, from an input "more" to an output "codes"."""
     more = qlab.Tensor("more", "float32", (1,))

@@ -169,6 +169,39 @@ def _cast(t: Translation) -> None:
     t.result("cast", t.inputs[0], to=target.type_name)
 
 
+def _cast_like(t: Translation) -> None:
+    like, output = t.tensors[t.inputs[1]], t.tensors[t.outputs[0]]
+    if like.dtype is None:
+        raise UnsupportedError(f"the type of {like.name!r} is not known")
+    t.tensors[output.name] = replace(output, dtype=like.dtype, bits=like.bits)
+    _cast(t)
+
+
+def _is_inf(t: Translation) -> None:
+    x, signs = t.inputs[0], (t.attr("detect_negative", 1), t.attr("detect_positive", 1))
+    if all(signs):
+        return t.result("is_inf", x)
+    wanted = np.inf if signs[1] else -np.inf if signs[0] else np.nan  # nothing equals NaN
+    return t.result("equal", x, t.constant(wanted, t.tensors[x].dtype))
+
+
+def _swish(t: Translation) -> None:
+    x, alpha = t.inputs[0], t.attr("alpha", 1)
+    scaled = x if alpha == 1 else t.step("mul", x, t.constant(alpha, t.tensors[x].dtype))
+    t.result("mul", x, t.step("logistic", scaled))
+
+
+def _lp_normalization(t: Translation) -> None:
+    """Divide by the length along an axis. Where that is 0, the values stay 0."""
+    x, axes = t.inputs[0], t.constant([t.attr("axis", -1)])
+    if t.require("p", 2, 1) == 2:
+        length = t.step("reduce_l2", x, axes, keep_dims=True)
+    else:
+        length = t.step("reduce_sum", t.step("abs", x), axes, keep_dims=True)
+    zero, one = (t.constant(number, t.tensors[x].dtype) for number in (0, 1))
+    t.result("div", x, t.step("select", t.step("equal", length, zero), one, length))
+
+
 def _pad(t: Translation) -> None:
     paddings = given = t.value(1, "pads").reshape(2, -1).T
     mode, axes = t.require("mode", "constant", "reflect", "edge", "wrap"), t.value(3)
@@ -176,12 +209,18 @@ def _pad(t: Translation) -> None:
     if axes is not None:
         paddings = np.zeros((len(t.shape()), 2), np.int64)
         paddings[axes] = given
-    if paddings.min(initial=0) < 0:
-        raise UnsupportedError("negative pads are not implemented")
+    # A negative pad cuts values off: before the rest is mirrored, but after a constant is added.
+    x, added, (starts, cut) = t.inputs[0], np.maximum(paddings, 0), np.maximum(-paddings, 0).T
+    ends = np.where(cut, -cut, np.iinfo(np.int64).max)
+    kept = map(t.constant, (starts, ends, np.ones_like(starts)))
+    cuts = (paddings < 0).any()
     if mode != "constant":
-        return t.result("mirror_pad", t.inputs[0], t.constant(paddings), mode=mode)
-    value = t.name(2) or t.constant(old_value, t.tensors[t.inputs[0]].dtype)
-    return t.result("padv2", t.inputs[0], t.constant(paddings), value)
+        x = t.step("strided_slice", x, *kept) if cuts else x
+        return t.result("mirror_pad", x, t.constant(added), mode=mode)
+    inputs = x, t.constant(added), t.name(2) or t.constant(old_value, t.tensors[x].dtype)
+    if cuts:
+        return t.result("strided_slice", t.step("padv2", *inputs), *kept)
+    return t.result("padv2", *inputs)
 
 
 def _depth_to_space(t: Translation) -> None:
@@ -206,6 +245,7 @@ TRANSLATORS: dict[str, Translator] = {
     **dict.fromkeys(REDUCTIONS, _reduction),
     **dict.fromkeys(("Softmax", "LogSoftmax"), _softmax),
     "Cast": _cast,
+    "CastLike": _cast_like,
     "Clip": _clip,
     "Concat": lambda t: t.result("concat", *t.inputs, axis=t.attr("axis")),
     "ConstantOfShape": _constant_of_shape,
@@ -217,6 +257,9 @@ TRANSLATORS: dict[str, Translator] = {
     "Gelu": lambda t: t.result(
         "gelu", *t.inputs, approximate=t.require("approximate", "none", "tanh") == "tanh"
     ),
+    "IsInf": _is_inf,
+    "LpNormalization": _lp_normalization,
+    "Mod": lambda t: t.result("trunc_mod" if t.require("fmod", 0, 1) else "floor_mod", *t.inputs),
     "Pad": _pad,
     "Pow": _power,
     "Reciprocal": _reciprocal,
@@ -226,6 +269,7 @@ TRANSLATORS: dict[str, Translator] = {
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "Squeeze": lambda t: t.result("squeeze", t.inputs[0], axes=integers(t.value(1, "axes", []))),
+    "Swish": _swish,
     "Transpose": _transpose,
     "Unsqueeze": lambda t: t.result(
         "expand_dims", t.inputs[0], t.name(1) or t.constant(t.attr("axes"))

@@ -122,10 +122,23 @@ def _gemm(t: Translation) -> None:
 
 
 def _matmul(t: Translation) -> None:
-    shapes = (t.tensors[name].shape for name in t.inputs[:2])
-    if any(shape is not None and len(shape) < 2 for shape in shapes):
-        raise UnsupportedError("a product with a vector is not implemented")
-    t.result("matmul" if t.kind == "MatMul" else "matmul_integer", *t.inputs)
+    """A vector takes part as a matrix of one row, or on the right, of one column."""
+    factors, added = list(t.inputs), []
+    for position, axis in enumerate((-2, -1)):
+        if len(t.tensors[factors[position]].shape or ()) == 1:
+            factors[position] = t.step("expand_dims", factors[position], t.constant([axis]))
+            added.append(axis)
+    op = "matmul" if t.kind == "MatMul" else "matmul_integer"
+    if added:
+        return t.result("squeeze", t.step(op, *factors), axes=added)
+    return t.result(op, *factors)
+
+
+def _group_norm(t: Translation) -> None:
+    if t.opset < 21:
+        raise UnsupportedError("its form with a scale for each group is not implemented")
+    t.require("stash_type", _FLOAT32)
+    t.result("group_norm", *t.inputs, groups=t.attr("num_groups"), epsilon=t.attr("epsilon", 1e-5))
 
 
 def _batch_norm(t: Translation) -> None:
@@ -186,7 +199,9 @@ TRANSLATORS: dict[str, Translator] = {
     "Conv": _conv,
     "ConvInteger": lambda t: t.result("conv_integer", *t.inputs, **_conv_window(t, 1)),
     "ConvTranspose": _transposed_conv,
+    "Einsum": lambda t: t.result("einsum", *t.inputs, equation=t.attr("equation")),
     "Gemm": _gemm,
+    "GroupNormalization": _group_norm,
     "BatchNormalization": _batch_norm,
     "QuantizeLinear": _quantize,
     "DequantizeLinear": _dequantize,

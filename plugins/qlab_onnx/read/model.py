@@ -16,7 +16,7 @@ from qlab_onnx.read.external_data import load_external_data
 from qlab_onnx.read.nodes import Reading, read_node
 from qlab_onnx.read.shape_process import with_inferred_shapes
 from qlab_onnx.source import Original, SourceFile, StoredAs
-from qlab_onnx.wiring import captured_names, names_in, sort_nodes
+from qlab_onnx.wiring import names_in, names_read, sort_nodes
 
 _DEFAULT_OPSET = 13  # for a file that has no standard op
 _LARGEST_SETTING = 1024  # values; no shape depends on what a larger constant holds
@@ -40,8 +40,7 @@ def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     shaped = _with_shapes(model).graph
     declared = (*shaped.value_info, *shaped.output, *shaped.input)
     tensors = {info.name: declared_tensor(info) for info in declared} | constants
-    nodes_read = ((*node.input, *captured_names(node)) for node in model.graph.node)
-    read = {*outputs, *(name for names in nodes_read for name in names)}
+    read = names_read(model.graph)
     reading = Reading(opset, ops, tensors, taken=names_in(model.graph), read=read)
     groups = _read_nodes(model.graph, reading)
 

@@ -4,6 +4,7 @@ import itertools
 from collections import ChainMap
 from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,13 @@ from qlab_onnx.checks import STANDARD_DOMAINS, check_node, has_an_early_form, sc
 from qlab_onnx.custom_ops import read_custom
 from qlab_onnx.protos import attributes, constant_tensor, densified, named_type
 from qlab_onnx.read import contrib
+from qlab_onnx.read.branches import read_if
 from qlab_onnx.read.deferred_nodes import late_node
 from qlab_onnx.read.raw_integers import settle_parameters
 from qlab_onnx.read.translation import NotYetKnownError, Translation, UnsupportedError
 from qlab_onnx.read.translators import TRANSLATORS, translate
 from qlab_onnx.source import StoredAs
-from qlab_onnx.wiring import captured_names
+from qlab_onnx.wiring import captured_names, names_read
 
 NEWEST_OPSET_READ = 29  # a later one may give an op a meaning that no translator knows of
 _OTHER_DOMAINS = {
@@ -61,7 +63,7 @@ def read_node(proto: onnx.NodeProto, reading: Reading) -> list[Node]:
     """Give the nodes that stand for an ONNX node, as yet unnamed, and add their tensors."""
     kind, attrs, tensors = proto.op_type, attributes(proto), reading.tensors
     inputs, outputs = tuple(proto.input), tuple(filter(None, proto.output))
-    if proto.domain in STANDARD_DOMAINS and (kind in TRANSLATORS or kind == "Constant"):
+    if proto.domain in STANDARD_DOMAINS and (kind in TRANSLATORS or kind in ("Constant", "If")):
         check_node(proto, reading.opset)
         if kind == "Constant" and (constant := _constant(proto, attrs)):
             tensors[constant.name] = constant
@@ -81,11 +83,35 @@ def read_node(proto: onnx.NodeProto, reading: Reading) -> list[Node]:
             return [replace(node, origin=origin) for node in nodes]
         except UnsupportedError as problem:
             reason = str(problem)
+    if kind == "If" and proto.domain in STANDARD_DOMAINS:
+        try:
+            node = read_if(proto, attrs, tensors, partial(_read_subgraph, reading))
+            return [replace(node, origin=origin)]
+        except UnsupportedError as problem:
+            reason = str(problem)
     captured = captured_names(proto)
     is_typed = all(tensors[name].dtype is not None for name in outputs)
     declared = {"output_types": [tensors[name].type_name for name in outputs]} if is_typed else {}
     op = f"onnx:{kind}" if kind in reading.ops else kind
     return [Node("", op, (*inputs, *captured), outputs, declared, origin, unsupported=reason)]
+
+
+def _read_subgraph(outer: Reading, body: onnx.GraphProto, tensors: dict[str, Tensor]) -> list[Node]:
+    """Give the nodes of a branch. Raise `UnsupportedError` if one of them would stay opaque."""
+    reading, nodes = replace(outer, tensors=tensors, read=names_read(body), raw=set()), []
+    for proto in body.node:
+        where = f"the {proto.op_type[:40]} in one of its branches"
+        try:
+            made = read_node(proto, reading)
+        except Error as problem:  # a branch that is never taken need not fit the shapes
+            raise UnsupportedError(f"{where} is faulty. {str(problem).rstrip('.')}") from None
+        for node in made:
+            if node.op not in reading.ops:
+                raise UnsupportedError(
+                    f"{where} is opaque: {node.unsupported or 'qlab has no such op'}"
+                )
+            nodes.append(replace(node, alias=proto.name))
+    return nodes
 
 
 def _constant(proto: onnx.NodeProto, attrs: Mapping[str, Any]) -> Tensor | None:

@@ -1,5 +1,6 @@
 """Translating Resize and Upsample, whose many modes are ways of placing the new pixels."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -33,18 +34,14 @@ _ROUNDINGS: dict[str, Callable[[Array], Any]] = {
 
 
 def _resize(t: Translation) -> None:
-    is_linear = t.require("mode", "nearest", "linear") == "linear"
+    mode = t.require("mode", "nearest", "linear", "cubic")
+    is_linear = mode == "linear"
     t.require("keep_aspect_ratio_policy", "stretch")
-    t.require("antialias", 0)
+    is_smoothed = t.require("antialias", 0, *([] if mode == "nearest" else [1]))
     changes = _changes(t)
-    places = _standard_places(t, is_linear, changes)
-    if places is None and not is_linear:
-        return _pick_nearest(t, changes)
+    places = None if mode == "cubic" or is_smoothed else _standard_places(t, is_linear, changes)
     if places is None:
-        raise UnsupportedError(
-            "a linear resize is implemented only to a whole height and width of an image, with the "
-            "coordinate_transformation_mode half_pixel, align_corners or asymmetric"
-        )
+        return _pick_nearest(t, changes) if mode == "nearest" else _interpolate(t, changes)
     t.is_qlinear = is_linear and t.tensors[t.inputs[0]].type_name in EIGHT_BIT
     return t.result(
         "resize_bilinear" if is_linear else "resize_nearest",
@@ -108,14 +105,60 @@ def _pick_nearest(t: Translation, changes: dict[int, tuple[int, Any]]) -> None:
     """Any nearest resize is a gather along each axis, at places that are known in advance."""
     x = t.inputs[0]
     for axis, (new, stated_zoom) in changes.items():
-        current_limits().check_array([new], 8, "its table of source pixels")
-        old = t.size(axis)
-        zoom = np.divide(new, old, dtype=np.float32) if stated_zoom is None else stated_zoom
-        places, rounding = _modes(t, shrinks=zoom < 1)
-        exact = _PLACES[places](np.arange(new, dtype=np.float32), zoom, old, new)
-        nearest = np.clip(_ROUNDINGS[rounding](exact), 0, old - 1)
+        exact, zoom = _new_places(t, axis, new, stated_zoom)
+        _, rounding = _modes(t, shrinks=zoom < 1)
+        nearest = np.clip(_ROUNDINGS[rounding](exact), 0, t.size(axis) - 1)
         x = t.step("gather", x, t.constant(nearest), axis=axis)
     t.result("identity", x)
+
+
+def _new_places(t: Translation, axis: int, new: int, stated_zoom: Any) -> tuple[Array, Any]:
+    """Give the place of each new pixel among the old ones along an axis, and the zoom."""
+    current_limits().check_array([new], 8, "its table of source pixels")
+    old = t.size(axis)
+    zoom = np.divide(new, old, dtype=np.float32) if stated_zoom is None else stated_zoom
+    places, _ = _modes(t, shrinks=zoom < 1)
+    return _PLACES[places](np.arange(new, dtype=np.float32), zoom, old, new), zoom
+
+
+def _interpolate(t: Translation, changes: dict[int, tuple[int, Any]]) -> None:
+    """Along each axis, gather the old pixels around each new one, weigh them and add them up."""
+    x, dtype = t.inputs[0], t.tensors[t.inputs[0]].dtype
+    if dtype is None or dtype.kind != "f":
+        raise UnsupportedError("on integers, only a linear resize to a whole image is implemented")
+    for axis, (new, stated_zoom) in changes.items():
+        exact, zoom = _new_places(t, axis, new, stated_zoom)
+        is_whole = np.float32(new / t.size(axis)) == zoom
+        if not is_whole and _modes(t, shrinks=False)[0] == "align_corners":
+            raise UnsupportedError("runtimes disagree on align_corners where a length is not whole")
+        sources, weights = _taps(t, exact, zoom, t.size(axis))
+        weights = weights.reshape(*weights.shape, *[1] * (len(t.shape()) - 1 - axis))
+        around = t.step("gather", x, t.constant(sources), axis=axis)
+        weighted = t.step("mul", around, t.constant(weights, dtype))
+        x = t.step("reduce_sum", weighted, t.constant([axis + 1]), keep_dims=False)
+    t.result("identity", x)
+
+
+def _taps(t: Translation, places: Array, zoom: Any, old: int) -> tuple[Array, Array]:
+    """Give, for each new pixel, a row of old pixels and a row of weights that add up to 1.
+
+    A weight falls off with distance: in a straight line to 0 at one pixel, or along Keys' cubic to
+    0 at two. With `antialias`, that curve is widened by as much as the image shrinks.
+    """
+    is_cubic, a = t.attr("mode") == "cubic", t.attr("cubic_coeff_a", -0.75)
+    narrowing = min(float(zoom), 1) if t.attr("antialias") else 1
+    reach = math.ceil((2 if is_cubic else 1) / narrowing)
+    current_limits().check_array([len(places), 2 * reach], 8, "its table of source pixels")
+    sources = np.floor(places)[:, None] + np.arange(1 - reach, 1 + reach)
+    d = np.abs(sources - places[:, None]) * narrowing
+    if is_cubic:
+        near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2
+        weights = np.select([d < 1, d < 2], [near, far])
+    else:
+        weights = np.maximum(1 - d, 0)
+    if t.attr("exclude_outside"):  # else the pixels at the edge stand for those beyond it
+        weights = weights * ((sources >= 0) & (sources < old))
+    return np.clip(sources, 0, old - 1), weights / weights.sum(1, keepdims=True)
 
 
 TRANSLATORS: dict[str, Translator] = dict.fromkeys(("Resize", "Upsample"), _resize)

@@ -3,12 +3,13 @@
 import numpy as np
 
 from qlab import Error
-from qlab_onnx.read import contrib, elementwise_and_movement, layers, resize, sequences
+from qlab_onnx.read import contrib, elementwise_and_movement, indexing, layers, resize, sequences
 from qlab_onnx.read.translation import Translation, UnsupportedError
 
 TRANSLATORS = {
     **layers.TRANSLATORS,
     **elementwise_and_movement.TRANSLATORS,
+    **indexing.TRANSLATORS,
     **resize.TRANSLATORS,
     **sequences.TRANSLATORS,
     **contrib.TRANSLATORS,
@@ -17,6 +18,7 @@ TRANSLATORS = {
 _NO_EFFECT: dict[str, dict[str, str]] = {
     "BatchNormalization": {"momentum": "is for training"},
     "Cast": dict.fromkeys(("saturate", "round_mode"), "is for 8-bit floats"),
+    "CastLike": dict.fromkeys(("saturate", "round_mode"), "is for 8-bit floats"),
     "Dropout": dict.fromkeys(("ratio", "seed"), "is for training"),
     "MaxPool": {"storage_order": "is for the indices"},
     "QuantizeLinear": {"saturate": "is for 8-bit floats"},

@@ -9,6 +9,7 @@ from google.protobuf.message import EncodeError
 from qlab import Error, Graph, Node, OpDef
 from qlab_onnx.checks import messages_in
 from qlab_onnx.protos import without
+from qlab_onnx.read.branches import BRANCH_OP
 from qlab_onnx.read.deferred_nodes import LATE_OP
 from qlab_onnx.source import Original, SourceFile
 from qlab_onnx.wiring import captured_names
@@ -71,7 +72,7 @@ def _write_nodes(
     copied, new = set[Original](), []
     for node in e.graph.order:
         original, start = unchanged.get(node.name), len(e.nodes)
-        is_copy = node.op not in ops or node.op == LATE_OP
+        is_copy = node.op not in ops or node.op in (LATE_OP, BRANCH_OP)
         try:
             if is_copy:
                 e.nodes += upgraded(_rewired(node), node.origin["opset"], e.opset, e)
@@ -101,9 +102,9 @@ def _keeps_its_meaning(original: Original, old_opset: int, e: Emitter) -> bool:
 
 
 def _rewired(node: Node) -> onnx.NodeProto:
-    """Give the file's form of an opaque or a late node, on the tensors that the node has now."""
+    """Give the file's form of an opaque node, a late one or an If, on the tensors it has now."""
     if "onnx" not in node.origin:
-        raise Error("It is opaque, and did not come from an ONNX file.")
+        raise Error("It is opaque or has branches, and did not come from an ONNX file.")
     proto: onnx.NodeProto = without(node.origin["onnx"])
     if node.op == LATE_OP:
         proto.input[:] = [node.inputs[at] if at >= 0 else "" for at in node.attrs["places"]]

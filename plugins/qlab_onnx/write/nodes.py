@@ -6,9 +6,22 @@ from typing import Any
 import numpy as np
 
 from qlab import Error, Node
-from qlab_onnx.names import POSITIONS, REDUCTIONS, SAME_ATTRS, SAME_OPS, SELECTIONS
+from qlab_onnx.names import (
+    POSITIONS,
+    RECURRENT_LAYERS,
+    REDUCTIONS,
+    SAME_ATTRS,
+    SAME_OPS,
+    SELECTIONS,
+)
 from qlab_onnx.protos import TYPE_NUMBERS
-from qlab_onnx.write.emitter import Emitter
+from qlab_onnx.write.emitter import Emitter, OpsetTooOldError
+from qlab_onnx.write.indexing import (
+    write_gather_nd,
+    write_running_sum,
+    write_scatter,
+    write_triangle,
+)
 from qlab_onnx.write.layers import (
     oriented,
     require_channels_first,
@@ -16,13 +29,14 @@ from qlab_onnx.write.layers import (
     write_dense,
     write_transposed_conv,
 )
-from qlab_onnx.write.sequences import write_attention, write_rotary_embedding
+from qlab_onnx.write.sequences import write_attention, write_recurrent, write_rotary_embedding
 
 _KINDS = {
     op: kind
     for table in (SAME_OPS, SELECTIONS, REDUCTIONS, POSITIONS)
     for kind, op in table.items()
 }
+_FIRST_WITH_FLOAT_MOD = 28
 _QONNX_MODES = {"half-even": "ROUND", "floor": "FLOOR", "half-away": "HALF_UP"}
 
 
@@ -146,6 +160,13 @@ def _expand(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> No
     e.add("Expand", [x, e.int64s(shape)], outputs)
 
 
+def _remainder(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    is_floored = node.op == "floor_mod"
+    if is_floored and "float" in e.types[node.inputs[0]] and e.opset < _FIRST_WITH_FLOAT_MOD:
+        raise OpsetTooOldError("Mod", _FIRST_WITH_FLOAT_MOD)
+    e.add("Mod", inputs, outputs, fmod=int(not is_floored))
+
+
 def _only_if(
     holds: Callable[[Mapping[str, Any]], bool], reason: str, **attrs: str
 ) -> Callable[..., dict[str, Any]]:
@@ -164,6 +185,9 @@ EMITTERS: dict[str, Emit] = {
     **dict.fromkeys(("softmax", "log_softmax"), _softmax),
     **dict.fromkeys(("pad", "padv2", "mirror_pad"), _pad),
     **dict.fromkeys(("resize_bilinear", "resize_nearest"), _resize),
+    **dict.fromkeys(RECURRENT_LAYERS.values(), write_recurrent),
+    **dict.fromkeys(("scatter_slices", "scatter_elements"), write_scatter),
+    **dict.fromkeys(("floor_mod", "trunc_mod"), _remainder),
     "attention": write_attention,
     "average_pool2d": _simply(
         "AveragePool",
@@ -177,6 +201,7 @@ EMITTERS: dict[str, Emit] = {
     "clip": _simply("Clip"),
     "concat": _simply("Concat", lambda e, node: {"axis": node.attrs["axis"]}),
     "conv_integer": _simply("ConvInteger", window_attrs),
+    "running_sum": write_running_sum,
     "depth_to_space": _simply(
         "DepthToSpace",
         _only_if(
@@ -187,6 +212,7 @@ EMITTERS: dict[str, Emit] = {
         ),
     ),
     "dynamic_quantize": _simply("DynamicQuantizeLinear"),
+    "einsum": _simply("Einsum", lambda e, node: node.attrs),
     "expand_dims": lambda e, node, inputs, outputs: e.add(
         "Unsqueeze", [inputs[0], e.int64s(inputs[1])], outputs
     ),
@@ -195,9 +221,16 @@ EMITTERS: dict[str, Emit] = {
     "gather": _simply(
         "Gather", _only_if(lambda a: not a["batch_dims"], "Gather has no batch axes.", axis="axis")
     ),
+    "gather_elements": _simply("GatherElements", lambda e, node: node.attrs),
+    "gather_nd": write_gather_nd,
     "gelu": _simply(
         "Gelu", lambda e, n: {"approximate": "tanh" if n.attrs["approximate"] else "none"}
     ),
+    "group_norm": _simply(
+        "GroupNormalization",
+        lambda e, node: {"num_groups": node.attrs["groups"], "epsilon": node.attrs["epsilon"]},
+    ),
+    "is_inf": _simply("IsInf"),
     "matmul": lambda e, node, inputs, outputs: e.add("MatMul", oriented(e, node, inputs), outputs),
     "matmul_integer": lambda e, node, inputs, outputs: e.add(
         "MatMulInteger", oriented(e, node, inputs), outputs
@@ -219,4 +252,5 @@ EMITTERS: dict[str, Emit] = {
         "Transpose", inputs[:1], outputs, perm=np.ravel(e.setting(inputs[1])).tolist()
     ),
     "transpose_conv2d": write_transposed_conv,
+    "triangle": write_triangle,
 }

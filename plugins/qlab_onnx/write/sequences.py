@@ -2,8 +2,10 @@
 
 from typing import Any
 
+from onnx import TensorProto
+
 from qlab import Error, Node
-from qlab_onnx.names import SCORE_STAGES
+from qlab_onnx.names import RECURRENT_LAYERS, SCORE_STAGES
 from qlab_onnx.write.emitter import Emitter
 
 
@@ -53,6 +55,21 @@ def write_rotary_embedding(e: Emitter, node: Node, inputs: list[str], outputs: l
         interleaved=int(node.attrs["interleaved"]),
         rotary_embedding_dim=node.attrs["rotary_depth"],
     )
+
+
+def write_recurrent(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    """Add an LSTM, a GRU or an RNN."""
+    (kind,) = (kind for kind, op in RECURRENT_LAYERS.items() if op == node.op)
+    attrs = {"direction": node.attrs["direction"], "clip": node.attrs["clip"]}
+    if not isinstance(units := _sizes(e, node.inputs[2])[-1], int):
+        raise Error("The number of its units is not known.")
+    if kind == "GRU":
+        attrs["linear_before_reset"] = int(node.attrs["linear_before_reset"])
+    if node.attrs.get("nonlinearity") == "relu":
+        attrs["activations"] = ["Relu"] * (2 if attrs["direction"] == "bidirectional" else 1)
+    if (lengths := inputs[4]) and e.types[lengths] != "int32":
+        lengths = e.add("Cast", [lengths], to=TensorProto.INT32)
+    e.add(kind, [*inputs[:4], lengths, *inputs[5:]], outputs, hidden_size=units, **attrs)
 
 
 def _sizes(e: Emitter, name: str) -> tuple[Any, ...]:

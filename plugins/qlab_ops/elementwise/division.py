@@ -44,6 +44,11 @@ def remainder(a: Array, b: Array) -> Any:
     return np.mod(a, _divisor(b))
 
 
+def truncated_remainder(a: Array, b: Array) -> Any:
+    """Give what a division that rounds toward zero leaves. It has the sign of a, as in C."""
+    return np.fmod(a, _divisor(b))
+
+
 def prepare_integer(site: Site, a: Operand, b: Operand) -> Plan:
     """q_y = clamp(z_y + round((q_a - z_a) / (q_b - z_b) * s_a / (s_b * s_y))).
 
@@ -88,10 +93,12 @@ OPS = (
     OpDef("div", "a / b.", TWO_INPUTS, attrs={"activation": ACTIVATION}),
     OpDef("floor_div", "a / b, rounded down, on raw numbers.", TWO_INPUTS, rounds=False),
     OpDef("floor_mod", "What floor_div leaves.", TWO_INPUTS, rounds=False),
+    OpDef("trunc_mod", "What a / b leaves if it is rounded toward 0.", TWO_INPUTS),
 )
 KERNELS = (
     Kernel("div", prepare_integer),
     Kernel("div", partial(prepare_on_raw_values, quotient)),
     Kernel("floor_div", partial(prepare_on_raw_values, floored_quotient, raw_codes=True)),
     Kernel("floor_mod", partial(prepare_on_raw_values, remainder, raw_codes=True)),
+    Kernel("trunc_mod", partial(prepare_on_raw_values, truncated_remainder)),
 )

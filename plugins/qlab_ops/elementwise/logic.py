@@ -21,6 +21,7 @@ from qlab import (
 from qlab.quant import Clamp, Multiplier
 from qlab_ops.shared.guards import (
     EIGHT_BIT,
+    FLOATS,
     require_movable,
     require_one_type,
     require_type,
@@ -70,6 +71,12 @@ def prepare_on_raw_values(function: np.ufunc, site: Site, *inputs: Operand) -> P
     return Plan(function, rows_of(site, *inputs))
 
 
+def prepare_float_check(function: np.ufunc, site: Site, x: Operand) -> Plan:
+    """Tell which floats are of a special kind, which no code is. Matches ONNX Runtime exactly."""
+    require_type(x, "input", FLOATS)
+    return prepare_on_raw_values(function, site, x)
+
+
 def prepare_select(site: Site, condition: Operand, a: Operand, b: Operand) -> Plan:
     """Take raw values from a or from b. Matches LiteRT exactly."""
     require_type(condition, "condition", ["bool"])
@@ -101,6 +108,9 @@ OPS = (
     ),
     OpDef("logical_and", "Tells where both are true.", TWO_INPUTS, rounds=False),
     OpDef("logical_or", "Tells where either is true.", TWO_INPUTS, rounds=False),
+    OpDef("logical_xor", "Tells where just one is true.", TWO_INPUTS, rounds=False),
+    OpDef("is_nan", "Tells where x is NaN.", types=always("bool")),
+    OpDef("is_inf", "Tells where x is inf or -inf.", types=always("bool")),
     OpDef("logical_not", "Tells where x is false.", rounds=False),
     OpDef(
         "select",
@@ -136,8 +146,10 @@ KERNELS = (
     ),
     *(
         Kernel(f.__name__, partial(prepare_on_raw_values, f))
-        for f in (np.logical_and, np.logical_or, np.logical_not)
+        for f in (np.logical_and, np.logical_or, np.logical_xor, np.logical_not)
     ),
+    Kernel("is_nan", partial(prepare_float_check, np.isnan)),
+    Kernel("is_inf", partial(prepare_float_check, np.isinf)),
     Kernel("select", prepare_select),
     Kernel("select_v1", prepare_select),
 )

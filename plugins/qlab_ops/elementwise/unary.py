@@ -9,11 +9,13 @@ import numpy as np
 
 from qlab import Array, Attr, Declined, Kernel, OpDef, Operand, Plan, Site, Watch
 from qlab.quant import round_to_whole
+from qlab_ops.elementwise.error_function import erf, erfc
 from qlab_ops.shared.guards import (
     CODES,
     EIGHT_BIT,
     FLOATS,
     output_clamp,
+    require_no_codes,
     require_one_type,
     require_type,
     rows_of,
@@ -33,7 +35,6 @@ def via_float64(function: Function) -> Function:
 
 
 exp, _log, tanh = via_float64(np.exp), via_float64(np.log), via_float64(np.tanh)
-_erf, _erfc = (via_float64(np.vectorize(each, otypes=[float])) for each in (math.erf, math.erfc))
 _softplus = via_float64(partial(np.logaddexp, 0))
 
 
@@ -45,7 +46,7 @@ def logistic(x: Array) -> Any:
 def _gelu(x: Array, *, approximate: bool) -> Any:
     if approximate:
         return 0.5 * x * (1 + tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
-    return 0.5 * x * _erfc(x * -math.sqrt(0.5))
+    return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
 
 def _elu(x: Array, *, alpha: float) -> Any:
@@ -73,6 +74,12 @@ def prepare_raw(function: Function, site: Site, x: Operand) -> Plan:
         return watch(f"{site.node.op} of that, in {x.dtype}", function(watch("input", x)))
 
     return Plan.clamped(unclamped, output_clamp(site), site.output, batch_inputs=rows_of(site, x))
+
+
+def prepare_raw_sign(site: Site, x: Operand) -> Plan:
+    """y = sign(x) on integers that stand for themselves. Matches ONNX Runtime exactly."""
+    require_no_codes(x, site.output)
+    return prepare_raw(np.sign, site, x)
 
 
 def prepare_table(function: Function, site: Site, x: Operand) -> Plan:
@@ -148,6 +155,7 @@ def prepare_integer_abs(site: Site, x: Operand) -> Plan:
 _FUNCTIONS: Mapping[str, tuple[Function, str]] = {
     "abs": (np.abs, "|x|."),
     "neg": (np.negative, "-x."),
+    "signum": (np.sign, "-1, 0 or 1, as x is below 0, at it or above it."),
     "square": (np.square, "x * x."),
     "floor": (np.floor, "Rounds down."),
     "ceil": (np.ceil, "Rounds up."),
@@ -156,11 +164,13 @@ _FUNCTIONS: Mapping[str, tuple[Function, str]] = {
     "rsqrt": (lambda x: 1 / np.sqrt(x), "1 / sqrt(x)."),
     "exp": (exp, "e to the power of x."),
     "log": (_log, "The natural logarithm."),
+    "expm1": (via_float64(np.expm1), "exp(x) - 1, with all its digits near 0."),
+    "log1p": (via_float64(np.log1p), "log(1 + x), with all its digits near 0."),
     "sin": (via_float64(np.sin), "The sine."),
     "cos": (via_float64(np.cos), "The cosine."),
     "logistic": (logistic, "1 / (1 + exp(-x)), the sigmoid."),
     "tanh": (tanh, "The hyperbolic tangent."),
-    "erf": (_erf, "The error function."),
+    "erf": (erf, "The error function."),
     "softplus": (_softplus, "log(1 + exp(x))."),
     "mish": (lambda x: x * tanh(_softplus(x)), "x * tanh(softplus(x))."),
     "elu": (_elu, "x, or alpha * (exp(x) - 1) below 0."),
@@ -193,6 +203,7 @@ KERNELS = (
     Kernel("abs", prepare_integer_abs),
     Kernel("abs", partial(prepare_raw, np.abs)),
     Kernel("neg", partial(prepare_raw, np.negative)),
+    Kernel("signum", prepare_raw_sign),
     *_kernels(prepare_table, but=_OWN_8_BIT_RULE),
     *_kernels(prepare_interpolation, but=_OWN_16_BIT_RULE),
     *_kernels(prepare_float),

@@ -65,8 +65,8 @@ def prepare_rms_norm(site: Site, x: Operand, scale: Operand) -> Plan:
     return Plan(run, rows_of(site, x, scale) if axis else ())
 
 
-def _images_shape(node: Node, x: Operand, *parameters: Operand) -> Shape:
-    if x.rank < 3:
+def _images_shape(node: Node, x: Operand, *parameters: Operand, least_rank: int = 3) -> Shape:
+    if x.rank < least_rank:
         raise Error(f"The input must have the shape (batch, channels, ...), not {x.shape}.")
     if any(each.shape != x.shape[1:2] for each in parameters):
         raise Error(f"Its parameters must each have one value per channel of the shape {x.shape}.")
@@ -76,16 +76,25 @@ def _images_shape(node: Node, x: Operand, *parameters: Operand) -> Shape:
 def prepare_instance_norm(site: Site, x: Operand, scale: Operand, offset: Operand) -> Plan:
     """y = scale * (x - mean) / sqrt(variance + epsilon) + offset, within each channel.
 
+    A group norm takes the mean and the variance over each of its `groups` of neighbouring channels.
     Matches ONNX Runtime to rounding error.
     """
     _require_floats(site, x, scale, offset)
     spread = (-1, *[1] * (x.rank - 2))
+    groups = site.attrs.get("groups", x.shape[1])
 
     def run(x: Array, scale: Array, offset: Array) -> Any:
-        standard = _standardized(x, 2, site.attrs["epsilon"])
-        return standard * scale.reshape(spread) + offset.reshape(spread)
+        standard = _standardized(x.reshape(len(x), groups, -1), 2, site.attrs["epsilon"])
+        return standard.reshape(x.shape) * scale.reshape(spread) + offset.reshape(spread)
 
     return Plan(run, (0,))
+
+
+def _groups_shape(node: Node, x: Operand, *parameters: Operand) -> Shape:
+    shape, groups = _images_shape(node, x, *parameters, least_rank=2), node.attrs["groups"]
+    if groups < 1 or shape[1] % groups:
+        raise Error(f"Its {shape[1]} channels do not divide into {groups} groups.")
+    return shape
 
 
 def prepare_response_norm(site: Site, x: Operand) -> Plan:
@@ -133,6 +142,13 @@ OPS = (
         shapes=_images_shape,
     ),
     OpDef(
+        "group_norm",
+        "Normalizes each group of channels of each sample. The channels are axis 1.",
+        tuple(map(Input, ("x", "scale", "offset"))),
+        attrs={"groups": whole_number(1), "epsilon": real_number(1e-5)},
+        shapes=_groups_shape,
+    ),
+    OpDef(
         "response_norm",
         "Damps each value by those in the channels beside it. The channels are axis 1.",
         attrs={
@@ -148,5 +164,6 @@ KERNELS = (
     Kernel("layer_norm", prepare_layer_norm),
     Kernel("rms_norm", prepare_rms_norm),
     Kernel("instance_norm", prepare_instance_norm),
+    Kernel("group_norm", prepare_instance_norm),
     Kernel("response_norm", prepare_response_norm),
 )

@@ -105,13 +105,30 @@ def _gather(x: Array, indices: Array, *, axis: int, batch_dims: int, from_end: b
     return np.moveaxis(picked, places.tolist(), (places + len(before)).tolist())
 
 
-def _gather_nd(x: Array, indices: Array) -> Any:
+def _gather_nd(x: Array, indices: Array, *, batch_dims: int = 0, from_end: bool = False) -> Any:
     """Picks slices by coordinates, which run along the last axis of `indices`."""
-    if not 0 < indices.shape[-1] <= x.ndim:
-        raise ValueError(f"each index must have from 1 to {x.ndim} coordinates")
+    if not 0 <= batch_dims < indices.ndim or indices.shape[:batch_dims] != x.shape[:batch_dims]:
+        raise ValueError(f"their first {batch_dims} axes are not batch axes of both")
+    if not 0 < (count := indices.shape[-1]) <= x.ndim - batch_dims:
+        raise ValueError(f"each index must have from 1 to {x.ndim - batch_dims} coordinates")
     if is_shape_only(x):
-        return np.empty((*indices.shape[:-1], *x.shape[indices.shape[-1] :]), x.dtype)
-    return x[tuple(np.moveaxis(_not_negative(indices), -1, 0))]
+        return np.empty((*indices.shape[:-1], *x.shape[batch_dims + count :]), x.dtype)
+    samples = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+    return x[*samples, *np.moveaxis(indices if from_end else _not_negative(indices), -1, 0)]
+
+
+def places_along(indices: Array, axis: int) -> tuple[Array, ...]:
+    """Give the coordinates that each index stands for: its own, but for the one along `axis`."""
+    coordinates: list[Array] = list(np.indices(indices.shape, sparse=True))
+    coordinates[axis] = indices
+    return tuple(coordinates)
+
+
+def _gather_elements(x: Array, indices: Array, *, axis: int) -> Any:
+    """Picks one value for each index. Along axis 1, y[i, j] = x[i, indices[i, j]]."""
+    if indices.ndim != x.ndim or not -x.ndim <= axis < x.ndim:
+        raise ValueError(f"they must have equally many axes, of which one is {axis}")
+    return np.empty(indices.shape, x.dtype) if is_shape_only(x) else x[places_along(indices, axis)]
 
 
 _MASKS = ("begin_mask", "end_mask", "ellipsis_mask", "new_axis_mask", "shrink_axis_mask")
@@ -139,7 +156,8 @@ _MOVES = (
         _INDEXED,
         {"axis": whole_number(0), "batch_dims": whole_number(0), "from_end": FLAG},
     ),
-    Move("gather_nd", _gather_nd, _INDEXED),
+    Move("gather_nd", _gather_nd, _INDEXED, {"batch_dims": whole_number(0), "from_end": FLAG}),
+    Move("gather_elements", _gather_elements, _INDEXED, {"axis": whole_number(0)}),
 )
 OPS = tuple(move.definition for move in _MOVES)
 KERNELS = tuple(move.kernel for move in _MOVES)

@@ -10,6 +10,7 @@ from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp, code_range
 FLOATS = ("float32", "float64")
 EIGHT_BIT = ("int8", "uint8")
 CODES = (*EIGHT_BIT, "int16")
+RAW_NUMBERS = (*FLOATS, "int32", "int64", "uint32", "uint64")
 
 
 def require_type(operand: Operand, what: str, allowed: Collection[str]) -> None:
@@ -24,6 +25,13 @@ def require_one_type(*operands: Operand | None) -> None:
     types = dict.fromkeys(operand.dtype.name for operand in operands if operand)
     if len(types) > 1:
         raise Declined(f"its tensors must have one type, but are {' and '.join(types)}")
+
+
+def require_no_codes(*operands: Operand) -> None:
+    """Decline if an operand is quantized. The op would take its codes for the values themselves."""
+    for operand in operands:
+        if operand.is_quantized:
+            raise Declined(f"{operand.name!r} is quantized, and the op has no kernel for codes")
 
 
 def require_movable(site: Site, *data: Operand) -> None:

@@ -19,11 +19,11 @@ from support.onnx_files import load_model, onnx, passes_the_checker
 # docs/onnx.md gives the reasons.
 LEFT_OUT = re.compile(
     "(?i)float8|e4m3|e5m2|float4|bfloat16|int2|string|sequence|_opt$|cast.*int4|blocked"
-    "|(qlinearmatmul|logsoftmax|instancenorm|lrn).*(float16|fp16)|pool_3d|with_argmax|training(?!_dropout_zero)"
+    "|qlinearmatmul.*float16|pool_3d|with_argmax|training(?!_dropout_zero)"
     "|select_last|convtranspose_(3d|group|output_shape|kernel_shape)|pow_types_int|todepth_crd"
-    "|gemm_(linear|high_rank)|matmul.*1d|negative_pad|pad_to_empty|(max|min)_empty_set|not_[234]d"
-    "|resize.*(cubic|antialias|crop|pytorch|symmetric|not_larger|not_smaller)"
-    "|resize_downsample_scales_linear|attention.*(fp16|bf16|float16|precision)"
+    "|gemm_(linear|high_rank)|scatter.*_mean|(max|min)_empty_set|not_[234]d"
+    "|resize.*(crop|symmetric|not_larger|not_smaller)"
+    "|resize_downsample_scales.*align_corners|_bf16"
 )
 
 

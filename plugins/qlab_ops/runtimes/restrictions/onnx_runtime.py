@@ -5,7 +5,7 @@ from qlab_ops.runtimes.restrictions.conditions import Use, refuses
 
 _NOT_WRITTEN = """
     assign_variable batch_to_space call_once complex_abs concat_v1 densify fake_quant floor_div
-    floor_mod gather_nd l2_normalize l2_pool2d lstm not_equal pack quantized_relu quantized_relu6
+    l2_normalize l2_pool2d lstm not_equal pack quantized_relu quantized_relu6
     read_variable reduce_all reduce_any reverse rfft2d rsqrt select_v1 slice space_to_batch split
     square squared_difference switch top_k unpack var_handle
 """

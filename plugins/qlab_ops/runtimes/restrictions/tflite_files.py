@@ -17,9 +17,12 @@ from qlab_ops.runtimes.restrictions.conditions import (
 LAYERS = "conv2d depthwise_conv2d fully_connected transpose_conv2d"
 
 _NOT_IN_THE_FORMAT = """
-    batch_norm clip concat_v1 conv_integer dynamic_quantize erf fake_quant fake_quant_linear
-    hard_sigmoid identity instance_norm late_onnx layer_norm matmul_integer mish quantized_relu
-    quantized_relu6 range reduce_l2 response_norm softplus switch
+    attention batch_norm branch clip concat_v1 conv_integer dynamic_quantize einsum erf expm1
+    fake_quant fake_quant_linear gather_elements group_norm gru_sequence hard_sigmoid identity
+    instance_norm is_inf is_nan late_onnx layer_norm log1p logical_xor lstm_sequence matmul_integer
+    mish nonzero quantized_relu quantized_relu6 range reduce_l2 response_norm rms_norm rnn_sequence
+    rotary_embedding running_sum scatter_elements scatter_slices signum softplus switch triangle
+    trunc_mod
 """
 _MOST_EQUAL_SCORES = 511  # the sum of their exponentials has 9 bits before the point
 

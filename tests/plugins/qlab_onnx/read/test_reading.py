@@ -105,10 +105,17 @@ IMAGE, ONE = np.ones((1, 2, 4, 4), np.float32), np.float32(1)
         ("Dropout", IMAGE, [ONE / 2, np.array(True)], {}, "training_mode"),
         ("Gelu", IMAGE, [], {"approximate": "sigmoid"}, "approximate='sigmoid'"),
         ("LayerNormalization", IMAGE, [IMAGE[0, 0, 0]], {"stash_type": 16}, "stash_type=16"),
-        ("Pad", IMAGE, [np.int64([-1] * 8)], {}, "negative pads"),
+        ("LSTM", IMAGE[0], [IMAGE[0]] * 2, {"input_forget": 1}, "input_forget=1"),
+        ("GRU", IMAGE[0], [IMAGE[0]] * 2, {"activations": ["Relu"] * 2}, "activations="),
         ("QuantizeLinear", IMAGE, [IMAGE[:, :1]], {"block_size": 2}, "block_size=2"),
         ("QuantizeLinear", np.float16(IMAGE), [np.float16(1)], {}, "float16"),
-        ("Resize", IMAGE, [None, np.float32([1, 1, 2, 2])], {"mode": "cubic"}, "mode='cubic'"),
+        (
+            "Resize",
+            np.uint8(IMAGE),
+            [None, np.float32([1, 1, 2, 2])],
+            {"mode": "cubic"},
+            "on integers",
+        ),
         ("Cast", IMAGE, [], {"to": onnx.TensorProto.BFLOAT16}, "bfloat16"),
         (
             "QLinearSigmoid",
@@ -127,10 +134,10 @@ def test_an_option_that_is_not_implemented_is_named(kind, x, stored, attrs, caus
 
 
 def test_a_setting_that_comes_late_is_refused_by_name_too():
-    pads = np.int64([-1, 0])
-    model = one_node("Pad", [np.float32([1, 2]), pads], [], ["float32"])
-    with pytest.raises(qlab.Error, match="negative pads"):
-        qlab.run(load_model(model), {"in0": np.float32([1, 2]), "in1": pads})
+    feed = {"in0": IMAGE, "in1": np.array(ONE / 2), "in2": np.array(True)}
+    model = one_node("Dropout", list(feed.values()), [], ["float32"])
+    with pytest.raises(qlab.Error, match="training_mode"):
+        qlab.run(load_model(model), feed)
 
 
 @pytest.mark.parametrize("attrs", [{"kernel_shape": [3, 3]}, {"group": 2}])
