@@ -87,6 +87,7 @@ from qlab.runtime.text_data import text_windows
 from qlab.support.errors import DataWarning, Error, QualityWarning
 from qlab.support.frozen import Array
 from qlab.support.limits import Limits, current_limits, set_limits
+from qlab.support.mapping import FileContent, map_file
 from qlab.support.progress import progress
 
 if TYPE_CHECKING:
@@ -117,6 +118,7 @@ __all__ = [
     "Encoded",
     "Error",
     "Explanation",
+    "FileContent",
     "Finding",
     "Format",
     "Graph",
@@ -182,6 +184,7 @@ __all__ = [
     "kernel",
     "load",
     "load_data",
+    "map_file",
     "number_format",
     "op",
     "pass_example",

@@ -5,7 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 
-from qlab import Error, Format, Graph, Kernel, OpDef, hookimpl
+from qlab import Error, FileContent, Format, Graph, Kernel, OpDef, hookimpl, infer, map_file
 from qlab_onnx.read import deferred_nodes
 
 _LAST_IR_VERSION = 30  # far beyond today's
@@ -28,11 +28,15 @@ def _require_onnx() -> None:
         raise Error("ONNX files need qlab's extra [onnx], which is one package: pip install onnx")
 
 
-def _read(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
+def _read(content: FileContent, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     _require_onnx()
     from qlab_onnx.read.model import read_model
 
     return read_model(content, ops, folder)
+
+
+def _read_path(path: Path, ops: Mapping[str, OpDef]) -> Graph:
+    return _read(map_file(path), ops, path.parent)
 
 
 def _write(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
@@ -42,10 +46,35 @@ def _write(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     return write_model(graph, ops)
 
 
+def _write_path(graph: Graph, ops: Mapping[str, OpDef], path: Path) -> None:
+    _require_onnx()
+    from qlab_onnx.write.model import write_files
+
+    write_files(graph, ops, path)
+
+
+def _size(graph: Graph, ops: Mapping[str, OpDef]) -> int:
+    _require_onnx()
+    from qlab_onnx.write.model import size_of_files
+
+    return size_of_files(infer(graph), ops)
+
+
 @hookimpl
 def qlab_formats() -> list[Format]:
     """Give the format."""
-    return [Format("onnx", (".onnx",), _is_onnx, _read, _write)]
+    return [
+        Format(
+            "onnx",
+            (".onnx",),
+            _is_onnx,
+            _read,
+            _write,
+            read_path=_read_path,
+            write_path=_write_path,
+            size=_size,
+        )
+    ]
 
 
 @hookimpl

@@ -49,8 +49,11 @@ def _size(dim: onnx.TensorShapeProto.Dimension) -> int | str | OpenSize | None:
     return None if dim.dim_param in _NO_NAMES else dim.dim_param
 
 
-def constant_tensor(name: str, proto: TensorProto) -> Tensor:
-    """Give a constant. One of a type that NumPy lacks keeps its message, and has no values."""
+def constant_tensor(name: str, proto: TensorProto, raw: memoryview | None = None) -> Tensor:
+    """Give a constant. One of a type that NumPy lacks keeps its message, and has no values.
+
+    With `raw`, its values are a view of those bytes, in the place of the message's own.
+    """
     if proto.data_type not in _TYPE_NAMES:
         kept = TensorProto()
         kept.CopyFrom(proto)
@@ -62,11 +65,13 @@ def constant_tensor(name: str, proto: TensorProto) -> Tensor:
     if declared.bits or 0 in shape:  # the file's size is no bound on these
         current_limits().check_array(shape, 1, f"the constant {name!r}")
     try:
-        values = numpy_helper.to_array(proto)
+        if raw is None:
+            data = numpy_helper.to_array(proto).astype(declared.dtype)
+        else:
+            data = np.frombuffer(raw, declared.dtype).reshape(shape)
     except (ValueError, TypeError) as problem:
         raise Error(f"The data of {name!r} does not fill the shape {shape}: {problem}") from None
     notes = TensorProto(doc_string=proto.doc_string or None, metadata_props=proto.metadata_props)
-    data = values.astype(declared.dtype)
     return Tensor(name, data=data, bits=declared.bits, origin={"notes": notes})
 
 

@@ -16,7 +16,7 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from qlab import Error, current_limits
+from qlab import Error, FileContent, current_limits
 from qlab_tflite.newer_fields import NEWER_FIELDS, NEWER_NAMES, read_slot
 
 SCHEMA_VERSION = 3
@@ -100,7 +100,7 @@ def field_names(kind: str) -> tuple[str, ...]:
     return (*_schema(kind)[1], *_newer_slots(kind))
 
 
-def unpack_model(content: bytes) -> Table:
+def unpack_model(content: FileContent) -> Table:
     """Read a whole .tflite file. Arrays are views of `content`."""
     try:
         return _Unpacker(content).table("Model", _schema("Model")[0].GetRootAs(content, 0)._tab)
@@ -166,7 +166,7 @@ class _Unpacker:
     Sound files share little. Unpacking stops once it has met far more than the file has room for.
     """
 
-    def __init__(self, content: bytes) -> None:
+    def __init__(self, content: FileContent) -> None:
         self._content = content
         self._room = _MOST_SHARING * len(content)
         self._operators = 0

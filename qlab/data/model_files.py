@@ -88,12 +88,16 @@ def _format_read_by_path(path: Path) -> Format | None:
     if not (is_folder or os.path.isfile(path)):  # noqa: PTH113  # a pipe can be read only once
         return None
     start = b"" if is_folder else read_file(path, _START_BYTES)
-    for each in (f for f in registry.formats.values() if f.read_path):
+    claimed: set[str] = set()  # by formats that come earlier, and have to see a file whole
+    for each in registry.formats.values():
+        if each.read_path is None:
+            claimed.update(each.suffixes)
+            continue
         with blaming(registry.culprit(each)):
             if is_folder and each.recognizes_folder and each.recognizes_folder(path):
                 return each
             if not is_folder and each.recognizes(start):
-                return each
+                return None if claimed.intersection(each.suffixes) else each
     return None
 
 
@@ -151,7 +155,8 @@ def save(graph: Graph, path: PathLike) -> None:
         raise Error(
             f"Cannot tell the format of {path}. End it in {join_words(sorted(writers), 'or')}."
         )
-    if writers[suffix].write_path:
+    is_pipe = os.path.exists(as_path(path)) and not as_path(path).is_file()  # noqa: PTH110
+    if writers[suffix].write_path and not (is_pipe and writers[suffix].write):
         with drafted(path) as draft, _saving(path):
             _write_to(draft, graph, writers[suffix])
     else:

@@ -14,6 +14,7 @@ from qlab.graph.order import execution_order
 from qlab.graph.tensor import Tensor
 from qlab.support.errors import Error, unknown
 from qlab.support.frozen import FrozenMap
+from qlab.support.mapping import check_not_overwritten
 from qlab.support.notebook_form import ShownByView, notebook_form
 from qlab.support.text import counted, quoted, shorten
 
@@ -170,12 +171,16 @@ def cut_out(
 
 
 def check_graph(graph: object) -> None:
-    """Raise unless `graph` is a `Graph`. A file's path is the usual slip."""
+    """Raise unless `graph` is a `Graph`. A file's path is the usual slip.
+
+    It also raises if the weights are mapped from a file that has been overwritten.
+    """
     if not isinstance(graph, Graph):
         raise Error(
             f"Expected a qlab.Graph, but got a {type(graph).__name__}. "
             "qlab.load(path), Builder.build() and trace.graph each give one."
         )
+    check_not_overwritten(tensor.data for tensor in graph.tensors.values())
 
 
 def _check_wiring(graph: Graph) -> None:

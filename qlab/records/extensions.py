@@ -22,7 +22,8 @@ class Format:
         read_path: `read_path(path, ops)` stands in for `read`. `recognizes` then gets only a file's
             first 4,096 bytes.
         write_path: `write_path(graph, ops, path)` stands in for `write`. It writes to an empty
-            folder, perhaps more files than `path`. All are moved into place once it has returned.
+            folder, perhaps more files than `path`. Once it has returned, all are moved one folder
+            up, into their place.
         size: `size(graph, ops)` gives the bytes that would be written, without writing them.
         recognizes_folder: Tells whether a folder is a model for `read_path`.
         prefix: How the names of models that lie elsewhere start, such as "hf:".

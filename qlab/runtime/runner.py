@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.graph import Graph
+from qlab.graph import Graph, check_graph
 from qlab.graph.names import tensor_named
 from qlab.records import Arithmetic
 from qlab.runtime.batches import count_samples, runs_of
@@ -61,6 +61,7 @@ class Runner:
 
     def __call__(self, x: Any = None) -> Result:
         """Run on an array, a dict of arrays by input name, or an iterable of such batches."""
+        check_graph(self.graph)
         needed = [name for name in self.graph.inputs if name in self._program.schedule.sources]
         pieces: dict[str, list[Array]] = {}
         with progress_unless_nested("Running", partial(self._work, x), " node runs") as advance:

@@ -1,5 +1,6 @@
 """Read-only arrays and mappings, so that running a cell twice gives the same answer."""
 
+import mmap
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias, TypeVar
@@ -61,16 +62,31 @@ def read_only_view(values: ArrayLike) -> Array:
 
 def _can_change(array: Array) -> bool:
     """Tell whether an array, or any array or buffer of which it is a view, can be written to."""
-    owner: object = array
-    while isinstance(owner, np.ndarray):
-        if owner.flags.writeable:
+    view: object = array
+    while isinstance(view, np.ndarray):
+        if view.flags.writeable:
             return True
-        owner = owner.base
-    return not (owner is None or isinstance(owner, bytes))
+        view = view.base
+    if isinstance(owner := owner_of(array), mmap.mmap):
+        return not memoryview(owner).readonly
+    return not isinstance(owner, np.ndarray | bytes)
+
+
+def owner_of(array: object) -> object:
+    """Give the array or the buffer whose memory an array is a view of. That may be itself."""
+    while True:
+        if isinstance(array, np.ndarray) and array.base is not None:
+            array = array.base
+        elif isinstance(array, memoryview):
+            array = array.obj
+        else:
+            return array
 
 
 def same_value(first: object, second: object) -> bool:
     """Compare as `==` does, but take arrays whole, and NaN as equal to itself."""
+    if first is second:  # which spares reading a large model's weights
+        return True
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return first.dtype == second.dtype and np.array_equal(
             first, second, equal_nan=first.dtype.kind in "fc" or _is_small_float(first)

@@ -3,12 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import onnx
 from onnx import TensorProto, helper
 
-from qlab import Error, current_limits
+from qlab import Error, current_limits, map_file
 from qlab_onnx.checks import messages_in
 
 
@@ -21,25 +22,36 @@ class _Stretch:
     length: int
 
 
-def load_external_data(model: onnx.ModelProto, folder: Path, own_bytes: int) -> None:
-    """Move all data into the model. With its `own_bytes`, it must be within the limit on files."""
+def load_external_data(
+    model: onnx.ModelProto, folder: Path, own_bytes: int
+) -> dict[int, memoryview]:
+    """Give the data of the graph's own initializers by their indices, and move all other data in.
+
+    With its `own_bytes`, the model must be within the limit on files.
+    """
+    initializers = list(model.graph.initializer)  # while they live, each keeps its id
+    indices = {id(tensor): index for index, tensor in enumerate(initializers)}
     tensors = [
         message
         for message in messages_in(model)
         if isinstance(message, TensorProto) and message.data_location == TensorProto.EXTERNAL
     ]
+    weights, content_of = {}, cache(map_file)
     try:
         stretches = [_stretch_of(tensor, folder.resolve()) for tensor in tensors]
         total = own_bytes + sum(stretch.length for stretch in stretches)
         current_limits().check("file_bytes", total, "The size in bytes with the external data")
         for tensor, stretch in zip(tensors, stretches, strict=True):
-            with stretch.file.open("rb") as stream:
-                stream.seek(stretch.offset)
-                tensor.raw_data = stream.read(stretch.length)
+            data = memoryview(content_of(stretch.file))[stretch.offset :][: stretch.length]
+            if id(tensor) in indices:
+                weights[indices[id(tensor)]] = data
+            else:
+                tensor.raw_data = bytes(data)
             tensor.ClearField("data_location")
             tensor.ClearField("external_data")
     except (OSError, ValueError, RuntimeError) as problem:  # the last is for a loop of links
         raise Error(f"Its external data cannot be read: {problem}.") from None
+    return weights
 
 
 def _stretch_of(tensor: TensorProto, folder: Path) -> _Stretch:

@@ -5,34 +5,39 @@ from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from qlab import Error, Graph, Node, OpDef, Tensor, current_limits
+from qlab import Error, FileContent, Graph, Node, OpDef, Tensor, current_limits
 from qlab_onnx.checks import STANDARD_DOMAINS, check_model, messages_in
-from qlab_onnx.protos import constant_tensor, declared_tensor, densified, without
+from qlab_onnx.protos import constant_tensor, declared_tensor, densified, named_type, without
 from qlab_onnx.read.deferred_nodes import LATE_OP
 from qlab_onnx.read.external_data import load_external_data
+from qlab_onnx.read.inline_data import cut_out_weights
 from qlab_onnx.read.nodes import Reading, read_node
 from qlab_onnx.read.shape_process import with_inferred_shapes
 from qlab_onnx.source import Original, SourceFile, StoredAs
 from qlab_onnx.wiring import names_in, names_read, sort_nodes
 
+_VIEWED_TYPES = ("float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64")
 _DEFAULT_OPSET = 13  # for a file that has no standard op
 _LARGEST_SETTING = 1024  # values; no shape depends on what a larger constant holds
 
 
-def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
+def read_model(content: FileContent, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     """Give the model's graph. An input that has a default value becomes a constant."""
     try:
-        model = onnx.load_model_from_string(content)
-    except (DecodeError, UnicodeDecodeError):
+        is_mapped = not isinstance(content, bytes)
+        rest, weights = cut_out_weights(memoryview(content)) if is_mapped else (bytes(content), {})
+        model = onnx.load_model_from_string(rest)
+    except (DecodeError, ValueError, IndexError):
         raise Error("The file is cut off or damaged. Copy or download it again.") from None
     check_model(model)
     versions = (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS)
     opset = next(versions, _DEFAULT_OPSET)
-    load_external_data(model, folder, len(content))
-    constants = _take_constants(model.graph)
+    weights |= load_external_data(model, folder, len(content))
+    constants = _take_constants(model.graph, weights)
     inputs = tuple(info.name for info in model.graph.input if info.name not in constants)
     outputs = tuple(info.name for info in model.graph.output)
     sort_nodes(model.graph, [*inputs, *constants])
@@ -55,8 +60,11 @@ def _all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return [message for message in messages_in(graph) if isinstance(message, onnx.NodeProto)]
 
 
-def _take_constants(graph: onnx.GraphProto) -> dict[str, Tensor]:
-    """Give the initializers, and leave of the large ones only their types and shapes."""
+def _take_constants(graph: onnx.GraphProto, weights: Mapping[int, memoryview]) -> dict[str, Tensor]:
+    """Give the initializers, and leave of the large ones only their types and shapes.
+
+    `weights` has the data of some, by their indices.
+    """
     unpacked, stored_as = 0, {}
     for sparse in graph.sparse_initializer:
         graph.initializer.append(dense := densified(sparse))
@@ -64,7 +72,11 @@ def _take_constants(graph: onnx.GraphProto) -> dict[str, Tensor]:
         unpacked += len(dense.raw_data)
         current_limits().check("file_bytes", unpacked, "The size in bytes of all sparse constants")
     graph.ClearField("sparse_initializer")
-    constants = {each.name: constant_tensor(each.name, each) for each in graph.initializer}
+    constants = {}
+    for index, each in enumerate(graph.initializer):
+        if (raw := weights.get(index)) is not None and not _can_view(each, raw):
+            each.raw_data, raw = bytes(raw), None
+        constants[each.name] = constant_tensor(each.name, each, raw)
     for name, sparse in stored_as.items():
         constants[name] = StoredAs(sparse, constants[name]).noted()
     for each in graph.initializer:
@@ -73,6 +85,13 @@ def _take_constants(graph: onnx.GraphProto) -> dict[str, Tensor]:
                 onnx.TensorProto(name=each.name, data_type=each.data_type, dims=each.dims)
             )
     return constants
+
+
+def _can_view(proto: onnx.TensorProto, raw: memoryview) -> bool:
+    """Tell whether a constant is large, and its bytes are just its values as NumPy has them."""
+    count, name = math.prod(proto.dims), named_type(proto.data_type)
+    is_plain = name in _VIEWED_TYPES and count > _LARGEST_SETTING
+    return is_plain and len(raw) == count * np.dtype(name).itemsize
 
 
 def _with_shapes(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -12,19 +12,22 @@ from qlab_onnx.protos import TYPE_NUMBERS, constant_proto, declared_tensor, with
 from qlab_onnx.source import Original, SourceFile, StoredAs
 from qlab_onnx.wiring import captured_names
 from qlab_onnx.write.emitter import Emitter
+from qlab_onnx.write.external_data import DataFile
 from qlab_onnx.write.opsets import upgraded
 
 # The IR versions that brought constants which are no inputs, and a model's own functions.
 _IR_OF_CONSTANTS, _IR_OF_FUNCTIONS = 4, 8
 
 
-def whole_model(e: Emitter, source: SourceFile, copied: Collection[Original]) -> onnx.ModelProto:
+def whole_model(
+    e: Emitter, source: SourceFile, copied: Collection[Original], data_file: DataFile | None
+) -> onnx.ModelProto:
     """Put the written nodes into the rest of their file. `copied` are those that it had before."""
     model = without(source.model)
     if model.training_info and len(copied) < len(source.originals):
         raise Error("Its training_info refers to nodes and weights that have changed.")
     _upgrade_functions(model, source.opset, e)
-    _add_constants(model.graph, e, source)
+    _add_constants(model.graph, e, source, data_file)
     model.graph.node.extend(e.nodes)
     _import_opsets(model, e.opset)
     model.ir_version = _ir_version(model, is_same_opset=e.opset == source.opset)
@@ -49,7 +52,9 @@ def _upgrade_functions(model: onnx.ModelProto, old_opset: int, e: Emitter) -> No
             used.version = e.opset
 
 
-def _add_constants(graph: onnx.GraphProto, e: Emitter, source: SourceFile) -> None:
+def _add_constants(
+    graph: onnx.GraphProto, e: Emitter, source: SourceFile, data_file: DataFile | None
+) -> None:
     """Add the constants that are read, and those that nothing ever read, each as it was stored."""
     read = {
         *e.graph.outputs,
@@ -59,8 +64,9 @@ def _add_constants(graph: onnx.GraphProto, e: Emitter, source: SourceFile) -> No
     wanted = [tensor for name, tensor in known.items() if name in read and tensor.data is not None]
     for tensor in (*wanted, *(each for each in source.idle if each.name not in known)):
         stored_as: StoredAs | None = tensor.origin.get("stored as")
-        if stored_as is None or not stored_as.still_holds(tensor):
-            kept = tensor.origin.get("constant")  # it has a type that NumPy lacks
+        reference = data_file.add(tensor) if data_file and data_file.takes(tensor) else None
+        if reference or stored_as is None or not stored_as.still_holds(tensor):
+            kept = reference or tensor.origin.get("constant")  # that has a type which NumPy lacks
             graph.initializer.append(
                 kept or constant_proto(tensor.name, tensor.data, tensor.type_name)
             )

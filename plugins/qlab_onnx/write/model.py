@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Collection, Mapping
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import EncodeError
@@ -15,6 +16,7 @@ from qlab_onnx.source import Original, SourceFile
 from qlab_onnx.wiring import captured_names
 from qlab_onnx.write.codes import write_node
 from qlab_onnx.write.emitter import Emitter, OpsetTooOldError
+from qlab_onnx.write.external_data import MOST_INLINE_BYTES, DataFile, data_name, stored_bytes
 from qlab_onnx.write.file import whole_model
 from qlab_onnx.write.fusable import fusable
 from qlab_onnx.write.node_names import name_nodes
@@ -22,10 +24,37 @@ from qlab_onnx.write.opsets import upgraded
 
 # For a graph with no file of its own: the first opset with a scale per channel.
 _FIRST_OPSET = 13
+_TOO_LARGE = "The model is larger than the 2 GB that one .onnx file holds."
 
 
-def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
-    """Give the bytes of the file. It keeps its opset, unless a new node needs a later one."""
+def write_files(graph: Graph, ops: Mapping[str, OpDef], path: Path) -> None:
+    """Write the model, and beside it the data file of a large one."""
+    # The files are written to a folder of drafts, which lies within the one that they are for.
+    place = path.parent.parent / path.name
+    data_file = DataFile(data_name(place)) if _is_too_large(graph) else None
+    path.write_bytes(write_model(graph, ops, data_file))
+    if data_file:
+        data_file.write(path.parent)
+
+
+def size_of_files(graph: Graph, ops: Mapping[str, OpDef]) -> int:
+    """Give the bytes of the model and of its data file together."""
+    data_file = DataFile(f"{graph.name}.onnx.data") if _is_too_large(graph) else None
+    return len(write_model(graph, ops, data_file)) + (data_file.length if data_file else 0)
+
+
+def _is_too_large(graph: Graph) -> bool:
+    constants = (tensor for tensor in graph.tensors.values() if tensor.data is not None)
+    return sum(map(stored_bytes, constants)) > MOST_INLINE_BYTES
+
+
+def write_model(graph: Graph, ops: Mapping[str, OpDef], data_file: DataFile | None = None) -> bytes:
+    """Give the bytes of the file. It keeps its opset, unless a new node needs a later one.
+
+    With a `data_file`, the large constants go there.
+    """
+    if data_file is None and _is_too_large(graph):
+        raise Error(_TOO_LARGE)
     if graph.file_format == "tflite" and any(t.is_quantized for t in graph.tensors.values()):
         raise Error("ONNX Runtime rounds in other ways than LiteRT, so the integers would change.")
     source: SourceFile = graph.origin.get("onnx") or _no_source(graph)
@@ -36,14 +65,14 @@ def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
         e = Emitter(graph, opset, source.tensor_names)
         try:
             copied = _write_nodes(e, ops, source, unchanged, why)
-            model = whole_model(e, source, copied)
+            model = whole_model(e, source, copied, data_file)
             break
         except OpsetTooOldError as need:
             opset, why = need.opset, f" The new {need.kind} needs opset {need.opset}."
     try:
         return bytes(model.SerializeToString())
     except (EncodeError, ValueError):
-        raise Error("The model is larger than the 2 GB that one .onnx file holds.") from None
+        raise Error(_TOO_LARGE) from None
 
 
 def _no_source(graph: Graph) -> SourceFile:

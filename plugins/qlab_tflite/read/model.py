@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qlab import Array, Error, Graph, OpDef, Tensor, current_limits
+from qlab import Array, Error, FileContent, Graph, OpDef, Tensor, current_limits, map_file
 from qlab_tflite.biases import with_implied_biases
 from qlab_tflite.read.nodes import read_node
 from qlab_tflite.read.open_sizes import with_open_sizes
@@ -20,7 +20,12 @@ def is_tflite(content: bytes) -> bool:
     return content[4:8] == b"TFL3"
 
 
-def read_model(content: bytes, ops: Mapping[str, OpDef], folder: Path) -> Graph:
+def read_path(path: Path, ops: Mapping[str, OpDef]) -> Graph:
+    """Read a file, whose constants stay views of it."""
+    return read_model(map_file(path), ops, path.parent)
+
+
+def read_model(content: FileContent, ops: Mapping[str, OpDef], folder: Path) -> Graph:
     """Give the model's first subgraph, which is the one that a runtime calls."""
     model = unpack_model(content)
     if model["Version"] != SCHEMA_VERSION:
@@ -54,7 +59,7 @@ def _refuse_call(index: int) -> Graph:
     raise Error("A subgraph that sets up variables must not call another.")
 
 
-def buffer_bytes(buffer: Table, content: bytes) -> Array | None:
+def buffer_bytes(buffer: Table, content: FileContent) -> Array | None:
     """Give the bytes of a buffer, unless it is empty."""
     if buffer.is_newer:
         raise Error("A buffer sets a field that is newer than qlab's schema.")
