@@ -15,13 +15,13 @@ from qlab.support.storage import as_path
 
 def model_path(model: str) -> Path:
     """Take a path, or else the name of a bundled example."""
-    is_example = model in examples.names() and not Path(model).exists()
+    is_example = model in examples.names("any") and not Path(model).exists()
     return examples.path(model) if is_example else as_path(model)
 
 
 def load_model(model: str) -> Graph:
     """Load the model that a path, a name such as hf:OWNER/NAME or an example's name stands for."""
-    return load(model_path(model) if model in examples.names() else model)
+    return load(model_path(model) if model in examples.names("any") else model)
 
 
 def parse_options(arguments: Iterable[str]) -> dict[str, Any]:

@@ -1,7 +1,10 @@
 """Small bundled models, and samples to run them on.
 
-All are made from the "Optical Recognition of Handwritten Digits" data of E. Alpaydin and
+The digit models are made from the "Optical Recognition of Handwritten Digits" data of E. Alpaydin and
 C. Kaynak (1998), UCI Machine Learning Repository, licensed CC BY 4.0, as scikit-learn ships it.
+
+"planted-transformer" reads four to eight digits as tokens, and names the one that comes twice. Its
+outliers did not grow in training: they were planted afterwards, by tools/make_transformer.py.
 """
 
 from pathlib import Path
@@ -14,10 +17,12 @@ from qlab.graph import Graph
 from qlab.support.errors import check_choice
 from qlab.support.frozen import Array, frozen_array
 
-__all__ = ["Samples", "load", "names", "path", "samples"]
+__all__ = ["Samples", "TokenSamples", "load", "names", "path", "samples", "token_samples"]
 
 _FOLDER = Path(__file__).parent
 _FILES = {file.stem: file for file in _FOLDER.iterdir() if file.suffix in (".tflite", ".onnx")}
+_READ_TOKENS = ("planted-transformer",)
+_CALIBRATION_ROWS = 64
 
 
 class Samples(NamedTuple):
@@ -27,14 +32,28 @@ class Samples(NamedTuple):
     y: Array
 
 
-def names() -> list[str]:
-    """Give the names of the bundled models."""
-    return sorted(_FILES)
+class TokenSamples(NamedTuple):
+    """Inputs for the transformer: 64 rows for `calibration`, and 200 others, `x`, with answers `y`.
+
+    Each has "input_ids" and an "attention_mask", of the shape (N, 9). The id 0 is padding, which
+    the mask hides. Each row starts with the id 1, and the digit d has the id d + 2.
+    """
+
+    calibration: dict[str, Array]
+    x: dict[str, Array]
+    y: Array
+
+
+def names(reading: str = "images") -> list[str]:
+    """Give the names of the bundled models that read "images", "tokens" or "any" of them."""
+    check_choice("kind of input", reading, ("images", "tokens", "any"))
+    kinds = {name: "tokens" if name in _READ_TOKENS else "images" for name in sorted(_FILES)}
+    return [name for name, kind in kinds.items() if reading in (kind, "any")]
 
 
 def path(name: str) -> Path:
     """Give the file of a bundled model."""
-    check_choice("example", name, names(), "qlab.load(path) reads a file of your own.")
+    check_choice("example", name, names("any"), "qlab.load(path) reads a file of your own.")
     return _FILES[name]
 
 
@@ -47,3 +66,16 @@ def samples() -> Samples:
     """Give 360 digits that the models did not see in training."""
     with np.load(_FOLDER / "digits-samples.npz") as stored:
         return Samples(frozen_array(stored["x"]), frozen_array(stored["y"]))
+
+
+def token_samples() -> TokenSamples:
+    """Give rows of digits that the transformer did not see in training."""
+    with np.load(_FOLDER / "token-samples.npz") as stored:
+        ids, answers = stored["ids"], stored["y"]
+
+    def inputs(rows: Array) -> dict[str, Array]:
+        mask = frozen_array(rows != 0, np.int64)
+        return {"input_ids": frozen_array(rows, np.int64), "attention_mask": mask}
+
+    calibration, x = map(inputs, np.split(ids, [_CALIBRATION_ROWS]))
+    return TokenSamples(calibration, x, frozen_array(answers[_CALIBRATION_ROWS:], np.int64))
