@@ -26,6 +26,7 @@ bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/widgets.py
+	$(BIN)/python benchmarks/number_formats.py
 
 # Run the notebooks again and store their outputs.
 notebooks: $(VENV)/.dev

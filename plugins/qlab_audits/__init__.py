@@ -10,6 +10,7 @@ from qlab_audits.extreme_multiplier import extreme_multiplier
 from qlab_audits.float_island import float_island
 from qlab_audits.invalid_parameters import invalid_parameters
 from qlab_audits.needless_requantize import needless_requantize
+from qlab_audits.number_formats import outlier_blocks, short_blocks
 from qlab_audits.pair_saturation import pair_saturation
 from qlab_audits.trivial_activation import trivial_activation
 from qlab_audits.uneven_channels import uneven_channels
@@ -28,6 +29,8 @@ def qlab_audits() -> list[AuditRule]:
         crushed_input,
         dead_channel,
         uneven_channels,
+        outlier_blocks,
+        short_blocks,
         extreme_multiplier,
         wasted_codes,
         float_island,

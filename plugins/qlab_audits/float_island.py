@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from qlab import Finding, Graph, Node, audit_rule, constant_tensors
+from qlab import Finding, Graph, Node, audit_rule, constant_tensors, encoded_weights
 from qlab_audits.shared.findings import Scored, counted, worst_first
 from qlab_audits.shared.nodes import converts, definition_of, output_of
 
@@ -19,7 +19,8 @@ def float_island(graph: Graph) -> Scored:
     """Find groups of float nodes between a dequantize and a quantize.
 
     Float nodes before the first quantize, or after the last dequantize, are left alone. So are
-    those with a tensor that was left in float on purpose, and says so in `float_because`.
+    those with a tensor that was left in float on purpose, and says so in `float_because`, and
+    those around a layer whose number format no integer kernel takes.
     """
 
     def float_readers(node: Node) -> list[Node]:
@@ -34,6 +35,7 @@ def float_island(graph: Graph) -> Scored:
         node
         for node in conversions
         if node.inputs[0] not in constants and graph.tensors[node.inputs[0]].is_quantized
+        if not graph.tensors[node.inputs[0]].needs_decoding
     ]
     exits = [node for node in conversions if output_of(graph, node).is_quantized]
     between = _reached(entries, float_readers) & _reached(exits, float_producers)
@@ -43,6 +45,8 @@ def float_island(graph: Graph) -> Scored:
     for island in _islands(
         graph, between, lambda node: float_readers(node) + float_producers(node)
     ):
+        if any(encoded_weights(graph, node) for node in island):
+            continue
         ops = list(dict.fromkeys(node.op for node in island))
         named = ", ".join(ops[:_MOST_OPS_NAMED]) + (", ..." if ops[_MOST_OPS_NAMED:] else "")
         finding = Finding(

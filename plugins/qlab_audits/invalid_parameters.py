@@ -51,7 +51,8 @@ def _faults_that_kernels_meet(graph: Graph) -> Iterator[tuple[Node, Tensor, str,
             continue
         for position, axis in weight_axes(graph, node, definition).items():
             weights = graph.tensors[node.inputs[position]]
-            if weights.is_quantized and not scales_run_along(weights, axis):
+            is_plain = weights.is_quantized and not weights.needs_decoding
+            if is_plain and not scales_run_along(weights, axis):
                 fault = f"it has {weights.quant}, but the output channels run along axis {axis}"
                 yield node, weights, fault, True
 

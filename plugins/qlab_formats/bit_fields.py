@@ -6,6 +6,8 @@ many at once, with one shift and one mask.
     codes   0 1 2 3 | 4 5 6 7        byte j has code j in its low bits, and code j + 4 above it
 """
 
+from functools import reduce
+
 import numpy as np
 
 from qlab import Array
@@ -17,11 +19,11 @@ def stacked(codes: Array, bits: int) -> Array:
     >>> stacked(np.array([1, 2, 3, 4]), 4).tobytes().hex(" ")
     '31 42'
     """
-    runs = np.split(codes.astype(np.uint8, copy=False), 8 // bits, axis=-1)
-    packed = runs[0].copy()
-    for place, run in enumerate(runs[1:], 1):
-        packed |= run << (place * bits)
-    return packed
+    length = codes.shape[-1] * bits // 8
+    # NumPy is slow along short rows. So each run is moved as one item, to lie beside its like.
+    items = np.ascontiguousarray(codes, np.uint8).view(f"V{length}")
+    runs = np.moveaxis(items, -1, 0).copy().view(np.uint8).reshape(-1, *codes.shape[:-1], length)
+    return reduce(np.bitwise_or, (run * 2 ** (place * bits) for place, run in enumerate(runs)))
 
 
 def unstacked(packed: Array, bits: int) -> Array:

@@ -40,4 +40,5 @@ IQ4_NL = NumberFormat(
     summary="GGUF's table of 16 uneven levels, in blocks of 32",
     searches=True,
     whole_blocks=True,
+    for_tables="q8_0",
 )

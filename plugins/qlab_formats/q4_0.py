@@ -42,4 +42,5 @@ Q4_0 = NumberFormat(
     summary="GGUF's 4-bit integers, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,
+    for_tables="q8_0",
 )

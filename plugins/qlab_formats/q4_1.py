@@ -50,4 +50,5 @@ Q4_1 = NumberFormat(
     summary="GGUF's 4-bit integers with an offset, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,
+    for_tables="q8_0",
 )

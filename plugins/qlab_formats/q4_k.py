@@ -72,5 +72,6 @@ Q4_K = NumberFormat(
     summary="GGUF's 4-bit integers with an offset, in super-blocks of 8 x 32",
     searches=True,
     whole_blocks=True,
+    for_tables="q8_0",
     fallback="q5_0",
 )

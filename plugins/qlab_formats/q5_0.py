@@ -45,4 +45,5 @@ Q5_0 = NumberFormat(
     summary="GGUF's 5-bit integers, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,
+    for_tables="q8_0",
 )

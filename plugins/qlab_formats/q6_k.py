@@ -57,5 +57,6 @@ Q6_K = NumberFormat(
     summary="GGUF's 6-bit integers, in super-blocks of 16 x 16",
     searches=True,
     whole_blocks=True,
+    for_tables="q8_0",
     fallback="q8_0",
 )

@@ -11,12 +11,12 @@ value = scale * code,    scale = max|block| / 127
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import IntegerGrid, Records, ScaleType, round_to_whole
+from qlab.quant import IntegerGrid, Records, ScaleType
 
 
 def rounding(steps: Array) -> Array:
-    """Round ties away from zero, as C's roundf does."""
-    return round_to_whole(steps, "half-away")
+    """Round ties away from zero, as C's roundf does: 2.5 gives 5 - 2, and 2.4 gives 4 - 2."""
+    return np.asarray(np.trunc(steps + steps) - np.trunc(steps))
 
 
 def pack(codes: Array) -> dict[str, Array]:

@@ -32,6 +32,7 @@ from qlab_passes.simplify.propagate_data_types import propagate_data_types
 from qlab_passes.simplify.remove_trivial_activation import remove_trivial_activation
 from qlab_passes.simplify.remove_trivial_clamp import remove_trivial_clamp
 from qlab_passes.simplify.remove_unused_nodes import remove_unused_nodes
+from qlab_passes.to_formats.quantize_layer_inputs import quantize_layer_inputs
 from qlab_passes.to_integer.choose_parameters import choose_parameters
 from qlab_passes.to_integer.choose_weight_parameters import choose_weight_parameters
 from qlab_passes.to_integer.fill_ranges import fill_ranges
@@ -59,12 +60,20 @@ _TO_INTEGER: _Stages = {
     "complete the ranges": (fill_ranges,),
     "apply the user's ranges": (set_ranges,),
     "choose parameters": (choose_parameters,),
+    "encode the weights that have a format": ("encode-weights",),  # from qlab_ptq
     "choose the weights' scales": (choose_weight_parameters,),
     "fit to the data": ("fit-layers",),  # from qlab_ptq
     "quantize the weights": (quantize_weights,),
     "quantize the nodes": (quantize_nodes,),
     "remove conversions": (cancel_round_trips, remove_unused_nodes),
     "finish": (make_edges_integer, remove_trivial_activation, remove_trivial_clamp),
+}
+_TO_FORMATS: _Stages = {
+    "find the types": (propagate_data_types,),
+    "simplify": (fold_constants, matmul_to_dense, fold_batch_norm),
+    "enlarge the weights that matter": ("awq",),
+    "encode the weights": ("encode-weights",),
+    "round the layers' inputs": (quantize_layer_inputs,),
 }
 _FOLD_QDQ: _Stages = {
     "prepare": (quantize_constants, move_conversions_past_reshapes),
@@ -85,6 +94,7 @@ _LOW_PRECISION: _Stages = {
 }
 _PIPELINES = {
     "to-integer": ("Turn a float graph into an integer one, as TOCO does.", _TO_INTEGER),
+    "to-formats": ("Put the weights of float layers into any number format.", _TO_FORMATS),
     "fold-qdq": (
         "Turn dequantize, op, quantize into one integer op, as a runtime does.",
         _FOLD_QDQ,

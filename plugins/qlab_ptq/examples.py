@@ -1,4 +1,4 @@
-"""The examples that the atlas shows for `fit-layers` and `smooth-quant`."""
+"""The examples that the atlas shows for the passes of this plugin."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -60,3 +60,37 @@ def smooth_quant(outlier: int, residual: str) -> tuple[Graph, Mapping[str, Any]]
     y = b.op("fully_connected", normed, b.constant(weights, name="w"), name="y")
     graph = b.build(b.op("add", y, normed, name="sum") if residual == "yes" else y)
     return graph, {"data": rng.normal(size=(64, 8)).astype(np.float32)}
+
+
+@pass_example(
+    inputs=Slider(32, 2, 64, help="the number of weights that one output channel has"),
+    weights=Menu(("q4_0", "q8_0", "nf4", "mxfp4"), "the number format"),
+    declines={"inputs": 4},
+)
+def encode_weights(inputs: int, weights: str) -> tuple[Graph, Mapping[str, Any]]:
+    """Move the number of inputs. A short block takes as many bytes as a full one.
+
+    q4_0 takes 18 bytes for up to 32 weights, so four of them are smaller as float32.
+    """
+    b = Builder()
+    x, w = b.input("x", "float32", (1, inputs)), np.sin(np.arange(inputs, dtype=np.float32))
+    graph = b.build(b.op("fully_connected", x, b.constant([w], name="w"), name="y"))
+    return graph, {"weights": weights}
+
+
+@pass_example(
+    salient=Slider(16, 1, 32, 1.0, "the size of the first input, where the others are 1"),
+    declines={"salient": 1},
+)
+def awq(salient: float) -> tuple[Graph, Mapping[str, Any]]:
+    """Move the size of the first input. Its weight is small, and would round to 0 in four bits.
+
+    Made larger, it keeps more of its value. If all inputs are alike, there is nothing to gain.
+    """
+    b = Builder()
+    gain = b.constant(np.array([salient, 1, 1, 1], np.float32), name="gain")
+    scaled = b.op("mul", b.input("x", "float32", (1, 4)), gain, name="scaled")
+    w = b.constant([[0.06, 1.0, -0.43, 0.71]], name="w")
+    data = np.array([[1, 1, -1, -1], [1, -1, 1, -1], [-1, 1, 1, -1]], np.float32)
+    options = {"data": data, "weights": "int4", "weight_rounding": "awq"}
+    return b.build(b.op("fully_connected", scaled, w, name="y")), options

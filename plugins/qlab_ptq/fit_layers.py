@@ -11,14 +11,13 @@ from qlab import (
     Node,
     Patch,
     Tensor,
-    computable_tensors,
     current_registry,
     inputs_by_role,
     rule,
 )
 from qlab_ptq import examples
 from qlab_ptq.fit_one_layer import Fit
-from qlab_ptq.layer_by_layer import Task, bias_position, fit_in_order, with_fit
+from qlab_ptq.layer_by_layer import Task, bias_position, fit_in_order, fittable_nodes, with_fit
 from qlab_ptq.sampling import batches_for_fitting
 
 
@@ -36,10 +35,7 @@ def _fit_all(
     "auto" means GPTQ below 8 bits. Without `data`, or in a model with state, nothing is fitted.
     """
     ops = current_registry().ops
-    if data is None or any(ops[node.op].stateful for node in graph.nodes if node.op in ops):
-        return {"fits": {}}
-    computable = set(computable_tensors(graph))
-    nodes = [node for node in graph.order if node.outputs and computable.issuperset(node.outputs)]
+    nodes = [] if data is None else fittable_nodes(graph)
     tasks = {}
     for node in nodes:
         weights = _planned_weights(graph.tensors, node)

@@ -1,17 +1,17 @@
 """Fit one layer's weights and bias, so that its sums come close to the float model's."""
 
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from qlab import Array, Error, QuantParams
+from qlab import Array, QuantParams
 from qlab.quant import code_range, dequantize, quantize
-from qlab_ptq.gptq import best_rounding, damped
+from qlab_ptq.gptq import best_scales, feedback_for, on_integers, polished, round_with_feedback
 from qlab_ptq.layer_sums import LayerSums, Values
+from qlab_ptq.least_squares import moments_of, stretches
 
-_MOST_INPUTS = 4608  # per channel. The work of GPTQ grows with the cube of this.
+_DAMPING = 0.01  # of the inputs' mean power, as in the paper
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +54,15 @@ def fit_layer(
     )
     nearest_error = float(np.sqrt(mean_square.mean()))
 
-    used_gptq = False
-    if gptq and matrix.shape[1] <= _MOST_INPUTS:
-        with suppress(Error):  # if the op is no plain sum of products, keep the nearest codes
-            top = code_range(code_type)[1]
-            rounded, scales = _round_with_gptq(
-                sums, params, top, targets, quantized_values, centre=correct_bias
-            )
-            params = QuantParams(scales if params.per_channel else scales[0], axis=params.axis)
-            mean, mean_square = _error_moments(targets, sums(rounded, quantized_values, batches))
-            weights = sums.as_stored(rounded)
-            used_gptq = True
+    used_gptq = gptq and sums.is_sum_of_products(quantized_values)
+    if used_gptq:
+        top = code_range(code_type)[1]
+        rounded, scales = _round_with_gptq(
+            sums, params, top, targets, quantized_values, centre=correct_bias
+        )
+        params = QuantParams(scales if params.per_channel else scales[0], axis=params.axis)
+        mean, mean_square = _error_moments(targets, sums(rounded, quantized_values, batches))
+        weights = sums.as_stored(rounded)
 
     bias_change = None
     if correct_bias:  # adding the mean error to the bias leaves only the variance
@@ -96,51 +94,26 @@ def _round_with_gptq(
     """Return the weights rounded by GPTQ, as a matrix, and each row's scale."""
     matrix = sums.as_matrix(np.asarray(sums.weights.data))
     weights = matrix.reshape(sums.groups, -1, matrix.shape[1]).astype(np.float64)
-    gram, cross, positions = _gram_and_cross(sums, weights, targets, quantized_values, centre)
-    gram = damped(gram, positions)
-    # First, in float, make up for the errors of the earlier layers as far as least squares can.
-    weights = weights + np.linalg.solve(gram, cross).swapaxes(1, 2)
     scales = np.broadcast_to(params.scales(), len(matrix)).reshape(weights.shape[:2])
-    rounded, scales = best_rounding(weights, gram, scales, top, per_channel=params.per_channel)
-    return rounded.reshape(matrix.shape), scales.ravel().astype(np.float32)
+    for columns in stretches(matrix.shape[1]):
+        batches = _inputs_and_errors(sums, weights, targets, quantized_values)
+        moments = moments_of(((x[..., columns], errors) for x, errors in batches), centre=centre)
+        gram = moments.damped(_DAMPING * moments.powers.mean(axis=1))
+        # First, in float, make up for the earlier errors as far as least squares can.
+        wanted, feedback = weights[..., columns] + moments.correction(gram), feedback_for(gram)
+        if columns.start == 0:
+            scales = best_scales(wanted, feedback, scales, top, per_channel=params.per_channel)
+        nearest = on_integers(scales, top)
+        rounded, _ = round_with_feedback(wanted, feedback, nearest)
+        weights[..., columns] = polished(rounded, wanted, gram, nearest)
+    return weights.reshape(matrix.shape), scales.ravel().astype(np.float32)
 
 
-def _gram_and_cross(
-    sums: LayerSums,
-    weights: Array,
-    targets: Sequence[Array],
-    quantized_values: Values,
-    centre: bool,
-) -> tuple[Array, Array, int]:
-    """Return X'X and X'R for each group, and the number of rows of X.
-
-    X holds the layer's inputs, a row per position, and R = targets - X w' holds the errors of its
-    sums. With `centre`, both have their means taken off. Raise if the layer does not compute X w'.
-    """
-    groups, channels, size = weights.shape
-    products = np.zeros((groups, size, size + channels))
-    totals = np.zeros((groups, 1, size + channels))
-    positions = 0
+def _inputs_and_errors(
+    sums: LayerSums, weights: Array, targets: Sequence[Array], quantized_values: Values
+) -> Iterator[tuple[Array, Array]]:
+    """Yield the layer's inputs X, a row per position, and the errors targets - X w' of its sums."""
     transposed = weights.swapaxes(1, 2).astype(np.float32)
-    layer_sums = sums(weights.reshape(-1, size), quantized_values, len(targets))
     for rows, target in zip(sums.input_rows(quantized_values, len(targets)), targets, strict=True):
-        found = rows @ transposed
-        if not positions and not _is_near(found, _by_group(next(layer_sums), groups)):
-            raise Error("The op is no sum of inputs times weights.")
-        both = np.concatenate([rows, _by_group(target, groups) - found], axis=2, dtype=np.float64)
-        products += both[..., :size].swapaxes(1, 2) @ both
-        totals += both.sum(axis=1, keepdims=True)
-        positions += len(target)
-    if centre:  # the bias will take care of the mean
-        products -= totals[..., :size].swapaxes(1, 2) @ totals / positions
-    return products[..., :size], products[..., size:], positions
-
-
-def _by_group(sums: Array, groups: int) -> Array:
-    """Turn (position, channel) into (group, position, channel within the group)."""
-    return sums.reshape(len(sums), groups, -1).swapaxes(0, 1)
-
-
-def _is_near(first: Array, second: Array) -> bool:
-    slack = 1e-3 * np.abs(second).max(initial=0)
-    return first.shape == second.shape and np.allclose(first, second, rtol=0, atol=slack)
+        errors = sums.by_group(target) - rows @ transposed
+        yield rows.astype(np.float64), errors.astype(np.float64)

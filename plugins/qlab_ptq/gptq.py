@@ -5,92 +5,110 @@ by the weights that are not rounded yet. Let X hold the layer's inputs, a row fo
 A change d of one channel's weights then costs the squared error |X d|^2 = d.T H d, with H = X.T X.
 The code calls H `gram`, for Gram matrix. `top` is the highest code: 7 for 4 bits.
 
-Every array's first axis is the group: the channels that read the same inputs. Only grouped and
-depthwise convolutions have more than one.
+Weights are (group, channel, input). A group is the channels that read the same inputs. Only grouped
+and depthwise convolutions have more than one.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from qlab import Array
 
+Nearest: TypeAlias = Callable[[Array, int], Array]
+"""(each channel's weight for one input, the input's index) -> the nearest values with codes."""
+
 _SHRINKS = np.linspace(1, 0.5, 8)  # finer scales to try, at which the largest weights are clipped
 _POLISHING_ROUNDS = 2
-_DAMPING = 0.01  # of H's mean diagonal. It keeps H invertible, as in the paper.
-
-
-def damped(gram: Array, rows: int) -> Array:
-    """Return H with a larger diagonal, so that it can be inverted. Few `rows` in X need more."""
-    size = gram.shape[-1]
-    typical = np.trace(gram, axis1=1, axis2=2) / size
-    # The fewer rows there are for each weight, the less H can be trusted, and the more is added.
-    # Inputs that are always 0 leave H empty. Any diagonal then gives the nearest codes.
-    amounts = np.where(typical > 0, typical, 1) * _DAMPING * (1 + size / rows) ** 2
-    return np.asarray(gram + amounts[:, np.newaxis, np.newaxis] * np.eye(size))
+_BATCH = 128  # so many inputs get their share of all earlier errors in one matrix product
 
 
 class Feedback(NamedTuple):
     """The order in which to round the weights, and how to pass each error on.
 
-    Row k of `corrections` says how to change the later weights for an error in weight `order[k]`.
-    It is the upper triangular U with U.T U = the inverse of H, known as a Cholesky factor.
+    In that order, H = shares.T @ diag(costs) @ shares, its Cholesky factorization. Weight k
+    takes on `shares[k, j]` of the error in an earlier weight j. What its own rounding then leaves
+    cannot be made up for, and the square of that costs `costs[k]`.
     """
 
     order: Array
-    corrections: Array
+    shares: Array
+    costs: Array
 
 
 def feedback_for(gram: Array) -> Feedback:
     """Return the `Feedback` for H. The largest inputs go first, while most weights are left."""
     order = np.argsort(-np.diagonal(gram, axis1=1, axis2=2).sum(axis=0), kind="stable")
-    inverse = np.linalg.inv(gram[:, order][:, :, order])
-    return Feedback(order, np.linalg.cholesky(inverse).swapaxes(1, 2))
+    # NumPy's factor has the other triangle first, which reversing the order puts right.
+    backwards = order[::-1]
+    factor = np.linalg.cholesky(gram[:, backwards[:, np.newaxis], backwards])
+    lower = factor.swapaxes(1, 2)[:, ::-1, ::-1]
+    diagonal = np.diagonal(lower, axis1=1, axis2=2)
+    return Feedback(order, np.ascontiguousarray(lower / diagonal[..., np.newaxis]), diagonal**2)
 
 
 def round_with_feedback(
-    weights: Array, feedback: Feedback, scales: Array, top: int
+    weights: Array, feedback: Feedback, nearest: Nearest
 ) -> tuple[Array, Array]:
-    """Return the rounded `weights` (group, channel, input), and each channel's cost d' H d.
+    """Return the rounded `weights`, and each channel's cost d' H d.
 
     >>> gram = np.array([[[1.0, 0.99], [0.99, 1.0]]])  # two inputs that are nearly always equal
-    >>> round_with_feedback(np.array([[[0.4, 0.4]]]), feedback_for(gram), np.ones((1, 1)), 7)[0]
+    >>> round_with_feedback(np.array([[[0.4, 0.4]]]), feedback_for(gram), lambda w, _: w.round())[0]
     array([[[0., 1.]]])
     """
-    order, corrections = feedback
-    rounded, errors = np.empty_like(weights), np.zeros_like(weights)
-    for k, column in enumerate(order):
-        wanted = weights[..., column] - (errors[..., :k] @ corrections[:, :k, k : k + 1])[..., 0]
-        rounded[..., column] = np.clip(np.rint(wanted / scales), -top, top) * scales
-        errors[..., k] = (wanted - rounded[..., column]) / corrections[:, k, k, np.newaxis]
-    return rounded, np.square(errors).sum(axis=-1)
+    order, costs = feedback.order, feedback.costs
+    shares = feedback.shares.astype(weights.dtype, copy=False)
+    exact = weights.swapaxes(1, 2)[:, order]
+    rounded, errors, cost = np.empty_like(exact), np.empty_like(exact), np.zeros(weights.shape[:2])
+    for batch in _batches(len(order)):
+        start = batch.start
+        inherited = shares[:, batch, :start] @ errors[:, :start]
+        for k in range(start, batch.stop):
+            recent = (shares[:, k : k + 1, start:k] @ errors[:, start:k])[:, 0]
+            wanted = exact[:, k] + inherited[:, k - start] + recent
+            rounded[:, k] = nearest(wanted, order[k])
+            errors[:, k] = exact[:, k] - rounded[:, k]
+            cost += costs[:, k, np.newaxis] * (wanted - rounded[:, k]) ** 2
+    return rounded[:, np.argsort(order)].swapaxes(1, 2), cost
 
 
-def best_rounding(
-    weights: Array, gram: Array, scales: Array, top: int, *, per_channel: bool
-) -> tuple[Array, Array]:
-    """Run GPTQ at `scales` and at finer ones. Return the best rounded weights, and their scales.
+def polished(rounded: Array, weights: Array, gram: Array, nearest: Nearest) -> Array:
+    """Round each weight again in turn, to the code that costs least with the others fixed."""
+    exact, result = (each.swapaxes(1, 2).copy() for each in (weights, rounded))
+    pulls = (gram / np.diagonal(gram, axis1=1, axis2=2)[..., np.newaxis]).astype(weights.dtype)
+    for _ in range(_POLISHING_ROUNDS):
+        errors = result - exact
+        for batch in _batches(gram.shape[-1]):
+            errors[:, batch] = 0
+            from_others = pulls[:, batch] @ errors
+            errors[:, batch] = result[:, batch] - exact[:, batch]
+            for k in range(batch.start, batch.stop):
+                from_batch = (pulls[:, k : k + 1, batch] @ errors[:, batch])[:, 0]
+                wanted = result[:, k] - from_others[:, k - batch.start] - from_batch
+                result[:, k] = nearest(wanted, k)
+                errors[:, k] = result[:, k] - exact[:, k]
+    return result.swapaxes(1, 2)
 
-    `weights` is (group, channel, input) and `scales` is (group, channel). The rounded weights are
-    real values, code * scale. Without `per_channel`, all channels make the same choice.
+
+def on_integers(scales: Array, top: int) -> Nearest:
+    """Return the rounding to codes from -top to top, under a scale for each (group, channel)."""
+    return lambda weights, _: np.clip(np.rint(weights / scales), -top, top) * scales
+
+
+def best_scales(
+    weights: Array, feedback: Feedback, scales: Array, top: int, *, per_channel: bool
+) -> Array:
+    """Run GPTQ at `scales` and at finer ones, and return those at which it costs least.
+
+    `scales` is (group, channel). Without `per_channel`, all channels make the same choice.
     """
-    feedback = feedback_for(gram)
-    tried = [round_with_feedback(weights, feedback, scales * shrink, top) for shrink in _SHRINKS]
-    rounded, costs = (np.stack(parts) for parts in zip(*tried, strict=True))
+    trials = (on_integers(scales * shrink, top) for shrink in _SHRINKS)
+    costs = np.stack([round_with_feedback(weights, feedback, each)[1] for each in trials])
     if not per_channel:
         costs = np.broadcast_to(costs.sum(axis=(1, 2), keepdims=True), costs.shape)
-    best = costs.argmin(axis=0)
-    chosen = np.take_along_axis(rounded, best[np.newaxis, ..., np.newaxis], axis=0)[0]
-    scales = scales * _SHRINKS[best]
-    return _polished(chosen, weights, gram, scales, top), scales
+    return np.asarray(scales * _SHRINKS[costs.argmin(axis=0)])
 
 
-def _polished(rounded: Array, weights: Array, gram: Array, scales: Array, top: int) -> Array:
-    """Round each weight again in turn, to the code that costs least with the others fixed."""
-    errors = rounded - weights
-    for _ in range(_POLISHING_ROUNDS):
-        for k in range(gram.shape[-1]):
-            slope = (errors @ gram[:, k, :, np.newaxis])[..., 0] / gram[:, k, k, np.newaxis]
-            wanted = weights[..., k] + errors[..., k] - slope
-            errors[..., k] = np.clip(np.rint(wanted / scales), -top, top) * scales - weights[..., k]
-    return np.asarray(weights + errors)
+def _batches(size: int) -> Iterator[slice]:
+    return (slice(start, min(start + _BATCH, size)) for start in range(0, size, _BATCH))

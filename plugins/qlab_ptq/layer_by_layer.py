@@ -1,9 +1,9 @@
 """Go through a model layer by layer, and let each make up for the errors before it."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,14 +15,18 @@ from qlab import (
     Node,
     OpDef,
     Tensor,
+    computable_tensors,
     current_registry,
     progress,
 )
 from qlab.quant import dequantize, quantize
 from qlab_ptq.fit_one_layer import Fit, fit_layer
-from qlab_ptq.layer_sums import LayerSums, run_node
+from qlab_ptq.layer_sums import LayerSums, Values, run_node
 
 _TEMPORARY_NAMES = ("weights?", "bias?")  # for constants that are not in the graph yet
+
+Replacement: TypeAlias = tuple[Node, tuple[Tensor, ...]]
+"""A node as the rounded model has it, and the constants that are new or changed for it."""
 
 
 class Task(NamedTuple):
@@ -33,42 +37,67 @@ class Task(NamedTuple):
     correct_bias: bool
 
 
+def fittable_nodes(graph: Graph) -> list[Node]:
+    """Return the nodes that data can reach, in order. In a model with state there are none."""
+    ops = current_registry().ops
+    if any(ops[node.op].stateful for node in graph.nodes if node.op in ops):
+        return []
+    computable = set(computable_tensors(graph))
+    return [node for node in graph.order if node.outputs and computable.issuperset(node.outputs)]
+
+
 def fit_in_order(
     graph: Graph, nodes: list[Node], tasks: Mapping[str, Task], batches: list[dict[str, Array]]
 ) -> dict[str, Fit]:
-    """Fit the layers that have a task, from first to last, and return the fits by node name.
+    """Fit the layers that have a task, from first to last, and return the fits by node name."""
+    fits = {}
 
-    Two copies of the model run side by side, node by node. One is the float model. The other has
-    the layers fitted so far, and rounds each tensor as the integer model will.
+    def fit_one(node: Node, float_values: Values, quantized_values: Values) -> Replacement:
+        if (task := tasks.get(node.name)) is None:
+            return node, ()
+        fit = fits[node.name] = fit_layer(
+            LayerSums.of(graph, node, task.weights),
+            float_values,
+            quantized_values,
+            len(batches),
+            gptq=task.gptq,
+            correct_bias=task.correct_bias,
+        )
+        if fit.error <= fit.nearest_error:
+            op = current_registry().ops[node.op]
+            return with_fit(node, op, graph.tensors, fit, _TEMPORARY_NAMES)
+        return node, ()
+
+    side_by_side(graph, nodes, batches, fit_one)
+    return fits
+
+
+def side_by_side(
+    graph: Graph,
+    nodes: list[Node],
+    batches: list[dict[str, Array]],
+    fit: Callable[[Node, Values, Values], Replacement],
+) -> None:
+    """Run two copies of a model node by node, and call `fit` with their values before each node.
+
+    One is the float model. The other has the nodes as `fit` gives them, and rounds each tensor as
+    the integer model will. Only values that a later node reads are held.
     """
-    ops = current_registry().ops
     batch_count = len(batches)
     float_values = {name: [batch[name] for batch in batches] for name in graph.inputs}
     quantized_values = {
         name: _rounded(graph.tensors[name], arrays) for name, arrays in float_values.items()
     }
     reads_left = Counter(name for node in nodes for name in node.inputs)
-    fits = {}
     with progress("Fitting the layers", len(nodes), " nodes") as advance:
         for node in nodes:
-            fitted = node
+            fitted, added = fit(node, float_values, quantized_values)
             tensors = {name: graph.tensors[name] for name in (*node.present_inputs, *node.outputs)}
-            if task := tasks.get(node.name):
-                sums = LayerSums.of(graph, node, task.weights)
-                fit = fits[node.name] = fit_layer(
-                    sums,
-                    float_values,
-                    quantized_values,
-                    batch_count,
-                    gptq=task.gptq,
-                    correct_bias=task.correct_bias,
-                )
-                if fit.error <= fit.nearest_error:
-                    fitted, added = with_fit(node, ops[node.op], tensors, fit, _TEMPORARY_NAMES)
-                    tensors |= {tensor.name: tensor for tensor in added}
-
-            for values, each in ((float_values, node), (quantized_values, fitted)):
-                by_output = zip(*run_node(each, tensors, values, batch_count), strict=True)
+            for values, each, own in (
+                (float_values, node, tensors),
+                (quantized_values, fitted, tensors | {tensor.name: tensor for tensor in added}),
+            ):
+                by_output = zip(*run_node(each, own, values, batch_count), strict=True)
                 values.update(zip(node.outputs, map(list, by_output), strict=True))
             for name in node.outputs:
                 _check_no_new_nan(node, float_values[name], quantized_values[name])
@@ -79,12 +108,11 @@ def fit_in_order(
             for name in [name for name in float_values if reads_left[name] <= 0]:
                 del float_values[name], quantized_values[name]
             advance(1)
-    return fits
 
 
 def with_fit(
     node: Node, op: OpDef, tensors: Mapping[str, Tensor], fit: Fit, names: tuple[str, str]
-) -> tuple[Node, tuple[Tensor, ...]]:
+) -> Replacement:
     """Return the layer with a fit's weights and bias, and those new constants under `names`."""
     inputs = list(op.complete(node).inputs)
     (weights_at,) = op.positions(node, "weights")

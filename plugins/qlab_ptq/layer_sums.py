@@ -6,7 +6,18 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from qlab import ABSENT, Array, Graph, Node, Tensor, current_registry, cut_out, prepare
+from qlab import (
+    ABSENT,
+    Array,
+    Error,
+    Graph,
+    Node,
+    Tensor,
+    current_registry,
+    cut_out,
+    inputs_by_role,
+    prepare,
+)
 
 Values = Mapping[str, Sequence[Array]]
 """Each tensor's value in each batch."""
@@ -66,6 +77,11 @@ class LayerSums:
         return (x[self._data_channel_axis] or 1) // (depth or 1)
 
     @property
+    def data_name(self) -> str:
+        """The name of the tensor that the weights multiply."""
+        return inputs_by_role(self.node, self.tensors).data[0].name
+
+    @property
     def _data_channel_axis(self) -> int:
         return 1 if self.node.attrs.get("layout") == "NCHW" else -1
 
@@ -102,5 +118,23 @@ class LayerSums:
         for weights gathers them: a channel with a single weight of 1 copies that input.
         """
         size = math.prod(self._shape_of_one_channel)
+        if self.node.op == "fully_connected" and self.data_name in values:
+            yield from (x.reshape(1, -1, size) for x in values[self.data_name][:batches])
+            return
         for rows in self(np.tile(np.eye(size), (self.groups, 1)), values, batches):
             yield rows.reshape(len(rows), self.groups, size).swapaxes(0, 1)
+
+    def by_group(self, sums: Array) -> Array:
+        """Turn (position, channel) into (group, position, channel within the group)."""
+        return sums.reshape(len(sums), self.groups, -1).swapaxes(0, 1)
+
+    def is_sum_of_products(self, values: Values) -> bool:
+        """Tell whether the layer computes `input_rows` times its weights. A plugin's op may not."""
+        matrix = self.as_matrix(np.asarray(self.weights.data))
+        try:
+            rows, sums = next(self.input_rows(values, 1)), next(self(matrix, values, 1))
+        except Error:
+            return False
+        found = rows @ matrix.reshape(self.groups, -1, matrix.shape[1]).swapaxes(1, 2)
+        wanted, slack = self.by_group(sums), 1e-3 * np.abs(sums).max(initial=0)
+        return found.shape == wanted.shape and np.allclose(found, wanted, rtol=0, atol=slack)

@@ -188,7 +188,8 @@ def _ranges(graph: Graph, trace: Trace, values: Mapping[str, Array]) -> dict[str
 
 
 def _representable(tensor: Tensor) -> Span | None:
-    code_type = tensor.type_name if is_integer(tensor.dtype) else tensor.code_type
+    has_codes = is_integer(tensor.dtype) or tensor.is_quantized
+    code_type = tensor.type_name if has_codes else tensor.code_type
     if tensor.quant and code_type and not tensor.quant.fault(code_type):
         return representable_range(tensor.quant, code_type)
     if tensor.quant is None and code_type and np.dtype(tensor.dtype).itemsize == 1:

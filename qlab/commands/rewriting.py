@@ -51,14 +51,18 @@ def transform(
 @shared_options.data
 @click.option("--output", "-o", required=True, metavar="FILE", help="Save the new model here.")
 @click.option(
-    "--activations", type=click.Choice(["int8", "int16"]), default="int8", help="Their type."
+    "--activations",
+    default="int8",
+    metavar="TYPE",
+    help="Or int16, float, or such as float8_e4m3fn.",
 )
+@click.option("--weights", metavar="FORMAT", help="A number format, such as q4_0 or int4_block32.")
 @click.option("--weight-bits", type=click.IntRange(2, 8), default=8, help="Default: 8.")
 @click.option("--per-channel/--per-tensor", default=True, help="The weights' scales.")
 @click.option("--calibrator", default="minmax", metavar="NAME", help="Or percentile, mse, entropy.")
 @click.option(
     "--weight-rounding",
-    type=click.Choice(["auto", "nearest", "gptq"]),
+    type=click.Choice(["auto", "nearest", "importance", "awq", "gptq"]),
     default="auto",
     help="auto is GPTQ below 8 bits.",
 )

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import sys
 import textwrap
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -93,6 +94,19 @@ def assignments_of(value: object, neighbour: FunctionType) -> list[Excerpt]:
                 code = ast.get_source_segment(text, statement) or ""
                 excerpts.insert(0, Excerpt(path_of(neighbour), code))
     return excerpts
+
+
+def file_defining(record: object, package: str) -> Excerpt | None:
+    """Return the whole file of a package that defines a record, alone or in a list, if one does."""
+    for name in sorted(sys.modules, reverse=True):  # a package may import it from its files
+        module = sys.modules[name]
+        if name.partition(".")[0] == package and module.__file__:
+            values = (v if isinstance(v, list) else [v] for v in vars(module).values())
+            if any(each is record for value in values for each in value):
+                file = Path(module.__file__)
+                path = "/".join(file.parts[-name.count(".") - 1 - (file.stem == "__init__") :])
+                return Excerpt(path, file.read_text(encoding="utf-8").rstrip())
+    return None
 
 
 def path_of(function: FunctionType) -> str:

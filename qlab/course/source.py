@@ -11,6 +11,7 @@ from qlab.course.excerpts import (
     Excerpt,
     assignments_of,
     excerpt_of,
+    file_defining,
     functions_behind,
     functions_used_by,
     path_of,
@@ -30,7 +31,7 @@ class Source:
 
     Attributes:
         name: The name that was asked for.
-        kind: "op", "pass", "pipeline", "rescaling rule" or "calibrator".
+        kind: "op", "pass", "pipeline", "rescaling rule", "calibrator" or "number format".
         excerpts: Each piece of code with its `path`, the main one first.
         other_kernels: An op's other kernels: the name for `kernel=`, the file, and when it is used.
     """
@@ -86,7 +87,7 @@ class Source:
 def source(
     name: str | FunctionType, *, kernel: str | None = None, helper: str | None = None
 ) -> Source:
-    """Show the source of an op's plain kernel, a pass, a rescaling rule or a calibrator.
+    """Show the source of an op's plain kernel, a pass, a rescaling rule, a calibrator or a format.
 
     The functions that it calls in the same file follow it. A pipeline lists its passes. Those from
     plugins and from notebook cells are found too.
@@ -104,11 +105,15 @@ def source(
         return Source(name.__name__, "function", tuple(map(excerpt_of, functions)))
     registry = current_registry()
     kinds = {
+        **dict.fromkeys(registry.number_formats, "number format"),
         **dict.fromkeys(registry.calibrators, "calibrator"),
         **dict.fromkeys(RESCALES, "rescaling rule"),
         **dict.fromkeys(registry.passes, "pass"),
         **dict.fromkeys([*registry.ops, *registry.kernels], "op"),
     }
+    if isinstance(name, str) and name not in kinds:  # such as "int4_block32"
+        base = registry.number_formats.get(name.rpartition("_")[0])
+        name = base.name if base and base.any_block else name
     check_choice("op, pass, rescaling rule or calibrator", name, sorted(kinds))
     found = Source(name, kinds[name], ())
     if kernel is not None and found.kind != "op":
@@ -120,6 +125,14 @@ def source(
         chosen = kernels.pop(_choose_kernel(name, kernels, kernel))
         others = tuple((key, _file_of(each.prepare), _note(each)) for key, each in kernels.items())
         found, called = replace(found, other_kernels=others), [chosen.prepare]
+    elif found.kind == "number format":
+        chosen_format = registry.number_formats[name]
+        owner = next(p for p in registry.plugins if any(r is chosen_format for r in p.records))
+        if helper is None and (file := file_defining(chosen_format, owner.name)):
+            return replace(found, excerpts=(file,))
+        scales, layout = chosen_format.scale_type, vars(chosen_format.layout)
+        called = [chosen_format.scale_rule, chosen_format.rounding, scales.store, scales.load]
+        called += [layout.get("pack"), layout.get("unpack")]
     elif found.kind == "calibrator":
         called = [registry.calibrators[name].choose]
     elif found.kind == "rescaling rule":

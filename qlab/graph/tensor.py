@@ -105,6 +105,11 @@ class Tensor:
         return bool(self.quant.blocks or self.quant.table) or not is_integer(self.dtype)
 
     @property
+    def has_format(self) -> bool:
+        """Whether it holds codes that need decoding, or that `qlab.encode` made."""
+        return self.needs_decoding or bool(self.is_quantized and self.quant and self.quant.format)
+
+    @property
     def format_name(self) -> str:
         """The name of its number format, such as "q4_0" or "int4_block32", or else of its type."""
         if self.quant is None or not self.needs_decoding:

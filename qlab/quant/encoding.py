@@ -1,23 +1,27 @@
 """Putting an array into a number format: cut it into blocks, scale each, round, and clamp."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qlab.quant.blocks import PER_CHANNEL, Blocks
 from qlab.quant.convert import block_ranges, dequantize
-from qlab.quant.grid import FloatGrid
+from qlab.quant.grid import FloatGrid, Grid
 from qlab.quant.number_format import NumberFormat
 from qlab.quant.params import QuantParams
 from qlab.quant.scale_search import searched_scales
-from qlab.quant.scales import Scales, Stored, in_chunks
+from qlab.quant.scales import Scales, Stored, concatenated, in_chunks
 from qlab.quant.types import parse_type
 from qlab.support.errors import Error
 from qlab.support.frozen import Array, array_of_numbers, read_only_view
 from qlab.support.text import counted, html_table, number
+
+_Chunk: TypeAlias = tuple[Scales, Array, Array]
+"""Some blocks' scales before they are stored, their codes, and which values were clipped."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -28,15 +32,22 @@ class Encoded:
         format: The `NumberFormat`.
         codes: One for each value: integers, small floats, or places in the format's table.
         params: The scales, as a `Tensor` with these codes holds them.
-        clipped: For each value, whether it lay past its block's clamp by more than rounding.
         blocks: Which values share a scale.
     """
 
     format: NumberFormat
     codes: Array
     params: QuantParams
-    clipped: Array
     blocks: Blocks
+    _clipped_at: Array  # places among the values of all blocks, since few are clipped
+
+    @property
+    def clipped(self) -> Array:
+        """For each value, whether it lay past its block's clamp by more than rounding."""
+        shape = self.codes.shape
+        mask = np.zeros(math.prod((*self.blocks.counts(shape), *self.blocks.tile(shape))), bool)
+        mask[self._clipped_at] = True
+        return self.blocks.join(mask, shape)
 
     @property
     def scales(self) -> Array:
@@ -107,36 +118,34 @@ def encode_as(
     pad: bool = False,
 ) -> Encoded:
     """Put values into a format. `qlab.encode` describes the arguments, and takes a name too."""
-    grid, blocks = number_format.grid, number_format.blocks(along)
+    blocks = number_format.blocks(along)
     array = _checked(values, number_format, blocks, pad)
     by_block = blocks.split(array)
+    if importance is not None or number_format.searches:
+        importance = blocks.split(_importance_of(array, importance))
+    codes = np.empty(by_block.shape, parse_type(number_format.grid.type_name)[0])
+    wanted, clipped_at = [], []
+    with np.errstate(all="ignore"):  # scales that overflow are found below
+        if number_format.rounding and importance is None:
+            chunks = _rounded_by_definition(by_block, number_format)
+        else:
+            _check_finite(array, array, number_format)  # one scale may turn on all values
+            chunks = _rounded_to_nearest(by_block, number_format, importance, saturate)
+        for part, (scales, own_codes, is_clipped) in zip(in_chunks(by_block), chunks, strict=True):
+            _check_finite(by_block[part], array, number_format)
+            codes[part] = own_codes
+            wanted.append(scales)
+            clipped_at.append(np.flatnonzero(is_clipped) + part.start * by_block.shape[1])
 
-    wanted = number_format.scales_by_rule(by_block)
-    searches = number_format.searches or importance is not None
-    if searches and number_format.scale_rule:
-        weights = blocks.split(_importance_of(array, importance))
-        with np.errstate(all="ignore"):  # a trial that overflows loses
-            wanted = searched_scales(by_block, weights, wanted, grid, number_format.scale_type)
-    stored = number_format.store(wanted)
-    scales = number_format.load(stored)
-    if not all(np.isfinite(each).all() for each in scales if each is not None):
+    stored = number_format.store(concatenated(wanted))
+    if not all(np.isfinite(each).all() for each in number_format.load(stored) if each is not None):
         raise Error(
             f"{number_format.name} cannot store the scales of values up to "
             f"{number(np.abs(array).max())} as {number_format.scale_type.name}. Scale them down."
         )
-
-    codes = np.empty(by_block.shape, parse_type(grid.type_name)[0])
-    clipped = np.empty(by_block.shape, bool)
-    for part in in_chunks(by_block):
-        if number_format.rounding and not searches:
-            steps = number_format.rounding(_by_reciprocal(by_block[part], wanted.part(part)))
-        else:
-            steps = scales.part(part).steps(by_block[part])
-        codes[part], clipped[part] = _codes(steps, number_format, saturate)
-
-    codes, clipped = (read_only_view(blocks.join(each, array.shape)) for each in (codes, clipped))
     params = _params(number_format, stored, blocks, array.shape)
-    return Encoded(number_format, codes, params, clipped, blocks)
+    codes = read_only_view(blocks.join(codes, array.shape))
+    return Encoded(number_format, codes, params, blocks, np.concatenate(clipped_at))
 
 
 def unpack_as(data: bytes | Array, number_format: NumberFormat, shape: tuple[int, ...]) -> Encoded:
@@ -151,11 +160,11 @@ def unpack_as(data: bytes | Array, number_format: NumberFormat, shape: tuple[int
     )
     params = _params(number_format, stored, blocks, shape)
     codes = read_only_view(blocks.from_matrix(matrix, shape))
-    return Encoded(number_format, codes, params, np.broadcast_to(False, shape), blocks)
+    return Encoded(number_format, codes, params, blocks, np.empty(0, np.int64))
 
 
 def _checked(values: ArrayLike, number_format: NumberFormat, blocks: Blocks, pad: bool) -> Array:
-    """Return the values as floats. Raise if the format has no result for them."""
+    """Return the values as floats. Raise if the format has no result for their shape."""
     array, name = np.atleast_1d(array_of_numbers(values, "values")), number_format.name
     if array.size == 0 or array.dtype.kind == "c":
         raise Error(f"{name} needs some real values, but got {array.dtype} of shape {array.shape}.")
@@ -169,14 +178,18 @@ def _checked(values: ArrayLike, number_format: NumberFormat, blocks: Blocks, pad
     if not (array.dtype == np.float64 and isinstance(number_format.grid, FloatGrid)):
         with np.errstate(over="ignore"):
             array = array.astype(np.float32, copy=False)
+    return array
+
+
+def _check_finite(part: Array, array: Array, number_format: NumberFormat) -> None:
+    """Raise if a part of an array has NaN or infinity, but for a small float with no scale."""
     holds_any = isinstance(number_format.grid, FloatGrid) and number_format.scale_rule is None
-    if not (holds_any or np.isfinite(array).all()):
+    if not (holds_any or np.isfinite(part).all()):
         where = tuple(np.argwhere(~np.isfinite(array))[0].tolist())
         raise Error(
-            f"The value at {where} is {array[where]} in float32, which leaves {name} no scale "
-            "for its block. Remove or replace it."
+            f"The value at {where} is {array[where]} in {array.dtype}, which leaves "
+            f"{number_format.name} no scale for its block. Remove or replace it."
         )
-    return array
 
 
 def _importance_of(array: Array, importance: ArrayLike | None) -> Array:
@@ -191,17 +204,34 @@ def _importance_of(array: Array, importance: ArrayLike | None) -> Array:
         raise Error(f"importance has the shape {weights.shape}, values {array.shape}.") from None
 
 
-def _by_reciprocal(blocks: Array, scales: Scales) -> Array:
-    """Return (value - offset) * (1 / scale) in float32, and 0 where the scale is too small."""
-    with np.errstate(divide="ignore", over="ignore"):
-        reciprocal = 1 / scales.scale.astype(np.float32)[:, np.newaxis]
-    shifted = blocks if scales.offset is None else blocks - scales.offset[:, np.newaxis]
-    return np.asarray(shifted * np.where(np.isfinite(reciprocal), reciprocal, 0))
+def _rounded_to_nearest(
+    blocks: Array, number_format: NumberFormat, importance: Array | None, saturate: bool
+) -> Iterator[_Chunk]:
+    """Choose all scales and store them. Then give each value its nearest level under those."""
+    grid, wanted = number_format.grid, number_format.scales_by_rule(blocks)
+    if importance is not None and number_format.scale_rule:
+        wanted = searched_scales(blocks, importance, wanted, grid, number_format.scale_type)
+    scales = number_format.load(number_format.store(wanted))
+    for part in in_chunks(blocks):
+        steps = scales.part(part).steps(blocks[part])
+        yield wanted.part(part), *_nearest_codes(steps, grid, saturate)
 
 
-def _codes(steps: Array, number_format: NumberFormat, saturate: bool) -> tuple[Array, Array]:
-    """Return the codes of some steps, and which of them were clipped."""
-    grid = number_format.grid
+def _rounded_by_definition(blocks: Array, number_format: NumberFormat) -> Iterator[_Chunk]:
+    """Round as the format's own `rounding` says, under scales that are not yet stored."""
+    assert number_format.rounding is not None
+    for chunk in (blocks[part] for part in in_chunks(blocks)):
+        scales = number_format.scales_by_rule(chunk)
+        reciprocals = 1 / scales.scale.astype(np.float32)
+        reciprocals[np.isinf(reciprocals)] = 0
+        shifted = chunk if scales.offset is None else chunk - scales.offset[:, np.newaxis]
+        whole = number_format.rounding(shifted * reciprocals[:, np.newaxis])
+        codes = whole.clip(*number_format.grid.bounds)
+        yield scales, codes, codes != whole
+
+
+def _nearest_codes(steps: Array, grid: Grid, saturate: bool) -> tuple[Array, Array]:
+    """Return the codes of the nearest levels, and which steps were clipped."""
     if not isinstance(grid, FloatGrid):
         return grid.encode(steps), grid.clips(steps)
     codes, clipped = grid.encode(steps, saturate=saturate), grid.clips(steps)

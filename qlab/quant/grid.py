@@ -52,7 +52,8 @@ class IntegerGrid:
 
     def clips(self, steps: Array) -> Array:
         """Tell which steps would round to a level past the ends, if the grid went on."""
-        return np.asarray(np.rint(steps) != self.nearest(steps))
+        low, high = self.bounds  # the first is even and the second odd, which settles the ties
+        return np.asarray((steps < low - 0.5) | (steps >= high + 0.5))
 
     def encode(self, steps: Array) -> Array:
         """Return the codes of the nearest levels."""
@@ -77,7 +78,7 @@ class FloatGrid:
     def __post_init__(self) -> None:
         check_choice("small float", self.type_name, SMALL_FLOATS)
 
-    @cached_property
+    @property
     def _facts(self) -> ml_dtypes.finfo:
         return ml_dtypes.finfo(np.dtype(self.type_name))  # type: ignore[no-untyped-call]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from qlab.quant.blocks import padded
 from qlab.quant.grid import Grid
-from qlab.quant.scales import Stored
+from qlab.quant.scales import Stored, in_chunks
 from qlab.quant.types import DType, parse_type
 from qlab.support.frozen import Array
 
@@ -87,9 +87,12 @@ class Records:
         width = math.ceil(codes.shape[1] / self.length) * self.length
         by_record = padded(codes, (len(codes), width)).reshape(-1, self.length)
         records = np.zeros(len(by_record), self.record)
-        for name, values in {**stored, **self.pack(by_record)}.items():
+        for name, values in stored.items():
             records[name] = values
-        return records.tobytes()
+        for part in in_chunks(by_record):
+            for name, values in self.pack(by_record[part]).items():
+                records[name][part] = values
+        return records.view(np.uint8).tobytes()
 
     def from_bytes(
         self, data: Array, shape: tuple[int, int], grid: Grid, like: Stored

@@ -30,9 +30,10 @@ class NumberFormat:
         summary: The format in one line.
         searches: Whether the rule's scale is only where a search for the least error starts.
         rounding: For a format whose definition fixes each byte. It is given value * (1 / scale),
-            with the rule's scale before it is stored, and returns whole numbers.
+            with the rule's scale before it is stored, and returns whole numbers: the codes.
         whole_blocks: Whether the format is only defined for rows that its blocks divide.
         fallback: The format that a layer gets if this one's blocks do not divide its rows.
+        for_tables: The format that a table of embeddings gets if this one has under 8 bits.
         any_block: Whether the name may end in "_tensor", "_channel" or "_block32" and the like.
     """
 
@@ -48,6 +49,7 @@ class NumberFormat:
     whole_blocks: bool = False
     fallback: str | None = None
     any_block: bool = False
+    for_tables: str = "int8_channel"
 
     def __post_init__(self) -> None:
         if not isinstance(self.grid, Grid):

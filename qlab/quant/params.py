@@ -202,21 +202,24 @@ def _as_arrays(
 ) -> tuple[Array, Array]:
     """Check a scale and a zero point, and give them as float64 and int64 arrays of one shape."""
     try:
-        scales, zero_points = np.broadcast_arrays(np.asarray(scale, np.float64), zero_point)
+        scales, zero_points = np.asarray(scale, np.float64), np.asarray(zero_point)
         with np.errstate(invalid="ignore"):
-            whole = zero_points.astype(np.int64)
+            whole = frozen_array(zero_points.astype(np.int64))
+        shape = np.broadcast_shapes(scales.shape, whole.shape)
     except (TypeError, ValueError, OverflowError):
         raise Error(
             "A scale and a zero point must be numbers, or lists of numbers of one length, "
             f"not {quoted(scale)} and {quoted(zero_point)}."
         ) from None
-    if blocks is not None and scales.ndim != 2:
-        raise Error(f"Blocks need a matrix of scales, not the shape {scales.shape}.")
-    if (blocks is None and scales.ndim > 1) or scales.size == 0:
-        raise Error(f"Give one scale, or a flat list of them, not the shape {scales.shape}.")
+    if blocks is not None and len(shape) != 2:
+        raise Error(f"Blocks need a matrix of scales, not the shape {shape}.")
+    if (blocks is None and len(shape) > 1) or 0 in shape:
+        raise Error(f"Give one scale, or a flat list of them, not the shape {shape}.")
     if not np.array_equal(whole, zero_points):
         raise Error(f"A zero point is a code, so it must be a whole number, not {zero_point!r}.")
-    return frozen_array(scales.copy()), frozen_array(whole)
+    if blocks is not None:  # there may be millions, so one zero point for all is held once
+        return np.broadcast_to(frozen_array(scales), shape), np.broadcast_to(whole, shape)
+    return frozen_array(np.full(shape, scales)), frozen_array(np.full(shape, whole))
 
 
 def bias_scale(x: QuantParams, weights: QuantParams, dtype: DTypeLike = np.float32) -> Array:

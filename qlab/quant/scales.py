@@ -16,7 +16,7 @@ import numpy as np
 from qlab.quant.grid import Grid
 from qlab.support.frozen import Array
 
-_VALUES_AT_ONCE = 1 << 16  # so few that each step of the work finds them in the cache
+_VALUES_AT_ONCE = 1 << 17  # so few that each step of the work finds them in the cache
 
 
 class Scales(NamedTuple):
@@ -52,7 +52,7 @@ ScaleRule: TypeAlias = Callable[[Array, Grid], Array | Scales]
 
 def absmax(blocks: Array, grid: Grid) -> Array:
     """Put each block's largest magnitude on the grid's top level, so that nothing is clipped."""
-    return np.asarray(np.abs(blocks).max(axis=1).astype(np.float64) / grid.bounds[1])
+    return np.asarray(np.abs(_farthest_from_zero(blocks), dtype=np.float64) / grid.bounds[1])
 
 
 def extreme_on_lowest(blocks: Array, grid: Grid) -> Array:
@@ -60,8 +60,12 @@ def extreme_on_lowest(blocks: Array, grid: Grid) -> Array:
 
     A grid such as -8 to 7 reaches further down than up, and this puts that extra level to use.
     """
-    farthest = np.take_along_axis(blocks, np.abs(blocks).argmax(axis=1)[:, np.newaxis], axis=1)
-    return np.asarray(farthest[:, 0] / np.float32(grid.bounds[0]))
+    return np.asarray(_farthest_from_zero(blocks) / np.float32(grid.bounds[0]))
+
+
+def _farthest_from_zero(blocks: Array) -> Array:
+    starts = np.arange(0, blocks.size, blocks.shape[1])
+    return blocks.take(starts + np.abs(blocks).argmax(axis=1))
 
 
 @dataclass(frozen=True)

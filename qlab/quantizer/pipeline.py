@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from qlab.graph import Graph, Tensor
+from qlab.quantizer.formats import computes_in_float, for_float_layers
 from qlab.records import Decision
 from qlab.rewrite import Trace, transform
 
@@ -21,6 +22,8 @@ class Conversion:
     @classmethod
     def of(cls, float_graph: Graph, options: Mapping[str, Any]) -> "Conversion":
         """Run the pipeline with the options of `quantize`."""
+        if computes_in_float(options):
+            return cls(transform(float_graph, "to-formats", **for_float_layers(options)))
         # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
         return cls(transform(float_graph, "to-integer", keep_activations=True, **options))
 
@@ -28,6 +31,18 @@ class Conversion:
     def by_node(self) -> dict[str, Decision]:
         """The last decision on whether each float node is to compute on codes."""
         return {d.node.name: d for d in self.trace.decisions if d.pass_name == _CONVERTING_PASS}
+
+    @property
+    def computes_in_float(self) -> bool:
+        """Whether all layers are meant to stay float, and only what they read is rounded."""
+        return "quantize-layer-inputs" in self.trace.passes
+
+    @cached_property
+    def encoded(self) -> dict[str, Decision]:
+        """For each node whose weights were to get a number format, the last decision on that."""
+        decisions = (d for d in self.trace.decisions if d.pass_name == "encode-weights")
+        # Several nodes may read the weights, and the patch has them all.
+        return {n.name: d for d in decisions for n in (d.patch.nodes[1:] if d.patch else [d.node])}
 
     @cached_property
     def short_named(self) -> Graph:

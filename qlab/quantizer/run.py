@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from qlab.graph import Graph, NodeRef, check_graph
+from qlab.quant import NumberFormat
 from qlab.quantizer.budget import Budget, whole_bytes
 from qlab.quantizer.checks import (
     check_has_float_layers,
@@ -14,10 +15,12 @@ from qlab.quantizer.checks import (
     for_target,
     nothing_to_quantize,
 )
+from qlab.quantizer.formats import has_few_bits, with_formats_settled
 from qlab.quantizer.pipeline import Conversion
 from qlab.quantizer.trial import Trial
 from qlab.quantizer.verdict import complaints
 from qlab.records import Calibrator
+from qlab.registry.number_formats import number_format
 from qlab.rewrite.options import overrides_by_node, skipped_nodes
 from qlab.support.errors import Error, QualityWarning, warn_user
 from qlab.support.replay import replayable
@@ -39,6 +42,7 @@ def quantize(
     executor: Executor | None = None,
     target: str | None = None,
     max_bytes: int | None = None,
+    weights: str | NumberFormat | None = None,
 ) -> Graph:
     """Quantize a model after training, by running the pipeline "to-integer".
 
@@ -49,14 +53,17 @@ def quantize(
     Args:
         float_graph: The model.
         data: Typical inputs: an array of samples, any iterable of batches, or a function that
-            gives one. An iterator is needed twice, so it is kept in a temporary file.
-        activations: "int8" or "int16".
+            gives one. An iterator is needed twice, so it is kept in a temporary file. With
+            activations="float" it may be None.
+        activations: "int8" or "int16". Or "float", to quantize the weights alone, or a small float
+            such as "float8_e4m3fn", to which each layer's input is rounded.
         weight_bits: From 2 to 8, for every layer. Up to 4 bits are stored as int4.
         per_channel: Whether each output channel's weights have a scale of their own.
         calibrator: Chooses each range: "minmax", "percentile", "mse", "entropy" or a plugin's.
-        weight_rounding: "nearest", "gptq", or "auto", which is GPTQ below 8 bits.
-        bias_correction: Whether to move each layer's mean error into its bias.
-        overrides: Other values of the six options above for some nodes, or their output's range:
+        weight_rounding: "nearest", "gptq", or "auto", which is GPTQ below 8 bits. For layers that
+            compute in float, also "importance" and "awq".
+        bias_correction: Whether to move each integer layer's mean error into its bias.
+        overrides: Other values of `weights` or the six options above for some nodes, or a range:
             `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`. One that can have no effect
             is an error. The keys are as in `skip`, and later ones win.
         skip: Nodes to leave in float: by name, by op as in "op:softmax", or as in "*/head/*".
@@ -66,30 +73,35 @@ def quantize(
             float model's own.
         max_bytes: The most that the saved file may have. The layers that bear it best get 4-bit
             weights, and tensors get short names if their own do not fit.
+        weights: The weights' number format, such as "q4_0", "nf4" or "int4_block32". If integer
+            kernels cannot take it, the pipeline is "to-formats": each layer decodes its weights and
+            computes in float, and only its input is rounded to `activations`.
     """
     given = {name: value for name, value in locals().items() if name != "float_graph"}
     float_graph, options = prepared(float_graph, given)
     narrow_layers: list[str] = []
     if max_bytes is None:
         conversion = Conversion.of(float_graph, options)
-        trial, graph = Trial.of(float_graph, options["data"]), conversion.graph
+        trial = None if data is None else Trial.of(float_graph, options["data"])
+        graph = conversion.graph
     else:
         trial = Trial.of(float_graph, options["data"])
         budget = Budget(float_graph, options, trial)
         narrow_layers, graph = budget.choice_for(whole_bytes(max_bytes))
         conversion = budget.conversion(narrow_layers)
-    if not (conversion.by_node or options["skip"]):
+    if not (conversion.by_node or conversion.encoded or options["skip"]):
         raise nothing_to_quantize(float_graph)
     for selector, own in (overrides or {}).items():
         check_took_effect(conversion, float_graph.select(selector), own)
     if target is not None:
         check_target_loads(graph)
 
-    bits = [weight_bits, *(own.get("weight_bits", 8) for own in options["overrides"].values())]
-    has_few_bits = bool(narrow_layers) or min(map(int, bits)) < 8
-    for complaint in complaints(conversion, trial, options["skip"], has_few_bits=has_few_bits):
+    is_coarse = bool(narrow_layers) or has_few_bits(options)
+    for complaint in complaints(conversion, trial, options, has_few_bits=is_coarse):
         warn_user(complaint, QualityWarning)
     kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
+    if weights is not None:
+        kind = number_format(weights).name + ("" if activations == "float" else f"-{activations}")
     return replace(graph, name=f"{float_graph.name}-as-{kind}")
 
 
@@ -99,7 +111,8 @@ def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[
     In those, `skip` and `overrides` name single nodes, and the data can be read many times.
     """
     check_graph(float_graph)
-    if given["data"] is None:
+    needs_no_data = given.get("activations") == "float" and given.get("max_bytes") is None
+    if given["data"] is None and not needs_no_data:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
     check_has_float_layers(float_graph)
     options = {name: value for name, value in given.items() if name not in ("target", "max_bytes")}
@@ -108,4 +121,4 @@ def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[
         "skip": skipped_nodes(float_graph, given.get("skip")),
         "overrides": overrides_by_node(float_graph, given.get("overrides")),
     }
-    return for_target(float_graph, given.get("target")), options
+    return for_target(float_graph, given.get("target")), with_formats_settled(options)

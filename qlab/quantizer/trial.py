@@ -19,6 +19,7 @@ Sample = dict[str, Array]
 
 _MOST_SAMPLES, _FEWEST_SAMPLES = 64, 2
 _MOST_INPUT_VALUES = 1 << 20  # in all samples together
+_MOST_OUTPUT_VALUES = 1 << 25  # a language model gives far more than it takes
 
 
 @dataclass(frozen=True)
@@ -36,9 +37,13 @@ class Trial:
         first = next(stream)
         fitting = _MOST_INPUT_VALUES // max(sum(array.size for array in first.values()), 1)
         count = min(max(fitting, _FEWEST_SAMPLES), _MOST_SAMPLES)
-        samples = [first, *itertools.islice(stream, count - 1)]
         outputs = [name for name in computable_tensors(float_graph) if name in float_graph.outputs]
-        return cls(float_graph, samples, list(real_values(float_graph, outputs, samples)))
+        (expected,) = real_values(float_graph, outputs, [first])
+        output_values = max(sum(array.size for array in expected.values()), 1)
+        count = min(count, max(_MOST_OUTPUT_VALUES // output_values, 1))
+        others = list(itertools.islice(stream, count - 1))
+        rest = real_values(float_graph, outputs, others) if others else ()
+        return cls(float_graph, [first, *others], [expected, *rest])
 
     def sqnr(self, graph: Graph) -> float:
         """Return the SQNR in dB of a quantized model's worst float output, against the float model.

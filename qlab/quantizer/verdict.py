@@ -1,27 +1,40 @@
 """The verdict on a quantized model: a sentence for each thing that is wrong with it."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
 
 from qlab.graph import Graph, Node
 from qlab.quantizer.culprit import breakdown_and_cure, culprit_and_cure
 from qlab.quantizer.pipeline import Conversion
 from qlab.quantizer.trial import Trial
 from qlab.registry import current_registry
+from qlab.registry.number_formats import number_format
 from qlab.runtime import constant_tensors, inputs_by_role
 from qlab.support.errors import Error
 from qlab.support.text import counted
 
 # At 20 dB the error is a tenth of the signal. Who asks for fewer bits expects more of it.
 _LEAST_SQNR, _LEAST_SQNR_BELOW_8_BITS = 20, 12
+_MORE_BITS = (
+    "Try a format with more bits or shorter blocks, or activations='float'. "
+    "qlab.compare(float_model, model, data) ranks the layers, and overrides= widens single ones."
+)
 
 
 def complaints(
-    conversion: Conversion, trial: Trial, skipped: Collection[str], *, has_few_bits: bool
+    conversion: Conversion, trial: Trial | None, options: Mapping[str, Any], *, has_few_bits: bool
 ) -> Iterator[str]:
     """Say if the model is partly float, cannot run or is poor. A good one gets no sentence."""
     graph = conversion.graph
-    if floats := _unplanned_float_nodes(conversion.trace.graph, skipped):
+    yield from _substitutions(conversion, options)
+    planned = {*options["skip"], *conversion.encoded}
+    floats = _unplanned_float_nodes(conversion.trace.graph, planned)
+    if floats and not conversion.computes_in_float:
         yield _partly_float(conversion, floats)
+    if trial is None:
+        return
     try:
         sqnr = trial.sqnr(graph)
     except Error as problem:
@@ -34,7 +47,30 @@ def complaints(
         yield (
             f"The quantized model is poor: on {counted(len(trial.samples), 'sample')} of the data, "
             f"its output has an SQNR of {sqnr:.1f} dB, where {least} dB or more is expected. "
-            + culprit_and_cure(conversion, trial)
+            + (_MORE_BITS if conversion.computes_in_float else culprit_and_cure(conversion, trial))
+        )
+
+
+def _substitutions(conversion: Conversion, options: Mapping[str, Any]) -> Iterator[str]:
+    """Say which layers did not get the number format that they were to get."""
+    reasons = {}
+    for name, decision in conversion.encoded.items():
+        if decision.patch is None:
+            reasons[name] = f"stays float, because {decision.reason}"
+            continue
+        asked = number_format({**options, **options["overrides"].get(name, {})}["weights"])
+        codes = decision.patch.tensors[0]
+        if codes.format_name == asked.fallback and codes.quant and codes.quant.blocks:
+            blocks = asked.blocks(codes.quant.blocks.along)
+            if not blocks.divide(np.shape(np.asarray(codes.data))):
+                reasons[name] = (
+                    f"is {asked.fallback}, because {asked.name} does not divide its rows"
+                )
+    if reasons:
+        first, reason = next(iter(reasons.items()))
+        yield (
+            f"{len(reasons)} of {counted(len(conversion.encoded), 'layer')} did not get the format "
+            f"that was asked for. The first, {first}, {reason}. qlab.info(model) lists each one's."
         )
 
 

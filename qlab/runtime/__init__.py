@@ -2,7 +2,13 @@
 
 from qlab.runtime.batches import samples_of
 from qlab.runtime.planning import Planner, plan
-from qlab.runtime.queries import InputsByRole, computable_tensors, constant_tensors, inputs_by_role
+from qlab.runtime.queries import (
+    InputsByRole,
+    computable_tensors,
+    constant_tensors,
+    encoded_weights,
+    inputs_by_role,
+)
 from qlab.runtime.result import Result
 from qlab.runtime.runner import Runner, prepare, run
 
@@ -13,6 +19,7 @@ __all__ = [
     "Runner",
     "computable_tensors",
     "constant_tensors",
+    "encoded_weights",
     "inputs_by_role",
     "plan",
     "prepare",

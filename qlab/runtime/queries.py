@@ -27,6 +27,21 @@ def inputs_by_role(node: Node, tensors: Mapping[str, Tensor]) -> InputsByRole:
     return InputsByRole(*([tensors[node.inputs[at]] for at in each] for each in positions))
 
 
+def encoded_weights(graph: Graph, node: Node) -> Tensor | None:
+    """Return the stored codes of a layer's weights or of a gather's table, if they have a format.
+
+    The node may read them through a conversion. Any other weights give None.
+    """
+    data, weights, _ = inputs_by_role(node, graph.tensors)
+    for tensor in weights[:1] or {"gather": data[:1], "matmul": data[1:]}.get(node.op, ()):
+        writer = graph.producer(tensor.name)
+        op = current_registry().ops.get(writer.op) if writer else None
+        codes = graph.tensors[writer.inputs[0]] if writer and op and op.converts else tensor
+        if codes.data is not None and codes.data.size and codes.has_format:
+            return codes
+    return None
+
+
 def constant_tensors(graph: Graph) -> set[str]:
     """Give the names of the constants, and of all that is computed from them alone.
 

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from qlab.graph import Graph, plain
 from qlab.graph.names import tensor_named
-from qlab.quant import dequantize
+from qlab.quant import dequantize, is_integer, is_small_float
 from qlab.support.errors import Error, unknown
 from qlab.support.frozen import Array
 from qlab.support.text import counted, html_table, number, shorten
@@ -67,7 +67,7 @@ class Result:
     def real(self, name: str) -> Array:
         """Give a kept tensor as the real values that its codes stand for."""
         values, tensor = self[name], self.graph.tensors[self._kept(name)]
-        if tensor.quant is None or values.dtype.kind not in "iu":
+        if tensor.quant is None or not (is_integer(values.dtype) or is_small_float(values.dtype)):
             return values
         return dequantize(values, tensor.quant)
 

@@ -70,7 +70,7 @@ def stored_codes(graph: Graph, tensor: Tensor) -> Tensor | None:
     """Return the integer constant that a tensor is or is dequantized from, or else None."""
     stored = tensor if is_integer(tensor.dtype) else before_conversion(graph, tensor) or tensor
     usable = stored.data is not None and stored.data.size and is_integer(stored.dtype)
-    return stored if usable else None
+    return stored if usable and not stored.needs_decoding else None
 
 
 def weight_axes(graph: Graph, node: Node, definition: OpDef) -> dict[int, int]:

@@ -55,8 +55,9 @@ def before_conversion(graph: Graph, tensor: Tensor) -> Tensor | None:
 
 
 def valid_params(tensor: Tensor) -> QuantParams | None:
-    """Return the parameters of a tensor that holds codes, unless they are unusable."""
-    return tensor.quant if tensor.is_quantized and not tensor.quant_fault else None
+    """Return the parameters of a tensor of plain integer codes, unless they are unusable."""
+    is_plain = tensor.is_quantized and not tensor.needs_decoding
+    return tensor.quant if is_plain and not tensor.quant_fault else None
 
 
 def single_scale(tensor: Tensor) -> float | None:

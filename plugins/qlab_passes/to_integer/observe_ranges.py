@@ -25,7 +25,7 @@ from qlab_passes.shared.ranges import Span, range_text
 from qlab_passes.to_integer import examples
 
 
-def _calibrate(
+def calibrate(
     graph: Graph,
     *,
     data: Any = None,
@@ -78,13 +78,13 @@ def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
     return min(low, 0.0), max(high, 0.0)  # every range holds 0
 
 
-@rule("observe-ranges", guarantee="bit-exact", setup=_calibrate, example=examples.observe_ranges)
+@rule("observe-ranges", guarantee="bit-exact", setup=calibrate, example=examples.observe_ranges)
 def observe_ranges(graph: GraphView, node: Node, *, seen: Mapping[str, Span]) -> Decision | None:
     """Give each float tensor with no range the one that `calibrator` chooses from `data`.
 
         run the float model on data -> a histogram of each tensor -> calibrator -> [low, high]
 
-    `_calibrate` does that once for the whole graph, and this rule gets the result as `seen`. It
+    `calibrate` does that once for the whole graph, and this rule gets the result as `seen`. It
     never declines. A tensor that has a range, as from a fake-quant node, is left alone, and
     without `data` all of them are.
     """

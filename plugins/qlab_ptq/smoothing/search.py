@@ -41,12 +41,14 @@ class Choice:
     plain_error: float
 
 
-def observe(graph: Graph, names: Sequence[str], data: Any) -> dict[str, Seen]:
-    """Run up to 128 evenly spread samples, and return what each of the named tensors held.
+def observe(
+    graph: Graph, names: Sequence[str], data: Any, most: int = _MOST_SAMPLES
+) -> dict[str, Seen]:
+    """Run up to `most` evenly spread samples, and return what each of the named tensors held.
 
     A tensor that held nothing, or NaN or infinity, is left out.
     """
-    samples = spread_evenly(graph, data, _MOST_SAMPLES)
+    samples = spread_evenly(graph, data, most)
     runner, rng = prepare(graph, outputs=names), np.random.default_rng(0)
     rows_per_sample = math.ceil(_MOST_ROWS / len(samples))
     parts: dict[str, list[tuple[Array, Array, Array]]] = {name: [] for name in names}
@@ -74,7 +76,7 @@ def best_choice(
     Each of `layers` is weights, as (output, channel). `widths` has options of `rounding_error`.
     """
     weight_ranges = np.max([np.abs(matrix).max(axis=0) for matrix in layers], axis=0)
-    some = [_some_outputs(matrix) for matrix in layers]
+    some = [some_outputs(matrix) for matrix in layers]
     if not widths["per_channel"]:  # the one scale turns on the largest weight, in whichever row
         some = list(layers)
 
@@ -91,5 +93,6 @@ def best_choice(
     return min(choices, key=lambda choice: choice.error)
 
 
-def _some_outputs(matrix: Array) -> Array:
+def some_outputs(matrix: Array) -> Array:
+    """Return the weights of up to 256 evenly spread outputs."""
     return np.ascontiguousarray(matrix[:: math.ceil(len(matrix) / _MOST_OUTPUTS)], np.float32)

@@ -149,6 +149,8 @@ def _biases_as_used(node: Node, tensors: Mapping[str, Tensor]) -> dict[str, Tens
     data, weights, biases = inputs_by_role(node, tensors)
     if not (data and weights and data[0].is_quantized and data[0].quant and weights[0].quant):
         return {}
+    if data[0].needs_decoding or weights[0].needs_decoding:  # such a layer has a float bias
+        return {}
     params = bias_params(data[0].quant, weights[0].quant)
     return {bias.name: replace(bias, quant=params) for bias in biases}
 

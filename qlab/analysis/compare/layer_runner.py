@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qlab.graph import Graph, Tensor
-from qlab.quant import QuantParams, code_range, dequantize, unclamped_codes
+from qlab.quant import QuantParams, code_range, dequantize, quantize, unclamped_codes
 from qlab.runtime import Planner
 from qlab.runtime.batches import Batch
 from qlab.runtime.program import Program
@@ -31,6 +31,10 @@ class LayerRunner:
         tensor = self.graph.tensors[name]
         if tensor.shape is not None and None not in tensor.shape[1:]:
             reals = reals.reshape(len(reals), *(size or 1 for size in tensor.shape))
+        if tensor.quant and tensor.needs_decoding:
+            return np.stack(
+                [quantize(x, tensor.quant, tensor.type_name, "half-even") for x in reals]
+            )
         if tensor.quant and tensor.is_quantized:
             codes = unclamped_codes(reals, _with_sample_axis(tensor.quant), self._rounding)
             reals = np.clip(codes, *code_range(tensor.type_name))
@@ -51,6 +55,8 @@ class LayerRunner:
 
 def real_stack(tensor: Tensor, stack: Array) -> Array:
     """Dequantize a stack of a tensor's codes. If the tensor has no codes, give the stack back."""
+    if tensor.quant and tensor.needs_decoding:
+        return np.stack([dequantize(sample, tensor.quant) for sample in stack])
     if tensor.quant and tensor.is_quantized:
         return dequantize(stack, _with_sample_axis(tensor.quant))
     return stack

@@ -91,9 +91,11 @@ class Experiment:
         self.graph = graph = as_its_runtime_runs_it(graph)
         self._ops = current_registry().ops
         rows = filter(_has_a_range_of_its_own, node_ranges(graph))
-        self.layers = {row.node.name: row for row in rows}
+        self.layers = {r.node.name: r for r in rows if r.output and not r.output.has_format}
         if not self.layers:
-            raise Error(f"{graph.name} has no quantized layer. qlab.quantize makes some.")
+            raise Error(
+                f"{graph.name} has no quantized layer on integers. qlab.quantize makes some."
+            )
         single = for_one_sample(graph)
         batches = [real_inputs(single, batch) for batch in batches_of(single, data)]
         if any(len({batch[n].shape[1:] for batch in batches}) > 1 for n in graph.inputs):

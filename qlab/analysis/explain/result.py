@@ -54,7 +54,10 @@ class Explanation:
     @property
     def real(self) -> Any:
         """The real number that `value` stands for: scale * (value - zero_point)."""
-        return self.value if self.scale is None else self.scale * (self.value - self.zero_point)
+        if self.scale is None:
+            return self.value
+        table = self.output.quant.table if self.output.quant else None
+        return self.scale * ((table.table[self.value] if table else self.value) - self.zero_point)
 
     @property
     def exact_code(self) -> float | None:

@@ -1,5 +1,6 @@
 """Following one output value through its kernel."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from operator import index as as_integer
@@ -7,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from qlab.analysis.explain.formats import watch_conversion, watch_weights
 from qlab.analysis.explain.result import Explanation, Step
 from qlab.analysis.isolated_node import IsolatedNode
 from qlab.analysis.real_values import real_values
-from qlab.graph import Graph, NodeRef, Shape
+from qlab.graph import Graph, NodeRef, Shape, Tensor
 from qlab.quant import bias_params
-from qlab.records import Arithmetic, Watch, at_node
+from qlab.records import Arithmetic, Operand, Watch, at_node
 from qlab.registry import current_registry
-from qlab.runtime import Planner, inputs_by_role, prepare, samples_of
+from qlab.runtime import Planner, encoded_weights, inputs_by_role, prepare, samples_of
 from qlab.support.errors import Error, check_numbers
 from qlab.support.frozen import Array, frozen_array
 from qlab.support.text import quoted
@@ -59,7 +61,10 @@ def explain(
     for earlier in samples[:sample] if stateful else ():
         runner(earlier)
     isolated = IsolatedNode.during(runner, chosen, samples[sample])
-    return explain_isolated(isolated, arithmetic, (row, *place[1:]) if shape else (), output, place)
+    own_index = (row, *place[1:]) if shape else ()
+    is_layer = bool(inputs_by_role(chosen, graph.tensors).weights)
+    codes = encoded_weights(graph, chosen) if is_layer else None
+    return explain_isolated(isolated, arithmetic, own_index, output, place, codes)
 
 
 def _checked_index(index: Any, shape: Shape) -> tuple[int, ...]:
@@ -79,10 +84,12 @@ def explain_isolated(
     index: tuple[int, ...],
     output: int = 0,
     place: tuple[int, ...] | None = None,
+    weights: Tensor | None = None,
 ) -> Explanation:
     """Run an isolated node's plain kernel, and record each step towards the element `index`.
 
     `index` points into this one sample's output. `place` is the index to show, among all samples.
+    `weights` are the codes that a float layer's weights were decoded from.
     """
     choice, arrays = isolated.prepare(arithmetic)
     plan, tensor, watch = choice.plan, choice.outputs[output], Watch(index, output=output)
@@ -95,17 +102,15 @@ def explain_isolated(
         value = np.asarray(min(max(unclamped, low), high), tensor.dtype)
         watch.note(f"clamped to [{low}, {high}]", value)
     else:
-        for position, array in enumerate(arrays):
-            if array is not None and _broadcasts(array.shape, tensor.shape):
-                watch(f"input {position}", array)
+        _watch_inputs(watch, isolated, arrays, tensor, weights)
         value = np.asarray(isolated.outputs(arithmetic)[output][index])
         watch.note(isolated.node.op, value)
 
     # A second watch picks the scale and zero point of this element's channel.
     params, channel = tensor.quant if tensor.is_quantized else None, Watch(index)
     if params:
-        channel("scale", params.scales(tensor.rank))
-        channel("zero point", params.zero_points(tensor.rank))
+        channel("scale", params.spread(params.scales(), tensor.shape))
+        channel("zero point", params.spread(params.zero_points(), tensor.shape))
     scale, zero_point = [value.item() for _, value in channel.notes] or (None, None)
     exact = _exact_output(isolated, arithmetic, output) if params else None
     return Explanation(
@@ -124,6 +129,28 @@ def explain_isolated(
         plan.clamp,
         choice.caveat,
     )
+
+
+def _watch_inputs(
+    watch: Watch,
+    isolated: IsolatedNode,
+    arrays: Sequence[Array | None],
+    output: Operand,
+    weights: Tensor | None,
+) -> None:
+    """Record what one element is computed from, in a kernel that reports no steps of its own."""
+    node, first = isolated.node, arrays[0] if arrays else None
+    if first is not None and current_registry().ops[node.op].converts:
+        source = isolated.tensors[node.inputs[0]]
+        if source.needs_decoding or output.needs_decoding:
+            watch_conversion(watch, source, first, output)
+            return
+    if weights:
+        watch_weights(watch, node, weights)
+        return
+    for position, array in enumerate(arrays):
+        if array is not None and _broadcasts(array.shape, output.shape):
+            watch(f"input {position}", array)
 
 
 def _broadcasts(shape: Shape, target: Shape) -> bool:

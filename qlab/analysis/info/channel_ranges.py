@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qlab.graph import Graph, Node, Tensor
-from qlab.quant import code_range, dequantize
+from qlab.quant import block_ranges, dequantize
 from qlab.registry import current_registry
-from qlab.runtime import inputs_by_role
+from qlab.runtime import encoded_weights, inputs_by_role
 from qlab.support.frozen import Array
 
 
@@ -28,7 +28,8 @@ def channel_ranges(graph: Graph, node: Node) -> ChannelRanges | None:
     """Measure a node's weights. Give None unless it has constant ones with usable parameters."""
     if not (all_weights := inputs_by_role(node, graph.tensors).weights):
         return None
-    weights, axis = all_weights[0], current_registry().ops[node.op].channel_axis(node)
+    weights = encoded_weights(graph, node) or all_weights[0]
+    axis = current_registry().ops[node.op].channel_axis(node)
     data = weights.data
     if data is None or data.ndim <= axis or not data.size or weights.quant_fault:
         return None
@@ -40,8 +41,8 @@ def channel_ranges(graph: Graph, node: Node) -> ChannelRanges | None:
     if weights.quant is None or not weights.is_quantized:
         return ChannelRanges(weights, ends(data), None)
     lowest, highest = (
-        ends(dequantize(np.broadcast_to(code, data.shape), weights.quant))
-        for code in code_range(weights.type_name)
+        ends(np.broadcast_to(weights.quant.spread(np.asarray(end), data.shape), data.shape))
+        for end in block_ranges(weights.quant, weights.type_name)
     )
     representable = np.column_stack([lowest[:, 0], highest[:, 1]])
     return ChannelRanges(weights, ends(dequantize(data, weights.quant)), representable)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from qlab.analysis.info.node_ranges import NodeRange, node_ranges
 from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
 from qlab.graph import Graph
-from qlab.support.text import counted
+from qlab.support.text import counted, join_words
 
 
 def ranges_as_run(graph: Graph) -> list[NodeRange]:
@@ -36,6 +36,9 @@ def summarize(rows: Sequence[NodeRange]) -> str:
     """Say how many activations do nothing, and how many really clamp."""
     if not any(row.clamp for row in rows):
         return "no node has a quantized output"
+    if all(row.output and row.output.has_format for row in rows if row.clamp):
+        names = (row.output.format_name for row in rows if row.clamp and row.output)
+        return f"it computes in float, on values in {join_words(dict.fromkeys(names))}"
     idle, busy = sum(row.is_idle for row in rows), sum(row.clamps for row in rows)
     return (
         f"{counted(idle, 'activation')} {'does' if idle == 1 else 'do'} nothing, "

@@ -11,11 +11,15 @@ from qlab.quant import ACTIVATION_BOUNDS, Clamp, activation_clamp, representable
 from qlab.registry import current_registry
 from qlab.runtime import Planner
 from qlab.support.errors import Error, one_or_many
+from qlab.support.text import counted
 
 
 @dataclass(frozen=True)
 class NodeRange:
     """A node's first output, with the kernel's clamp if that output holds usable codes.
+
+    For a node that decodes stored weights, `output` is their codes. The clamp of a number format
+    counts the grid's levels from 0.
 
     - `rescales` is set for an activation that is a node of its own and changes the parameters.
     - `part_of` is the node into which the runtime fuses this one, if the clamp comes from there.
@@ -39,6 +43,8 @@ class NodeRange:
         """The real values of the lowest and highest code that the clamp lets through."""
         if not (self.clamp and self.output and (params := self.output.quant)):
             return None
+        if self.output.has_format:
+            return self.representable
         low, high = (
             (code - params.zero_points()) * params.scale
             for code in (self.clamp.low, self.clamp.high)
@@ -69,6 +75,10 @@ class NodeRange:
             return "invalid parameters"
         if self.clamp is None:
             return f"{self.output.type_name} output, no codes"
+        if self.output.has_format:
+            kind = "codes" if self.output.data is None else "weights"
+            scales = counted(np.size(self.output.quant.scale if self.output.quant else 1), "scale")
+            return f"{self.output.format_name} {kind}, {scales}"
         if self.clamps:
             name = "the clamp" if self.clamp.activation == "none" else self.clamp.activation
             return f"{name} wastes {self.clamp.wasted:,} of {self.clamp.codes:,} codes"
@@ -82,10 +92,17 @@ def node_ranges(graph: Graph, nodes: Iterable[NodeRef] | NodeRef | None = None) 
     planner = Planner(graph, backend="numpy")
     ranges = []
     for node in graph.nodes if nodes is None else map(graph.node, one_or_many(nodes)):
-        output = graph.tensors[node.outputs[0]] if node.outputs else None
+        output = _decoded_constant(graph, node) or graph.tensors.get(next(iter(node.outputs), ""))
         clamp = _clamp(planner, node, output) if output else None
         ranges.append(NodeRange(node, output, clamp, bool(clamp) and _rescales(graph, node)))
     return ranges
+
+
+def _decoded_constant(graph: Graph, node: Node) -> Tensor | None:
+    """Give the constant in a number format that a node turns into real values, if it does."""
+    definition = current_registry().ops.get(node.op)
+    source = graph.tensors.get(node.inputs[0]) if definition and definition.converts else None
+    return source if source and source.data is not None and source.has_format else None
 
 
 def _rescales(graph: Graph, node: Node) -> bool:
@@ -101,6 +118,9 @@ def _clamp(planner: Planner, node: Node, output: Tensor) -> Clamp | None:
     """Give the clamp of a node's kernel, or None if its output holds no usable codes."""
     if output.quant is None or not output.is_quantized or output.quant_fault:
         return None
+    if output.has_format:
+        highest = len(output.quant.grid(output.type_name).levels) - 1
+        return Clamp(0, highest, 0, highest)
     with suppress(Error):
         if clamp := planner.choose_as_declared(node).plan.clamp:
             return clamp

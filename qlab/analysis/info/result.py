@@ -18,17 +18,19 @@ class NodeInfo:
     - `weight_bytes`: the stored constants that it is the first to compute with.
     - `peak_activation_bytes`: all that is alive while it runs. That is its inputs, its outputs,
       the tensors that wait for a later node, and the model's state.
+    - `format`: the number format of its weights, such as "q4_0", if they are stored in one.
     """
 
     node: Node
     macs: int | None
     weight_bytes: int
     peak_activation_bytes: int
+    format: str = ""
 
     def to_dict(self) -> dict[str, Any]:
         """Give the figures as plain Python values."""
         figures = {n: getattr(self, n) for n in ("macs", "weight_bytes", "peak_activation_bytes")}
-        return {"node": self.node.name, "op": self.node.op, **figures}
+        return {"node": self.node.name, "op": self.node.op, **figures, "format": self.format}
 
     def __repr__(self) -> str:
         name, macs, weights, activations = _row(self)
@@ -61,7 +63,7 @@ class Info:
 
     @property
     def weight_bytes(self) -> int:
-        """The bytes of all weights, biases and other constants, without scales and zero points."""
+        """The bytes of all weights, biases and other constants. Only blocks' scales are counted."""
         return sum(each.weight_bytes for each in self.nodes)
 
     @property
@@ -89,6 +91,8 @@ class Info:
 
     def table(self) -> list[tuple[str, ...]]:
         """Give a header and a row for each node."""
+        if any(each.format for each in self.nodes):
+            return [(*_COLUMNS, "format"), *((*_row(each), each.format) for each in self.nodes)]
         return [_COLUMNS, *map(_row, self.nodes)]
 
     def to_dict(self) -> dict[str, Any]:
@@ -114,11 +118,13 @@ class Info:
 
     def __repr__(self) -> str:
         remarks = map(printable, (*self.uncounted, *self.notes))
-        return "\n".join([self.summary, *remarks, text_table([_COLUMNS, *self._short_rows()])])
+        return "\n".join(
+            [self.summary, *remarks, text_table([self.table()[0], *self._short_rows()])]
+        )
 
     def _repr_html_(self) -> str:
         caption = " ".join([f"{self.summary}.", *self.uncounted, *self.notes])
-        return html_table(caption, _COLUMNS, self._short_rows())
+        return html_table(caption, self.table()[0], self._short_rows())
 
 
 def _row(each: NodeInfo) -> tuple[str, ...]:

@@ -12,7 +12,7 @@ from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
 from qlab.data.model_files import saved_size
 from qlab.graph import Graph, check_graph
 from qlab.registry import current_registry
-from qlab.runtime import constant_tensors
+from qlab.runtime import constant_tensors, encoded_weights
 from qlab.support.errors import Error
 from qlab.support.text import join_words, quoted, shorten
 
@@ -39,7 +39,8 @@ def info(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Inf
         uncounted.append(f"The file's size is not known, as the graph cannot be saved: {problem}")
 
     alive = memory.activation_bytes(sized, constants)
-    nodes = map(NodeInfo, sized.order, macs, memory.weight_bytes(sized, constants), alive)
+    formats = [w.format_name if (w := encoded_weights(sized, n)) else "" for n in sized.order]
+    nodes = map(NodeInfo, sized.order, macs, memory.weight_bytes(sized, constants), alive, formats)
     notes = [*_chosen_shapes(graph, sized), *_conversions(sized, constants, max(alive))]
     return Info(sized, tuple(nodes), file_bytes, max(alive), tuple(uncounted), tuple(notes))
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from qlab.quant import Grid, QuantParams, steps_of
 from qlab.support.frozen import Array
 
 _BINS_PER_SIDE = 4096
@@ -90,6 +91,35 @@ class FloatHistogram:
         if largest := max(-self.lowest, self.highest):
             exponent = max(math.frexp(largest / _BINS_PER_SIDE)[1], self.exponent)
             self.counts, self.exponent = _coarser(self.counts, exponent - self.exponent), exponent
+
+
+@dataclass(eq=False)
+class EncodedHistogram(FloatHistogram):
+    """The real values that go into a number format, with counts of those that its clamp cuts.
+
+    `levels` has those of the grid that were seen.
+    """
+
+    below: int = 0
+    above: int = 0
+    levels: set[float] = field(default_factory=set)
+
+    def add_encoded(self, values: Array, codes: Array, params: QuantParams, grid: Grid) -> None:
+        """Count some values, and the codes that they got."""
+        self.add(values[np.isfinite(values)], 0)
+        steps = steps_of(values, params, keep_nan=True)
+        steps = steps + params.spread(params.zero_points(), values.shape)
+        is_clipped = grid.clips(steps)
+        self.below += int(np.count_nonzero(is_clipped & (values < 0)))
+        self.above += int(np.count_nonzero(is_clipped & (values >= 0)))
+        self.levels.update(level for level in np.unique(grid.decode(codes)) if np.isfinite(level))
+
+    def merge(self, other: FloatHistogram) -> None:
+        """Take in another histogram of the same tensor."""
+        super().merge(other)
+        if isinstance(other, EncodedHistogram):
+            self.below, self.above = self.below + other.below, self.above + other.above
+            self.levels |= other.levels
 
 
 def _coarser(counts: Array, doublings: int) -> Array:

@@ -1,13 +1,13 @@
 """What `qlab.profile` found: how each tensor's values lie against its clamp."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from textwrap import wrap
 from typing import Any
 
 import numpy as np
 
-from qlab.analysis.profile.histograms import CodeHistogram, FloatHistogram
+from qlab.analysis.profile.histograms import CodeHistogram, EncodedHistogram, FloatHistogram
 from qlab.graph import Graph, Tensor, plain
 from qlab.graph.names import tensor_named
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
@@ -63,7 +63,13 @@ class TensorProfile:
             return _of_codes(tensor, tally, clamp)
         ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
         counts, edges = _trimmed(tally.counts, tally.edges)
-        return cls(tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid)
+        reals = cls(tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid)
+        if clamp is None or not isinstance(tally, EncodedHistogram):
+            return reals
+        below, above, used = tally.below, tally.above, len(tally.levels)
+        return replace(
+            reals, clamp=clamp, below=below, above=above, clipped=below + above, codes_used=used
+        )
 
     @property
     def count(self) -> int:
@@ -89,6 +95,8 @@ class TensorProfile:
         """Tell whether a value that the activation keeps is two or more codes outside the clamp."""
         if not (self.clamp and self.tensor.quant and self.clipped):
             return False
+        if self.tensor.needs_decoding:  # its last steps are its largest, so any miss is far
+            return True
         centres = (self.edges[1:] + self.edges[:-1]) / 2
         codes = unclamped_codes(centres[self.histogram > 0], self.tensor.quant)
         low, high = unclamped_codes(self.activation_bounds, self.tensor.quant)

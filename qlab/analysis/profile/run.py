@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab.analysis.profile.histograms import CodeHistogram, FloatHistogram
+from qlab.analysis.profile.histograms import CodeHistogram, EncodedHistogram, FloatHistogram
 from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.graph import Graph, Node, Tensor, check_graph
 from qlab.quant import Clamp, code_range, dequantize, unclamped_codes
@@ -91,6 +91,8 @@ class _Histograms:
 
         A plan that cannot give those values runs as it is, and `saw` counts its output.
         """
+        if node.op == "quantize" and self._tensors[node.outputs[0]].needs_decoding:
+            return self._counting_encoded(self._tensors[node.outputs[0]], plan)
         clamp, unclamped = plan.clamp, plan.unclamped
         if not (clamp and unclamped and len(node.outputs) == 1):
             return plan.run
@@ -106,10 +108,23 @@ class _Histograms:
 
         return run
 
+    def _counting_encoded(self, output: Tensor, plan: Plan) -> Run:
+        """Give a function that runs a conversion into a number format, and counts what goes in."""
+        assert output.quant is not None
+        params, grid = output.quant, output.quant.grid(output.type_name)
+        highest = len(grid.levels) - 1
+        self.clamps[output.name] = Clamp(0, highest, 0, highest)
+
+        def run(x: Array) -> Any:
+            self._histogram_of(output).add_encoded(x, codes := plan.run(x), params, grid)
+            return codes
+
+        return run
+
     def saw(self, name: str, stack: Array, first: int) -> None:
         """Count a tensor's values, unless they were counted before the clamp already."""
         tensor = self._tensors[name]
-        if name in self.clamps or stack.dtype.kind not in "iuf":
+        if name in self.clamps or not (stack.dtype.kind in "iuf" or tensor.is_quantized):
             return
         if _has_a_bin_per_code(tensor):
             self._histogram_of(tensor).add(stack)
@@ -127,8 +142,9 @@ class _Histograms:
 
     def _histogram_of(self, tensor: Tensor) -> Any:
         if tensor.name not in self.histograms:
+            of_reals = EncodedHistogram if tensor.needs_decoding else FloatHistogram
             self.histograms[tensor.name] = (
-                _empty_code_histogram(tensor) if _has_a_bin_per_code(tensor) else FloatHistogram()
+                _empty_code_histogram(tensor) if _has_a_bin_per_code(tensor) else of_reals()
             )
         return self.histograms[tensor.name]
 
@@ -139,6 +155,8 @@ class _Histograms:
 def _has_a_bin_per_code(tensor: Tensor) -> bool:
     """Tell whether a tensor holds 8-bit or 16-bit codes with one scale for all of them."""
     if tensor.quant is None or tensor.dtype is None or not tensor.is_quantized:
+        return False
+    if tensor.needs_decoding:
         return False
     return tensor.dtype.itemsize in _MARGINS and not tensor.quant.per_channel
 

@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab_ptq.gptq import feedback_for, round_with_feedback
+from qlab_ptq.gptq import feedback_for, on_integers, round_with_feedback
 
 
 def test_feedback_by_hand():
     # The first 0.4 rounds to 0. The second input is 0.9 of the first, so 0.4 + 0.36 rounds to 1.
     gram = np.array([[[1.0, 0.9], [0.9, 1.0]]])
     rounded, cost = round_with_feedback(
-        np.array([[[0.4, 0.4]]]), feedback_for(gram), np.ones((1, 1)), top=7
+        np.array([[[0.4, 0.4]]]), feedback_for(gram), on_integers(np.ones((1, 1)), top=7)
     )
     assert rounded.tolist() == [[[0, 1]]]
     assert cost.item() == pytest.approx(0.4**2 + 0.6**2 - 2 * 0.9 * 0.4 * 0.6)

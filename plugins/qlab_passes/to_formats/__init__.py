@@ -1,0 +1,1 @@
+"""The passes of the pipeline "to-formats" that are its own. Its layers compute in float."""

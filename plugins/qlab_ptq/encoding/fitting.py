@@ -1,0 +1,135 @@
+"""Round one layer's weights to a format, with the help of the inputs that it gets."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qlab import Array, Encoded, QuantParams, Tensor, encode
+from qlab.quant import Scales, parse_type, quantize
+from qlab_ptq.encoding.choices import Choice
+from qlab_ptq.gptq import Nearest, feedback_for, polished, round_with_feedback
+from qlab_ptq.layer_sums import LayerSums, Values
+from qlab_ptq.least_squares import moments_of, stretches
+
+# Of a typical input's power. That is the median, since a language model has a few inputs that are
+# thousands of times the rest, and their mean would drown all others.
+_DAMPING = 0.05
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """What a layer gets in the float model, and in the model whose earlier layers are rounded."""
+
+    sums: LayerSums
+    float_values: Values
+    rounded_values: Values
+    batches: int
+
+    def rows(self) -> Iterator[tuple[Array, Array]]:
+        """Yield both kinds of inputs for each batch, as (group, position, input)."""
+        both = (
+            self.sums.input_rows(v, self.batches) for v in (self.float_values, self.rounded_values)
+        )
+        return zip(*both, strict=True)
+
+    def powers(self) -> Array:
+        """Return each input's sum of squares, as (group, input), with the damping added."""
+        batches = self.sums.input_rows(self.rounded_values, self.batches)
+        powers = np.sum([np.square(x, dtype=np.float64).sum(axis=1) for x in batches], axis=0)
+        return np.asarray(powers + _damping(powers)[:, np.newaxis])
+
+
+def nearest_codes(choice: Choice) -> Tensor:
+    """Return the weights as `qlab.encode` gives them. If asked, scales are searched for."""
+    importance = None if choice.rounding == "nearest" else np.ones(1)
+    encoded = _encoded(choice, np.asarray(choice.weights.data), importance)
+    return _as_tensor(choice, encoded.codes, encoded.params)
+
+
+def weighted_codes(choice: Choice, inputs: Inputs) -> Tensor:
+    """Search each block's scale, and count a weight's error by the power of its input."""
+    importance = _for_each_weight(inputs.sums, inputs.powers())
+    encoded = _encoded(choice, np.asarray(choice.weights.data), importance)
+    return _as_tensor(choice, encoded.codes, encoded.params)
+
+
+def gptq_codes(choice: Choice, inputs: Inputs) -> Tensor:
+    """Search the scales as `weighted_codes` does, and then round with error feedback.
+
+    The target is the float model's sums, so the layer also makes up for the errors before it.
+    """
+    sums, code_type = inputs.sums, choice.format.grid.type_name
+    exact = _grouped(sums, np.asarray(choice.weights.data))
+    weights, params = exact.copy(), None
+    for columns in stretches(exact.shape[2]):
+        moments = moments_of(
+            (x[..., columns], _errors(float_x, exact, x, weights if params else exact))
+            for float_x, x in inputs.rows()
+        )
+        gram = moments.damped(_damping(moments.powers))
+        weights[..., columns] += moments.correction(gram)
+        if params is None:
+            importance = _for_each_weight(sums, inputs.powers())
+            params = _encoded(choice, _stored(sums, weights), importance).params
+        nearest = _on_grid(choice, params, sums, columns)
+        rounded, _ = round_with_feedback(weights[..., columns], feedback_for(gram), nearest)
+        weights[..., columns] = polished(rounded, weights[..., columns], gram, nearest)
+    assert params is not None
+    return _as_tensor(choice, quantize(_stored(sums, weights), params, code_type), params)
+
+
+def _errors(float_x: Array, exact: Array, x: Array, weights: Array) -> Array:
+    """Return the float layer's sums minus those of `weights` on the rounded model's inputs."""
+    errors = (float_x - x) @ exact.swapaxes(1, 2)
+    return np.asarray(errors if weights is exact else errors + x @ (exact - weights).swapaxes(1, 2))
+
+
+def _on_grid(choice: Choice, params: QuantParams, sums: LayerSums, columns: slice) -> Nearest:
+    """Return the rounding to the format's grid, in which each weight has its block's scale."""
+    shape, grid = np.shape(np.asarray(choice.weights.data)), choice.format.grid
+
+    def by_input(entries: Array | None) -> Array | None:
+        if entries is None:
+            return None
+        matrix = sums.as_matrix(np.broadcast_to(params.spread(entries, shape), shape))
+        return np.ascontiguousarray(matrix.T[columns], np.float32)
+
+    zero_points = params.zero_points() if np.any(params.zero_point) else None
+    table = [by_input(each) for each in (params.scales(), zero_points, params.offset)]
+
+    def nearest(weights: Array, column: int) -> Array:
+        scales = Scales._make(None if each is None else each[column] for each in table)
+        levels = grid.nearest(scales.steps(weights.reshape(-1, 1)))
+        return scales.real(levels).reshape(weights.shape)
+
+    return nearest
+
+
+def _damping(powers: Array) -> Array:
+    """Return each group's damping, from the powers of those inputs that are not always 0."""
+    return np.array([_DAMPING * np.median(p[p > 0]) if p.any() else 1 for p in powers])
+
+
+def _grouped(sums: LayerSums, stored: Array) -> Array:
+    matrix = sums.as_matrix(stored)
+    return matrix.reshape(sums.groups, -1, matrix.shape[1])
+
+
+def _stored(sums: LayerSums, grouped: Array) -> Array:
+    return sums.as_stored(grouped.reshape(-1, grouped.shape[2]))
+
+
+def _for_each_weight(sums: LayerSums, powers: Array) -> Array:
+    channels = np.shape(np.asarray(sums.weights.data))[sums.axis]
+    relative = (powers / powers.max(axis=1, keepdims=True)).astype(np.float32)
+    return sums.as_stored(np.repeat(relative, channels // sums.groups, axis=0))
+
+
+def _encoded(choice: Choice, values: Array, importance: Array | None) -> Encoded:
+    return encode(values, choice.format, importance=importance, along=choice.along, pad=True)
+
+
+def _as_tensor(choice: Choice, codes: Array, params: QuantParams) -> Tensor:
+    _, bits = parse_type(choice.format.grid.type_name)
+    return Tensor(choice.weights.name, quant=params, data=codes, bits=bits)

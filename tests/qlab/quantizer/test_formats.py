@@ -1,0 +1,187 @@
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import gguf
+import ml_dtypes
+import numpy as np
+import pytest
+
+import qlab
+from qlab_ptq import least_squares
+
+RNG = np.random.default_rng(0)
+W = RNG.normal(size=(8, 64)).astype(np.float32)
+# Inputs that move together, a few of them large.
+X = (
+    RNG.normal(size=(600, 12)) @ RNG.normal(size=(12, 64)) + RNG.normal(size=(600, 64))
+) * np.where(np.arange(64) % 16, 1, 12)
+X = X.astype(np.float32)
+Q4_0 = gguf.GGMLQuantizationType.Q4_0
+W_Q4_0 = gguf.dequantize(gguf.quantize(W, Q4_0), Q4_0)
+
+pytestmark = pytest.mark.filterwarnings("error::qlab.QualityWarning")
+
+
+def dense(weights=W, *, with_gain=False, **attrs):
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 64))
+    x = b.op("mul", x, b.constant(np.ones(64, np.float32))) if with_gain else x
+    return b.build(b.op("fully_connected", x, b.constant(weights, name="w"), name="y", **attrs))
+
+
+def outputs(graph, x=X):
+    return qlab.run(graph, x).real(graph.outputs[0])
+
+
+def formats(graph):
+    return [each.format for each in qlab.info(graph).nodes if each.format]
+
+
+def weights_only(graph, name, data=None, **options):
+    return qlab.quantize(graph, data, weights=name, activations="float", **options)
+
+
+def test_nearest_weights_are_those_of_the_gguf_package_in_either_layout():
+    for graph in (dense(), dense(W.T.copy(), transposed=True)):
+        small = weights_only(graph, "q4_0", X, weight_rounding="nearest")
+        np.testing.assert_allclose(outputs(small), X @ W_Q4_0.T, atol=1e-3)
+
+
+def test_fp8_weights_and_activations_by_ml_dtypes():
+    def rounded(values, scale):
+        return (values / scale).clip(-448, 448).astype(ml_dtypes.float8_e4m3fn).astype("f4") * scale
+
+    graph = qlab.quantize(dense(), X[:8], activations="float8_e4m3fn")
+    x = rounded(X, np.abs(X[:8]).max() / 448)
+    w = rounded(W, np.abs(W).max(axis=1, keepdims=True) / 448)
+    np.testing.assert_allclose(outputs(graph), x @ w.T, atol=1e-3)
+
+    # 464 is the tie between 448 and the level that would follow.
+    codes, steps = graph.select("op:quantize")[0].outputs[0], X / (np.abs(X[:8]).max() / 448)
+    for executor in (None, ThreadPoolExecutor(2)):
+        seen = qlab.profile(graph, X, executor)[codes]
+        assert (seen.below, seen.above) == ((steps < -464).sum(), (steps > 464).sum())
+        assert seen.harm == seen.clipped / X.size > 0
+        assert (seen.highest, seen.codes_used) == (X.max(), len(np.unique(x)))
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q4_1", "iq4_nl", "nvfp4", "uint4_block16"])
+def test_each_rounding_beats_the_one_before_on_unseen_data(name):
+    def error(rounding):
+        small = weights_only(dense(with_gain=True), name, X[:400], weight_rounding=rounding)
+        assert formats(small) == [name]
+        return np.square(outputs(small, X[400:]) - X[400:] @ W.T).mean()
+
+    nearest, importance, awq, gptq = map(error, ("nearest", "importance", "awq", "gptq"))
+    assert max(awq, gptq) < importance <= nearest
+    assert error("auto") < nearest / 2
+
+
+@pytest.mark.parametrize(
+    "options", [{"weight_bits": 4}, {"weights": "nf4", "activations": "float"}]
+)
+def test_a_layer_wider_than_a_stretch_is_still_fitted(options, monkeypatch):
+    monkeypatch.setattr(least_squares, "_WIDEST_STRETCH", 24)
+    nearest, gptq = (
+        np.square(outputs(graph, X[400:]) - X[400:] @ W.T).mean()
+        for rounding in ("nearest", "gptq")
+        for graph in [qlab.quantize(dense(), X[:400], weight_rounding=rounding, **options)]
+    )
+    assert gptq < 0.7 * nearest
+
+
+def test_the_blocks_of_a_convolution_run_along_what_a_filter_reads():
+    b, filters = qlab.Builder(), W.reshape(8, 2, 2, 16)
+    x = b.input("x", "float32", (1, 2, 2, 16))
+    graph = b.build(b.op("conv2d", x, b.constant(filters), padding="valid"))
+    small = weights_only(graph, "q4_0", weight_rounding="nearest")
+    found = outputs(small, X.reshape(-1, 2, 2, 16)).reshape(-1, 8)
+    np.testing.assert_allclose(found, X @ W_Q4_0.T, atol=1e-3)
+
+
+def test_integer_kernels_get_the_formats_that_they_take():
+    by_name, by_bits = (
+        qlab.quantize(dense(), X, **options)
+        for options in ({"weights": "INT4_tensor"}, {"weight_bits": 4, "per_channel": False})
+    )
+    assert (by_name.nodes, by_name.tensors) == (by_bits.nodes, by_bits.tensors)
+    assert [node.op for node in by_name.nodes] == ["fully_connected"]
+
+
+def test_a_tied_table_is_stored_once_and_keeps_eight_bits():
+    b = qlab.Builder()
+    table = b.constant(W, name="table")
+    rows = b.op("gather", table, b.input("ids", "int32", (1,)), name="lookup")
+    hidden = b.op("fully_connected", rows, b.constant(X[:64]), name="hidden")
+    graph = b.build(b.op("fully_connected", hidden, table, name="head"))
+    ids = np.arange(8, dtype=np.int32)
+    assert formats(weights_only(graph, "q4_0", ids)) == ["q8_0", "q4_0", "q8_0"]
+    named = weights_only(graph, "q4_0", overrides={"head": {"weights": "q5_0"}})
+    assert formats(named) == ["q5_0", "q4_0", "q5_0"]
+    assert qlab.info(named).weight_bytes == 16 * 22 + 128 * 18
+    assert formats(weights_only(graph, "q4_0", skip=["head"])) == ["q4_0"]
+
+
+def test_a_format_that_does_not_fit_is_reported():
+    with pytest.warns(qlab.QualityWarning, match="0, is q5_0, because q4_k does not divide"):
+        assert formats(weights_only(dense(), "q4_k")) == ["q5_0"]
+    with pytest.warns(qlab.QualityWarning, match="stays float, because the largest weight is inf"):
+        assert formats(weights_only(dense(W + np.float32("inf")), "nf4")) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"weights": "q4_0", "weight_bits": 5}, "disagree"),
+        ({"weights": "q9"}, "no number format 'q9'"),
+        ({"activations": "fp8"}, "no activations setting 'fp8'"),
+        ({"weights": "nf4", "overrides": {"y": {"output_range": (0, 1)}}}, "output_range"),
+        ({"weights": "nf4", "weight_rounding": "best"}, "no weight_rounding setting"),
+        ({"weights": "nf4", "data": None}, "needs data"),
+        ({"weights": "nf4", "data": X * np.float32("inf")}, "NaN or infinity"),
+    ],
+)
+def test_bad_options_are_named(options, message):
+    with pytest.raises(qlab.Error, match=message):
+        qlab.quantize(dense(), **{"data": X} | options)
+
+
+def test_explain_and_compare_by_hand():
+    small = weights_only(dense(), "q4_0", weight_rounding="nearest")
+    steps = dict(qlab.explain(small, X[0], "y", (0, 3)).steps)
+    assert np.array_equal(steps["the weights that they stand for"], W_Q4_0[3])
+    codes, scales = steps["the channel's weights, as q4_0 codes"], steps["the scale of each"]
+    assert np.array_equal(codes * scales, W_Q4_0[3])
+    worst = qlab.compare(dense(), small, X).layers[-1]
+    expected = np.square(X @ W.T).sum() / np.square(X @ (W_Q4_0 - W).T).sum()
+    assert worst.own_sqnr == pytest.approx(10 * np.log10(expected), abs=0.01)
+    assert worst.errors["weight rounding"] == pytest.approx(1 / expected, rel=0.01)
+
+
+def test_the_audit_finds_blocks_that_an_outlier_has_flattened():
+    spiked = W.copy()
+    spiked[:3, 5] = 100
+    (finding,) = qlab.audit(weights_only(dense(spiked), "q4_0")).findings
+    assert (finding.kind, finding.severity) == ("outlier-blocks", "warning")
+    assert (finding.numbers["flattened"], finding.numbers["blocks"]) == (3, 16)
+    assert not qlab.audit(weights_only(dense(), "q4_0")).findings
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"weights": "nf4", "activations": "float8_e5m2"},
+        {"weights": "q4_1"},
+        {"overrides": {"conv2d_5": {"weights": "mxfp4"}}},
+    ],
+)
+def test_every_tool_takes_the_result(options):
+    model, x = qlab.examples.load("digits-float"), qlab.examples.samples().x[:8]
+    small = qlab.quantize(model, x, **options)
+    seen, audit, info = qlab.profile(small, x), qlab.audit(small), qlab.info(small)
+    results = [seen, audit, info, qlab.compare(model, small, x)]
+    results += [qlab.explain(small, x[0], node) for node in small.nodes[:6]]
+    assert all(json.dumps(each.to_dict()) and repr(each) for each in results)
+    assert not {f.kind for f in audit.findings} & {"float-island", "invalid-parameters"}
+    words = [text.get_text() for axes in qlab.plot.ranges(small, seen).axes for text in axes.texts]
+    assert any(word.startswith(f"{info['conv2d_5'].format} weights") for word in words)
