@@ -23,7 +23,8 @@ def stacked(codes: Array, bits: int) -> Array:
     # NumPy is slow along short rows. So each run is moved as one item, to lie beside its like.
     items = np.ascontiguousarray(codes, np.uint8).view(f"V{length}")
     runs = np.moveaxis(items, -1, 0).copy().view(np.uint8).reshape(-1, *codes.shape[:-1], length)
-    return reduce(np.bitwise_or, (run * 2 ** (place * bits) for place, run in enumerate(runs)))
+    shifted = (run * 2 ** (place * bits) for place, run in enumerate(runs))
+    return np.asarray(reduce(np.bitwise_or, shifted))
 
 
 def unstacked(packed: Array, bits: int) -> Array:

@@ -65,7 +65,7 @@ def extreme_on_lowest(blocks: Array, grid: Grid) -> Array:
 
 def _farthest_from_zero(blocks: Array) -> Array:
     starts = np.arange(0, blocks.size, blocks.shape[1])
-    return blocks.take(starts + np.abs(blocks).argmax(axis=1))
+    return np.asarray(blocks.take(starts + np.abs(blocks).argmax(axis=1)))
 
 
 @dataclass(frozen=True)

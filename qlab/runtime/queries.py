@@ -33,7 +33,7 @@ def encoded_weights(graph: Graph, node: Node) -> Tensor | None:
     The node may read them through a conversion. Any other weights give None.
     """
     data, weights, _ = inputs_by_role(node, graph.tensors)
-    for tensor in weights[:1] or {"gather": data[:1], "matmul": data[1:]}.get(node.op, ()):
+    for tensor in weights[:1] or {"gather": data[:1], "matmul": data[1:]}.get(node.op, []):
         writer = graph.producer(tensor.name)
         op = current_registry().ops.get(writer.op) if writer else None
         codes = graph.tensors[writer.inputs[0]] if writer and op and op.converts else tensor

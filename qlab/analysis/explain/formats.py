@@ -37,7 +37,7 @@ def watch_weights(watch: Watch, layer: Node, codes: Tensor) -> None:
     channel = watch.index[1 if layer.attrs.get("layout") == "NCHW" else -1] % data.shape[axis]
 
     def of_channel(values: Array) -> Array:
-        return np.broadcast_to(values, data.shape).take(channel, axis).ravel()
+        return np.ravel(np.broadcast_to(values, data.shape).take(channel, axis))
 
     watch.note(f"the channel's weights, as {codes.format_name} codes", _plain(of_channel(data)))
     if params.table:
