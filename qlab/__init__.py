@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 from qlab import examples, quant
 from qlab.analysis.audit.result import Audit
 from qlab.analysis.audit.run import audit
+from qlab.analysis.compare.language.result import LanguageComparison, TensorHarm
+from qlab.analysis.compare.language.scores import Estimate, WindowScores
 from qlab.analysis.compare.result import Comparison, LayerError
 from qlab.analysis.compare.run import compare
 from qlab.analysis.diff.result import Diff
@@ -118,6 +120,7 @@ __all__ = [
     "Diff",
     "Encoded",
     "Error",
+    "Estimate",
     "Explanation",
     "FileContent",
     "Finding",
@@ -129,6 +132,7 @@ __all__ = [
     "InputsByRole",
     "Kernel",
     "Language",
+    "LanguageComparison",
     "LayerError",
     "Limits",
     "Menu",
@@ -159,11 +163,13 @@ __all__ = [
     "Source",
     "Spelling",
     "Tensor",
+    "TensorHarm",
     "TensorProfile",
     "Trace",
     "Verification",
     "ViewDef",
     "Watch",
+    "WindowScores",
     "audit",
     "audit_rule",
     "block",

@@ -13,7 +13,7 @@ from support import corpus
 sys.path.append(str(Path(__file__).parent.parent / "tools"))
 
 from fuzz_mutations import damaged
-from fuzz_seeds import tflite_seeds
+from fuzz_seeds import gguf_seeds, tflite_seeds
 from fuzz_target import faults_of
 
 pytest.importorskip("onnx")
@@ -36,6 +36,13 @@ def test_damaged_models(name):
 def test_damaged_models_of_one_op():
     for name, content in list(tflite_seeds())[::2]:
         assert_no_fault(content, name)
+
+
+@pytest.mark.large
+def test_damaged_language_models():
+    for name, content in gguf_seeds():
+        for seed in range(8):
+            assert_no_fault(content, f"{name} {seed}")
 
 
 def test_a_crash_in_a_kernel_counts_as_a_fault():

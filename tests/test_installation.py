@@ -98,7 +98,11 @@ def test_the_base_install_is_silent_and_says_how_to_get_each_extra(installed, tm
     script = "import qlab; qlab.run(qlab.examples.load('digits-int8'), qlab.examples.samples().x)"
     assert outcome(installed / "python", "-c", script) == (0, "")
     assert outcome(installed / "qlab", "audit", "digits-int8") == (0, "")
-    for arguments, package in ((["audit", "digits-qdq"], "onnx"), (["lab"], "jupyterlab")):
+    for arguments, package in (
+        (["audit", "digits-qdq"], "onnx"),
+        (["info", "shakespeare"], "gguf"),
+        (["lab"], "jupyterlab"),
+    ):
         status, message = outcome(installed / "qlab", *arguments)
         assert status == 2
         assert re.fullmatch(f"qlab: .*pip install .*{package}.*\n", message)

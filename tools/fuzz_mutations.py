@@ -28,13 +28,15 @@ _TELLING_FIELDS = re.compile(
     r"|Operator\.Inputs|Dimension|Vector|Sparsity|AttributeProto\.(i|f|s|ints)$|\.dim$|\.dims"
     r"|_data$|_type$|NodeProto\.input|\.version"
 )
+_GGUF_NAMES = re.compile(rb"(general|llama|qwen2|tokenizer)\.[a-z_.]+|[\w.]{1,40}\.(weight|bias)")
 
 
 def damaged(content: bytes, rng: random.Random) -> bytes:
     """Give a file with a few faults."""
     if rng.random() < 0.1:
         return _damage_bytes(content, rng)
-    damage_field = _damage_tflite if suffix_of(content) == ".tflite" else _damage_onnx
+    by_suffix = {".gguf": _damage_gguf, ".tflite": _damage_tflite, ".onnx": _damage_onnx}
+    damage_field = by_suffix[suffix_of(content)]
     for damage in rng.choices((damage_field, _damage_alike), (2, 1), k=rng.choice((1, 1, 2, 3))):
         content = damage(content, rng) or content
     return content
@@ -42,6 +44,8 @@ def damaged(content: bytes, rng: random.Random) -> bytes:
 
 def suffix_of(content: bytes) -> str:
     """Give the suffix of a model's file."""
+    if content.startswith(b"GGUF"):
+        return ".gguf"
     return ".tflite" if content[4:8] == b"TFL3" else ".onnx"
 
 
@@ -76,6 +80,20 @@ def _damage_bytes(content: bytes, rng: random.Random) -> bytes:
     if rng.random() < 0.2:
         return content[:place]
     patch = rng.choice((rng.randbytes(1), rng.randbytes(8), b"\xff" * 4, bytes(4)))
+    return content[:place] + patch + content[place + len(patch) :]
+
+
+def _damage_gguf(content: bytes, rng: random.Random) -> bytes | None:
+    """Change a letter of a key or of a tensor's name, or one of the numbers that follow it."""
+    if not (names := list(_GGUF_NAMES.finditer(content))):
+        return None
+    name = rng.choice(names)
+    place = name.end() + 4 * rng.choice((0, 1, 1, 1, 2, 3, 4, 5, 6))
+    old = int.from_bytes(content[place : place + 4], "little")
+    whole = (_other_number(old, rng) % 2**32).to_bytes(4, "little")
+    patch = rng.choice((whole, whole, np.float32(rng.choice(_FLOATS)).tobytes()))
+    if rng.random() < 0.2:
+        place, patch = rng.randrange(*name.span()), bytes([rng.choice(b"01.x\xff")])
     return content[:place] + patch + content[place + len(patch) :]
 
 

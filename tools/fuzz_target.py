@@ -43,6 +43,9 @@ def faults_of(content: bytes, *, draws: bool = True, seconds: float = 5) -> list
         attempt("show", lambda: (repr(graph), json.dumps(graph.to_dict())))
         attempt("numpy", partial(_run, graph, "numpy"))
         _attempt(faults, seconds + _SECONDS_TO_COMPILE, "numba", partial(_run, graph, "numba"))
+        if language := graph.language:
+            attempt("text", lambda: language.decode(qlab.text_windows(graph, "To be, or not")))
+            attempt("info", lambda: repr(qlab.info(graph)))
         attempt("audit", lambda: repr(qlab.audit(graph)))
         attempt("graph_svg", lambda: qlab.plot.graph_svg(graph))
         if draws:

@@ -44,6 +44,8 @@ class DataFiles:
     def stream(self, graph: Graph) -> Any:
         """Give the data in a form that reads a folder file by file, as often as it is needed."""
         streams = self._streams(graph)
+        if graph.language:  # one window at a time, since the logits of all would fill the memory
+            return list(streams[graph.inputs[0]])
         # A model that is made for 8 samples at once takes 8 files as one value.
         shapes = [graph.tensors[name].shape or (1,) for name in streams]
         has_fixed_batch = any(len(shape) == 4 and shape[0] not in (1, None) for shape in shapes)
@@ -52,8 +54,9 @@ class DataFiles:
         return partial(_side_by_side, streams) if len(streams) > 1 else streams[graph.inputs[0]]
 
     def _streams(self, graph: Graph) -> dict[str, DataStream]:
+        options = {**self.options, "language": graph.language}
         streams = {
-            name: open_stream(as_path(path), DataRequest(graph.tensors[name], **self.options))
+            name: open_stream(as_path(path), DataRequest(graph.tensors[name], **options))
             for name, path in self._by_input(graph).items()
         }
         for note in dict.fromkeys(note for stream in streams.values() for note in stream.notes()):

@@ -100,6 +100,18 @@ def profile(
     metavar="DB",
     help="Exit with status 1 if one layer's error alone leaves less at the output.",
 )
+@click.option(
+    "--max-kl",
+    type=float,
+    callback=_not_nan,
+    metavar="NATS",
+    help="Exit with status 1 if two language models' KL divergence is higher.",
+)
+@click.option(
+    "--harm-tokens",
+    type=click.IntRange(0),
+    help="On how many tokens to rank a language model's tensors. 0 skips that.",
+)
 @shared_options.as_json
 def compare(
     float_model: str,
@@ -107,19 +119,36 @@ def compare(
     data: DataFiles,
     min_sqnr: float | None,
     min_layer_sqnr: float | None,
+    max_kl: float | None,
+    harm_tokens: int | None,
     as_json: bool,
 ) -> int:
-    """Measure a quantized model against its float model, and rank the layers by their harm."""
+    """Measure a quantized model against its float model, and rank the layers by their harm.
+
+    For two language models it gives perplexity, KL divergence and top-token agreement. Both may be
+    quantized.
+    """
     float_graph, graph = load_model(float_model), load_model(model)
-    found = qlab.compare(float_graph, graph, data.stream(graph))
+    if max_kl is not None and not graph.language:
+        raise qlab.Error("--max-kl is for language models. Use --min-sqnr.")
+    has_tokenizer = float_graph.language and float_graph.language.vocabulary
+    samples = data.stream(float_graph if has_tokenizer else graph)
+    found = qlab.compare(float_graph, graph, samples, harm_tokens=harm_tokens)
     shared_options.show(found, as_json)
     figures = [("The output has", found.sqnr, "--min-sqnr", min_sqnr)]
     figures += [
         (f"{layer.name} alone leaves", layer.output_sqnr, "--min-layer-sqnr", min_layer_sqnr)
         for layer in found.worst_first
     ]
-    return _exit_status(
+    failures = [
         f"{subject} {number(sqnr, unlike=least)} dB, which is under {flag} {least:g}."
         for subject, sqnr, flag, least in figures
         if least is not None and not sqnr >= least  # so that NaN fails too
-    )
+    ]
+    if isinstance(found, qlab.LanguageComparison) and max_kl is not None:
+        kl = found.kl.value
+        over = (
+            f"The KL divergence is {number(kl, unlike=max_kl)}, which is over --max-kl {max_kl:g}."
+        )
+        failures += [] if kl <= max_kl else [over]
+    return _exit_status(failures)

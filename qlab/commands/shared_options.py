@@ -22,7 +22,9 @@ arithmetic = click.option(
 
 def _data_files(*flags: str, purpose: str) -> Callable[[Command], Command]:
     """Add the options that say where the data is and how to read it, as the argument `data`."""
-    kinds = "An .npy, .npz, .bin, image, WAV or CSV file, or a folder. Repeat it for more inputs."
+    kinds = (
+        "An .npy, .npz, .bin, image, WAV, CSV or text file, or a folder. Repeat for more inputs."
+    )
     options = (
         click.option(
             *flags, "files", multiple=True, metavar="[NAME=]PATH", help=f"{purpose} {kinds}"
@@ -48,6 +50,10 @@ def _data_files(*flags: str, purpose: str) -> Callable[[Command], Command]:
             default=None,
             help="Whether a table's first row names the columns, if it holds numbers.",
         ),
+        click.option(
+            "--window", type=int, help="The tokens in each window of a text. Default: 512."
+        ),
+        click.option("--windows", type=int, help="The most windows to take. Default: all."),
     )
 
     def decorate(command: Command) -> Command:

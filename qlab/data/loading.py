@@ -18,7 +18,7 @@ from qlab.support.progress import progress
 from qlab.support.storage import PathLike, as_path, read_file
 from qlab.support.text import join_words
 
-OPTIONS = ("pixels", "resize", "values", "key", "dtype", "header")
+OPTIONS = ("pixels", "resize", "values", "key", "dtype", "header", "window", "windows")
 
 
 def load_data(
@@ -32,6 +32,8 @@ def load_data(
     key: str | None = None,
     dtype: str | None = None,
     header: bool | None = None,
+    window: int | None = None,
+    windows: int | None = None,
 ) -> Any:
     """Read samples for a model, ready for `run`, `profile`, `compare` and `quantize`.
 
@@ -51,6 +53,8 @@ def load_data(
         key: Which array of an .npz file to take, if several fit.
         dtype: The type of a raw file's values, if it is not the input's own.
         header: Whether a table's first row names the columns, if that row holds numbers.
+        window: The tokens in each window of a text, for a language model. See `text_windows`.
+        windows: The most windows to take. The default is all.
     """
     options = {name: value for name, value in locals().items() if name in OPTIONS}
     check_graph(graph)
@@ -105,14 +109,12 @@ def read_whole(stream: DataStream) -> Array:
 
 def _parts(stream: DataStream) -> Iterator[tuple[Path, Array]]:
     with progress("Reading", len(stream.files), " files") as advance:
-        for file, reader in stream.files:
-            yield from ((file, array) for array in stream.read(file, reader))
-            advance(1)
+        yield from stream.by_file(advance)
 
 
 def _open(path: PathLike, graph: Graph, name: str | None, options: dict[str, Any]) -> DataStream:
     check_choice("input", name := name or graph.inputs[0], graph.inputs)
-    request = DataRequest(graph.tensors[name], **options)
+    request = DataRequest(graph.tensors[name], language=graph.language, **options)
     check_choice("resize setting", request.resize, RESIZINGS)
     pixel_range(request.pixels)
     if request.values is not None:

@@ -14,8 +14,10 @@ from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.registry import current_registry
 from qlab.runtime.batches import batch_size
 from qlab.runtime.inputs import fits_input, is_stack, takes_batches
+from qlab.runtime.text_data import check_window_count, cut_into_windows, is_flat_ids
 from qlab.support.errors import Error, warn_about_data
 from qlab.support.frozen import Array
+from qlab.support.progress import Advance
 from qlab.support.storage import read_file
 from qlab.support.text import counted, join_words, quoted, shorten
 
@@ -35,13 +37,34 @@ class DataStream:
 
     def __iter__(self) -> Iterator[Array]:
         tensor = self.request.tensor
-        arrays = (array for file, reader in self.files for array in self.read(file, reader))
+        arrays = (array for _, array in self.by_file())
         for (shape, _), alike in groupby(arrays, lambda array: (array.shape, array.dtype)):
             # Each batch has its overhead, so single samples are gathered.
             has_batch_axis = shape[:1] == (1,) and len(shape) == len(tensor.shape or ())
             size = batch_size(math.prod(shape)) if has_batch_axis and takes_batches(tensor) else 1
             while batch := list(islice(alike, size)):
                 yield np.concatenate(batch) if len(batch) > 1 else batch[0]
+
+    def by_file(self, advance: Advance | None = None) -> Iterator[tuple[Path, Array]]:
+        """Give each array with its file. A language model's windows come one by one."""
+        found = self._all_arrays(advance)
+        if self.request.language is None:
+            return found
+        rows = ((file, row[np.newaxis]) for file, ids in found for row in self._windows(ids))
+        return islice(rows, self.request.windows)
+
+    def _windows(self, ids: Array) -> Array:
+        """Cut a flat array of token ids into windows. Any other holds windows already."""
+        assert self.request.language
+        if is_flat_ids(ids):
+            return cut_into_windows(self.request.language, ids, self.request.window, None)
+        return np.atleast_2d(ids)[:, : self.request.window]
+
+    def _all_arrays(self, advance: Advance | None) -> Iterator[tuple[Path, Array]]:
+        for file, reader in self.files:
+            yield from ((file, array) for array in self.read(file, reader))
+            if advance:
+                advance(1)
 
     def read(self, file: Path, reader: DataReader) -> Iterator[Array]:
         """Give the samples of one of the files."""
@@ -83,9 +106,12 @@ class DataStream:
 
 def open_stream(path: Path, request: DataRequest) -> DataStream:
     """Find the files at a path, and the reader of each."""
+    if request.language is None and (request.window, request.windows) != (None, None):
+        raise Error("Only a language model's data is cut into windows. Leave that option out.")
+    check_window_count(request.windows)
     if not path.is_dir():
-        return DataStream(path, [(path, _reader_of(path) or _no_data(path))], request)
-    stream = DataStream(path, _sample_files(path), request)
+        return DataStream(path, [(path, _reader_of(path, request) or _no_data(path))], request)
+    stream = DataStream(path, _sample_files(path, request), request)
     # A folder may mix sounds of two rates, or tables with different columns.
     for reader in current_registry().data_readers.values():
         if len(notes := stream.notes(reader)) > 1:
@@ -93,12 +119,12 @@ def open_stream(path: Path, request: DataRequest) -> DataStream:
     return stream
 
 
-def _reader_of(file: Path) -> DataReader | None:
+def _reader_of(file: Path, request: DataRequest) -> DataReader | None:
     is_pipe = file.exists() and not file.is_file()  # which can be read only once
     start = b"" if is_pipe else read_file(file, _TELLING_BYTES)
     for reader in current_registry().data_readers.values():
         with _calling(reader, file):
-            if reader.recognizes(file, start):
+            if (request.language or not reader.needs_language) and reader.recognizes(file, start):
                 return reader
     return None
 
@@ -145,14 +171,16 @@ def _no_data(file: Path) -> DataReader:
     )
 
 
-def _sample_files(folder: Path) -> list[tuple[Path, DataReader]]:
+def _sample_files(folder: Path, request: DataRequest) -> list[tuple[Path, DataReader]]:
     """Return a folder's sample files, each with its reader, and warn of any other file.
 
     Only the files of the lowest `folder_rank` count, so that labels.csv beside images is left out.
     """
     files = files_in(folder)
     # A broken link is asked for too, since it is a missing sample. A pipe might never answer.
-    readers = {file: _reader_of(file) for file in files if file.is_file() or not file.exists()}
+    readers = {
+        file: _reader_of(file, request) for file in files if file.is_file() or not file.exists()
+    }
     by_rank: dict[int, list[tuple[Path, DataReader]]] = {}
     for file, reader in readers.items():
         if reader:

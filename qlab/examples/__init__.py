@@ -1,10 +1,13 @@
 """Small bundled models, and samples to run them on.
 
-The digit models are made from the "Optical Recognition of Handwritten Digits" data of E. Alpaydin and
-C. Kaynak (1998), UCI Machine Learning Repository, licensed CC BY 4.0, as scikit-learn ships it.
+The digit models are made from the "Optical Recognition of Handwritten Digits" data of E. Alpaydin
+and C. Kaynak (1998), UCI Machine Learning Repository, licensed CC BY 4.0, as scikit-learn ships it.
 
 "planted-transformer" reads four to eight digits as tokens, and names the one that comes twice. Its
 outliers did not grow in training: they were planted afterwards, by tools/make_transformer.py.
+
+"shakespeare" is a language model, and needs the extra `llm`. It and its text come from William
+Shakespeare's plays (public domain), as Andrej Karpathy's char-rnn collects them (MIT licence).
 """
 
 from pathlib import Path
@@ -17,11 +20,11 @@ from qlab.graph import Graph
 from qlab.support.errors import check_choice
 from qlab.support.frozen import Array, frozen_array
 
-__all__ = ["Samples", "TokenSamples", "load", "names", "path", "samples", "token_samples"]
+__all__ = ["Samples", "TokenSamples", "load", "names", "path", "samples", "text", "token_samples"]
 
 _FOLDER = Path(__file__).parent
-_FILES = {file.stem: file for file in _FOLDER.iterdir() if file.suffix in (".tflite", ".onnx")}
-_READ_TOKENS = ("planted-transformer",)
+_FILES = {f.stem: f for f in _FOLDER.iterdir() if f.suffix in (".tflite", ".onnx", ".gguf")}
+_READING = {"planted-transformer": "tokens", "shakespeare": "text"}  # the others read images
 _CALIBRATION_ROWS = 64
 
 
@@ -45,10 +48,9 @@ class TokenSamples(NamedTuple):
 
 
 def names(reading: str = "images") -> list[str]:
-    """Give the names of the bundled models that read "images", "tokens" or "any" of them."""
-    check_choice("kind of input", reading, ("images", "tokens", "any"))
-    kinds = {name: "tokens" if name in _READ_TOKENS else "images" for name in sorted(_FILES)}
-    return [name for name, kind in kinds.items() if reading in (kind, "any")]
+    """Give the names of the bundled models that read "images", "tokens", "text" or "any"."""
+    check_choice("kind of input", reading, ("images", "tokens", "text", "any"))
+    return [name for name in sorted(_FILES) if reading in (_READING.get(name, "images"), "any")]
 
 
 def path(name: str) -> Path:
@@ -79,3 +81,8 @@ def token_samples() -> TokenSamples:
 
     calibration, x = map(inputs, np.split(ids, [_CALIBRATION_ROWS]))
     return TokenSamples(calibration, x, frozen_array(answers[_CALIBRATION_ROWS:], np.int64))
+
+
+def text() -> str:
+    """Give 16,000 characters of Shakespeare that the language model did not see in training."""
+    return (_FOLDER / "shakespeare.txt").read_text("utf-8")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from qlab.graph import Tensor
+from qlab.graph import Language, Tensor
 from qlab.support.frozen import Array
 
 VALUE_KINDS = ("real", "codes")
@@ -16,7 +16,8 @@ RESIZINGS = ("stretch", "crop")
 class DataRequest:
     """What a `DataReader` is asked for: samples for the model's input `tensor`.
 
-    The other fields are the options of `qlab.load_data`, as the user gave them.
+    `language` is the model's, if it takes text. The other fields are the options of
+    `qlab.load_data`, as the user gave them.
     """
 
     tensor: Tensor
@@ -26,6 +27,9 @@ class DataRequest:
     key: str | None = None
     dtype: str | None = None
     header: bool | None = None
+    window: int | None = None
+    windows: int | None = None
+    language: Language | None = None
 
 
 Warn: TypeAlias = Callable[[str], None]
@@ -47,6 +51,7 @@ class DataReader:
         folder_rank: `folder_rank(path)` is 0 for a file that surely holds samples, higher for one
             that may hold labels or notes, and None for one to leave out. Of a folder, only the
             files of the lowest rank are read.
+        needs_language: Whether it is asked only for a model that takes text.
     """
 
     name: str
@@ -54,3 +59,4 @@ class DataReader:
     read: Callable[[Path, DataRequest, Warn], Iterable[Array]] = field(repr=False)
     describe: Callable[[Path, DataRequest], str] | None = field(default=None, repr=False)
     folder_rank: Callable[[Path], int | None] = field(default=lambda path: 0, repr=False)
+    needs_language: bool = False

@@ -8,7 +8,7 @@ import numpy as np
 from qlab.graph import Graph, Shape
 from qlab.runtime.inputs import fits_input
 from qlab.runtime.text_data import is_text, text_windows
-from qlab.support.errors import Error, one_or_many, warn_about_data
+from qlab.support.errors import Error, warn_about_data
 from qlab.support.text import counted, join_words
 
 _LABEL_KEYS = ("label", "labels")
@@ -33,7 +33,7 @@ def parts_of(graph: Graph, data: Any) -> Iterator[Any]:
     """
     for part in _parts(graph, data):
         if is_text(graph, part):
-            for text in one_or_many(part):
+            for text in part if isinstance(part, list | tuple) else [part]:
                 yield from text_windows(graph, text)[:, np.newaxis]
         else:
             yield part

@@ -220,7 +220,9 @@ class Planner:
                 shape = ()  # a stand-in, which no run is held to
             if shape is None or None in shape:
                 raise Error("Its output has no known shape, and its op has no shape rule.")
-            current_limits().check_array(shape, dtype.itemsize, f"its output {tensor.name!r}")
+            # A decoded weight has no more values than its file holds, which has a limit already.
+            if not (definition.converts and inputs[0] and inputs[0].data is not None):
+                current_limits().check_array(shape, dtype.itemsize, f"its output {tensor.name!r}")
             outputs.append(Operand.of(tensor, dtype, tuple(size or 0 for size in shape)))
         return tuple(outputs)
 

@@ -1,6 +1,8 @@
 """Text as data: it is cut into windows of token ids, with a language model's own tokenizer."""
 
 import os
+import re
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -12,16 +14,28 @@ from qlab.support.storage import PathLike, read_file
 from qlab.support.text import counted, quoted
 
 _WINDOW = 512  # llama.cpp's default too, so that perplexities can be compared
+_FILE_NAME = re.compile(r"\S+\.(txt|md|raw|jsonl?|csv|np[yz])", re.IGNORECASE)
 
 
 def is_text(graph: Graph, data: Any) -> bool:
-    """Tell whether `data` is a string, a path or a list of those, for a graph that takes text."""
+    """Tell whether `data` is a string, a path or a list of those, for a graph that takes text.
+
+    A flat array of more token ids than the model can see at once counts as a text too.
+    """
+    if graph.language is None:
+        return False
     texts = data if isinstance(data, list | tuple) and data else [data]
-    return graph.language is not None and all(isinstance(t, str | os.PathLike) for t in texts)
+    is_long = is_flat_ids(data) and len(data) > graph.language.context_length
+    return is_long or all(isinstance(text, str | os.PathLike) for text in texts)
+
+
+def is_flat_ids(data: Any) -> bool:
+    """Tell whether `data` is an array of integers with one axis."""
+    return isinstance(data, np.ndarray) and data.ndim == 1 and data.dtype.kind in "iu"
 
 
 def text_windows(
-    graph: Graph, text: PathLike, *, window: int | None = None, windows: int | None = None
+    graph: Graph, text: PathLike | Array, *, window: int | None = None, windows: int | None = None
 ) -> Array:
     """Cut a text into windows of token ids, and give them as an array (windows, tokens).
 
@@ -31,35 +45,46 @@ def text_windows(
 
     Args:
         graph: A language model.
-        text: A string, or the path of a file in UTF-8.
+        text: A string, the path of a file in UTF-8, or a text's token ids in a flat array.
         window: The tokens in each window. The default is 512, or the model's context if shorter.
         windows: The most windows to take, from the start of the text. The default is all.
     """
     check_graph(graph)
     if graph.language is None:
-        raise Error(f"{graph.name} is no language model that qlab can run, so it takes no text.")
-    return cut_into_windows(graph.language, _content(text), window, windows)
+        raise Error(f"{graph.name} is no language model, so it takes no text.")
+    ids = text if is_flat_ids(text) else graph.language.encode(_content(text))
+    return cut_into_windows(graph.language, np.asarray(ids), window, windows)
 
 
 def cut_into_windows(
-    language: Language, text: str, window: int | None, windows: int | None
+    language: Language, ids: Array, window: int | None, windows: int | None
 ) -> Array:
-    """Do as `text_windows`, for a string that is surely no path."""
-    window = min(_WINDOW, language.context_length) if window is None else window
-    check_numbers(whole=True, window=window, windows=1 if windows is None else windows)
+    """Do as `text_windows`, for a text's token ids."""
+    window = usual_window(language) if window is None else window
+    check_numbers(whole=True, window=window)
+    check_window_count(windows)
     if not 2 <= window <= language.context_length:
         raise Error(
             f"A window holds from 2 tokens to the model's context of "
             f"{counted(language.context_length, 'token')}, not {window}."
         )
-    if windows is not None and windows < 1:
-        raise Error(f"windows must be at least 1, not {windows}.")
-    ids = language.encode(text)
+    ids = ids[1:] if ids[:1].tolist() == [language.start_token] else ids  # it is put back below
     if not len(ids):
         raise Error("The text is empty, so it gives no token.")
     length = min(window - (language.start_token is not None), len(ids))
     rows = ids[: len(ids) // length * length].reshape(-1, length)[:windows]
     return rows if language.start_token is None else np.insert(rows, 0, language.start_token, 1)
+
+
+def usual_window(language: Language) -> int:
+    """Give the tokens in a window if the user does not say."""
+    return min(_WINDOW, language.context_length)
+
+
+def check_window_count(windows: int | None) -> None:
+    """Raise unless this is a number of windows to take, or None for all."""
+    if windows is not None and not (isinstance(windows, Integral) and windows > 0):
+        raise Error(f"windows must be a whole number of at least 1, not {quoted(windows)}.")
 
 
 def read_text(path: PathLike) -> str:
@@ -70,11 +95,13 @@ def read_text(path: PathLike) -> str:
         raise Error(f"{path} is not text in UTF-8: see byte {problem.start:,}.") from None
 
 
-def _content(text: PathLike) -> str:
+def _content(text: object) -> str:
     """Give a string as it is, unless it names a file."""
     if not isinstance(text, str | os.PathLike):
-        raise Error(f"Expected a string or the path of a text file, but got {quoted(text)}.")
+        raise Error(
+            f"Expected a string, a text file's path or flat token ids, but got {quoted(text)}."
+        )
     if isinstance(text, os.PathLike) or os.path.isfile(text):  # noqa: PTH113  # Path's may raise
         return read_text(text)
     # A misspelt name of a file must not pass for a very short text.
-    return read_text(text) if text.endswith(".txt") and len(text.split()) == 1 else text
+    return read_text(text) if _FILE_NAME.fullmatch(text) else text

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import NoReturn
 
 from qlab import ABSENT, Error, Graph, Language, Node, Tensor
 from qlab_llm.llama.network import EMBEDDING, HEAD, LOGITS, ROPE_FACTORS, TOKENS, Network
@@ -18,7 +20,7 @@ def llama_graph(source: Source, weights: Mapping[str, Weight], tokenizer: Tokeni
     settings = settings_of(source.metadata)
     if EMBEDDING not in weights:
         raise Error(f"it lacks the tensor {EMBEDDING}.")
-    rows, *_, width = (*weights[EMBEDDING].shape, 0)[:2]
+    rows, width = weights[EMBEDDING].shape[0], weights[EMBEDDING].shape[-1]
     if width != settings.width or settings.depth > max(max(w.shape) for w in weights.values()):
         raise Error(
             f"its tensors do not fit {settings.width} values, in heads of {settings.depth}."
@@ -37,7 +39,13 @@ def opaque_graph(source: Source, weights: Mapping[str, Weight], reason: str) -> 
     """Give a graph that cannot run, but that shows a file's weights and can be saved again."""
     inputs = (TOKENS, *(weight.real_values for weight in weights.values()))
     node = Node("model", OPAQUE, inputs, (LOGITS,), unsupported=reason)
-    return _graph(source, weights, [node], {})
+    refuse = partial(_refuse, reason)
+    language = Language(refuse, refuse, context_length=2**31)
+    return replace(_graph(source, weights, [node], {}), language=language)
+
+
+def _refuse(reason: str, *_: object) -> NoReturn:
+    raise Error(f"qlab cannot run this model, because {reason}.")
 
 
 def _graph(

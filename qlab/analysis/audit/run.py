@@ -60,8 +60,8 @@ def audit(
 def _runtime(graph: Graph, target: str | Arithmetic | None) -> Arithmetic | None:
     """Give the target's arithmetic, or else the graph's own if that is registered."""
     known = current_registry().arithmetics
-    if target is None:
-        return known.get(graph.arithmetic)
+    if target is None:  # a language model is made for none of them
+        return None if graph.language else known.get(graph.arithmetic)
     if isinstance(target, Arithmetic):
         return target
     check_choice("target", target, known)

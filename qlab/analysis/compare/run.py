@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qlab.analysis.compare.language.run import compare_language_models
 from qlab.analysis.compare.layer_pairs import LayerPair
 from qlab.analysis.compare.layer_runner import Stacks, real_inputs
 from qlab.analysis.compare.layers import Layer, Layers
@@ -40,17 +41,28 @@ def compare(
     executor: Executor | None = None,
     *,
     metric: Callable[..., float] | None = None,
+    harm_tokens: int | None = None,
 ) -> Comparison:
     """Measure each layer's error against the float model, and rank the layers by their effect.
 
     A layer's effect is measured by adding its own error, and no other, to the float model.
     `metric(*outputs)` scores the real outputs of all samples, higher being better. With one, the
     layers are ranked by how far they lower it. `data` is real values, or the model's own codes.
+
+    Two language models give a `LanguageComparison`, and both may be quantized. `data` is text or
+    token ids. Each tensor that differs is tried alone on `harm_tokens` tokens: by default as many
+    as take a minute or two, and with 0 on none.
     """
     for each in (float_graph, graph):
         check_graph(each)
         if any(map(Planner(each).is_stateful, each.nodes)):
             raise Error(f"{each.name} keeps state between samples, so no layer of it runs alone.")
+    if float_graph.language or graph.language:
+        if metric is not None:
+            raise Error("A metric needs all outputs, and a language model's are too many to keep.")
+        return compare_language_models(float_graph, graph, data, executor, harm_tokens)
+    if harm_tokens is not None:
+        raise Error("harm_tokens is for language models. Leave it out.")
     if metric is not None:
         check_function("metric", metric, "lambda scores: np.mean(scores.argmax(1) == labels)")
     worker = partial(_AnyShapeComparer, float_graph, graph, keeps_outputs=metric is not None)

@@ -13,6 +13,7 @@ from qlab.data.model_files import saved_size
 from qlab.graph import Graph, check_graph
 from qlab.registry import current_registry
 from qlab.runtime import constant_tensors, encoded_weights
+from qlab.runtime.text_data import usual_window
 from qlab.support.errors import Error
 from qlab.support.text import join_words, quoted, shorten
 
@@ -23,11 +24,14 @@ def info(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Inf
     """Count a model's multiply-adds, weight bytes, file size and peak activation memory.
 
     The figures are for one run. An open batch size is taken as 1, and `shapes` gives an input's
-    whole shape, by its name. What cannot be counted is left out, and named in `uncounted`.
+    whole shape, by its name. A language model is counted for one window of text. What cannot be
+    counted is left out, and named in `uncounted`.
     """
     check_graph(graph)
     if not isinstance(shapes, Mapping | None):
         raise Error(f'shapes must be a dict such as {{"tokens": (1, 128)}}, not {quoted(shapes)}.')
+    if graph.language and not shapes:
+        shapes = {graph.inputs[0]: (1, usual_window(graph.language))}
     sized = with_input_shapes(graph, shapes or {})
     constants = constant_tensors(sized)
     macs, uncounted = _multiply_adds(sized, constants)
@@ -42,6 +46,7 @@ def info(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Inf
     formats = [w.format_name if (w := encoded_weights(sized, n)) else "" for n in sized.order]
     nodes = map(NodeInfo, sized.order, macs, memory.weight_bytes(sized, constants), alive, formats)
     notes = [*_chosen_shapes(graph, sized), *_conversions(sized, constants, max(alive))]
+    notes += _stored_formats(graph) if graph.language else []
     return Info(sized, tuple(nodes), file_bytes, max(alive), tuple(uncounted), tuple(notes))
 
 
@@ -103,6 +108,17 @@ def _conversions(graph: Graph, constants: Collection[str], peak: int) -> Iterato
             "Some weights are converted before they are used. A runtime that keeps them so needs "
             f"{size:,} more bytes."
         )
+
+
+def _stored_formats(graph: Graph) -> Iterator[str]:
+    """Say which formats the matrices have, since a file's name tells only the main one."""
+    sizes = defaultdict(list)
+    for tensor in graph.tensors.values():
+        if tensor.data is not None and tensor.data.ndim > 1:
+            sizes[tensor.format_name].append(tensor.stored_bytes)
+    largest_first = sorted(sizes.items(), key=lambda pair: -sum(pair[1]))
+    if parts := [f"{len(each):,} in {name} ({sum(each):,} bytes)" for name, each in largest_first]:
+        yield f"Its matrices are {join_words(parts)}."
 
 
 def _some(names: Sequence[str]) -> str:

@@ -27,4 +27,4 @@ def test_the_mask_hides_the_padding():
 
 def test_the_names_are_of_the_models_that_take_the_images_unless_others_are_asked_for():
     assert qlab.examples.names("tokens") == [NAME]
-    assert qlab.examples.names("any") == [*qlab.examples.names(), NAME]
+    assert qlab.examples.names("any") == [*qlab.examples.names(), NAME, "shakespeare"]

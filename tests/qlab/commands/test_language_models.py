@@ -1,0 +1,40 @@
+import json
+
+import pytest
+
+import qlab
+from support.commands import qlab_command
+from support.gguf_files import rewritten
+
+DATA = ("--data", "play.txt", "--window", 32, "--windows", 2)
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_with_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "play.txt").write_text(qlab.examples.text()[:500])
+
+
+def q4_0_file():
+    return rewritten(qlab.examples.path("shakespeare"), "q.gguf", types=lambda *_: "Q4_0")
+
+
+def test_compare_gives_the_figures_and_holds_them_to_a_threshold():
+    arguments = ("compare", "shakespeare", q4_0_file(), *DATA)
+    status, out, _ = qlab_command(*arguments, "--json", "--max-kl", 1)
+    figures = json.loads(out)
+    assert (status, figures["tokens"], len(figures["layers"])) == (0, 62, 22)
+    assert 0 < figures["kl_error"] < figures["kl"] < 1
+
+    status, out, err = qlab_command(*arguments, "--harm-tokens", 0, "--max-kl", figures["kl"] / 2)
+    assert (status, "over --max-kl" in err) == (1, True)
+    assert f"KL divergence {figures['kl']:.4g} ±" in out
+
+
+def test_info_counts_one_window_and_names_the_formats():
+    status, out, _ = qlab_command("info", q4_0_file())
+    weights = 512 * 64 + 3 * (2 * 64 * 64 + 2 * 32 * 64 + 3 * 256 * 64)
+    attention = 3 * 2 * 128 * 64
+    assert status == 0
+    assert f"{128 * (weights + attention):,} multiply-adds" in out
+    assert f"Its matrices are 22 in q4_0 ({weights // 32 * 18:,} bytes)." in out
