@@ -25,7 +25,8 @@ def with_fixed_sizes(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
     """Give the graph for one sample, with a full shape for each tensor that can be computed.
 
     `shapes` gives the shape of each of the `open_inputs`. The output of a node that only reads a
-    shape becomes a constant, and nodes that are then unused are dropped.
+    shape becomes a constant, and nodes that are then unused are dropped. A shape that turns on the
+    inputs' values stays open.
     """
     given = {name: replace(graph.tensors[name], shape=shapes[name]) for name in open_inputs(graph)}
     graph = infer(for_one_sample(replace(graph, tensors={**graph.tensors, **given})))
@@ -36,6 +37,7 @@ def with_fixed_sizes(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
     if still_open := [name for name in names if _is_open(tensors[name])]:
         tensors |= _with_measured_shapes(graph, still_open)
         tensors = dict(infer(replace(graph, tensors=tensors)).tensors)
+    sizes = {name for name in sizes if _holds_numbers(tensors[name])}
     if not sizes:
         return replace(graph, tensors=tensors)
     tensors |= {name: replace(tensors[name], data=tensors[name].known_values) for name in sizes}
@@ -43,11 +45,26 @@ def with_fixed_sizes(graph: Graph, shapes: Mapping[str, Shape]) -> Graph:
 
 
 def _with_measured_shapes(graph: Graph, names: list[str]) -> dict[str, Tensor]:
-    """Give these tensors the shapes that a run on zeros finds, where shape rules cannot tell."""
-    inputs = [graph.tensors[name] for name in graph.inputs]
-    zeros = {x.name: np.zeros([size or 0 for size in x.shape or ()], x.dtype) for x in inputs}
-    found = run(graph, zeros, outputs=names, backend="numpy")
-    return {name: replace(graph.tensors[name], shape=found[name].shape) for name in names}
+    """Give these tensors the shapes that a run on zeros finds, where shape rules cannot tell.
+
+    Where shapes can turn on the data, one that comes out differently on ones is left open.
+    """
+    inputs, ops = [graph.tensors[name] for name in graph.inputs], current_registry().ops
+
+    def shapes_on(value: int) -> list[Shape]:
+        x = {t.name: np.full([size or 0 for size in t.shape or ()], value, t.dtype) for t in inputs}
+        return [y.shape for y in run(graph, x, outputs=names, backend="numpy").outputs]
+
+    may_vary = any(node.op in ops and ops[node.op].shapes_from_data for node in graph.nodes)
+    shapes = shapes_on(0)
+    found = zip(names, shapes, shapes_on(1) if may_vary else shapes, strict=True)
+    return {
+        n: replace(graph.tensors[n], shape=shape) for n, shape, other in found if shape == other
+    }
+
+
+def _holds_numbers(tensor: Tensor) -> bool:
+    return tensor.known_values is not None and tensor.known_values.dtype != object
 
 
 def _nodes_in_use(graph: Graph, known: set[str]) -> tuple[Node, ...]:

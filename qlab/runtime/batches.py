@@ -7,16 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from qlab.graph import Graph
+from qlab.graph import Graph, OpenSize, Size, Tensor
 from qlab.records import Arithmetic
 from qlab.runtime.datasets import is_one_array, is_stream, parts_of
-from qlab.runtime.inputs import arrays_by_input, in_input_types, is_stack, stacks_of, takes_batches
+from qlab.runtime.inputs import (
+    arrays_by_input,
+    fits_input,
+    in_input_types,
+    is_stack,
+    stacks_of,
+    takes_batches,
+)
 from qlab.runtime.planning import Planner
 from qlab.runtime.step import merge_samples
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 
 _MOST_SAMPLES, _MOST_INPUT_VALUES = 64, 1 << 20
+_ONE_SAMPLE = OpenSize.nameless("one sample")
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,13 +37,29 @@ class Batch:
 
 
 def for_one_sample(graph: Graph) -> Graph:
-    """Give a graph whose inputs have a batch size of 1, where the file leaves that size open."""
-    fixed = {
-        name: replace(tensor, shape=(1, *tensor.shape[1:]))
-        for name in graph.inputs
-        if (tensor := graph.tensors[name]).shape and tensor.shape[0] is None and tensor.shape[1:]
-    }
-    return replace(graph, tensors={**graph.tensors, **fixed}) if fixed else graph
+    """Give a graph whose inputs have a batch size of 1, where the file leaves that size open.
+
+    A recurrent layer's state has the batch on a later axis. That one is only marked, so that
+    `batches_of` cuts the data along it.
+    """
+    inputs = [tensor for name in graph.inputs if (tensor := graph.tensors[name]).shape]
+    shapes = {tensor.name: tensor.symbolic_shape or () for tensor in inputs}
+    leading = {shape[0] for shape in shapes.values() if len(shape) > 1}
+    single = {}
+    for name, shape in shapes.items():
+        if (axis := _batch_axis(shape, leading)) is not None:
+            sizes: Any = (*shape[:axis], _ONE_SAMPLE if axis else 1, *shape[axis + 1 :])
+            single[name] = replace(graph.tensors[name], shape=sizes)
+    return replace(graph, tensors={**graph.tensors, **single}) if single else graph
+
+
+def _batch_axis(shape: tuple[Size, ...], leading: Collection[Size]) -> int | None:
+    """Give the open axis that is called the batch, or else the first that an input starts with."""
+    if len(shape) < 2 or _ONE_SAMPLE in shape:
+        return None
+    axes = [axis for axis, size in enumerate(shape) if isinstance(size, OpenSize)]
+    called_so = [axis for axis in axes if "batch" in str(shape[axis]).lower()]
+    return next(iter(called_so or (axis for axis in axes if shape[axis] in leading)), None)
 
 
 def batches_of(graph: Graph, data: Any) -> Iterator[Batch]:
@@ -62,9 +86,22 @@ def batch_size(values_per_sample: int) -> int:
 
 def _stacks(graph: Graph, arrays: Mapping[str, Array]) -> dict[str, Array]:
     ready = [name for name, array in arrays.items() if is_stack(graph.tensors[name], array.shape)]
+    cut = {n: stack for n, x in arrays.items() if (stack := _cut(graph.tensors[n], x)) is not None}
     # Several batches for a model that is made for one sample are just that many more samples.
     joined = {n: merge_samples(arrays[n]) for n in ready if takes_batches(graph.tensors[n])}
-    return stacks_of(graph, {**arrays, **joined}, [name for name in ready if name not in joined])
+    whole = [name for name in (*ready, *cut) if name not in joined]
+    return stacks_of(graph, {**arrays, **joined, **cut}, whole)
+
+
+def _cut(tensor: Tensor, array: Array) -> Array | None:
+    """Give a stack of the samples that lie along an input's marked axis, if it has one."""
+    shape = tensor.symbolic_shape or ()
+    if _ONE_SAMPLE not in shape or array.ndim != len(shape) or not fits_input(tensor, array.shape):
+        return None
+    if takes_batches(tensor) and len(array) > 1:  # these samples are joined along axis 0
+        return None
+    axis = shape.index(_ONE_SAMPLE)
+    return np.expand_dims(np.moveaxis(array, axis, 0), axis + 1)
 
 
 def runs_of(

@@ -65,6 +65,8 @@ class Layers:
         self._computable = set(computable_tensors(graph))
         self._dynamic = dynamic_layers(graph, self.constants)
         self._inner = {name for layer in self._dynamic.values() for name in layer.inner}
+        # What has another size for each sample is compared only as a part of the layer behind it.
+        self._inner |= {n for n in self._computable if None in (graph.tensors[n].shape or ())}
 
         layers = [self._layer_from(None, name) for name in graph.inputs]
         taken = {tensor.name for layer in layers for tensor in layer.chain}

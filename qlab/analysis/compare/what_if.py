@@ -20,12 +20,13 @@ from qlab.analysis.info.node_ranges import NodeRange, node_ranges
 from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
 from qlab.analysis.profile.result import Profile
 from qlab.analysis.profile.run import profile
-from qlab.graph import Graph, Node, NodeRef, check_graph
+from qlab.graph import Graph, Node, NodeRef, Tensor, check_graph
 from qlab.quant import Distribution, code_range
 from qlab.registry import current_registry
 from qlab.rewrite import transform
 from qlab.runtime import inputs_by_role, run
 from qlab.runtime.batches import batches_of, for_one_sample
+from qlab.runtime.inputs import takes_batches
 from qlab.runtime.step import merge_samples
 from qlab.support.errors import Error, check_choice
 from qlab.support.frozen import Array
@@ -217,9 +218,9 @@ class Experiment:
         return self._scored(self._outputs(graph))
 
     def _outputs(self, graph: Graph) -> list[Array]:
-        x = {name: merge_samples(stack) for name, stack in self._x.items()}
-        ends = self._model.output_names()
-        result = run(for_one_sample(graph), x, outputs=ends)
+        single, ends = for_one_sample(graph), self._model.output_names()
+        x = {name: _as_data(single.tensors[name], stack) for name, stack in self._x.items()}
+        result = run(single, x, outputs=ends)
         return [result.real(name) for name in ends]
 
     def _run_float_model(self, float_model: Layers) -> tuple[list[Array], Profile]:
@@ -231,7 +232,7 @@ class Experiment:
             order = self._permutations.get(fed_name(fed.name))
             shape = [size or 1 for size in fed.shape or ()]
             back = None if order is None else np.argsort(order.ravel()).reshape(shape)
-            x[fed.name] = merge_samples(reordered(stack, back))
+            x[fed.name] = _as_data(fed, reordered(stack, back))
         ends = [self._names[name] for name in self._model.output_names()]
         outputs = list(run(float_model.graph, x, outputs=ends).outputs)
         if self._permutations:
@@ -288,3 +289,8 @@ def _turned_to_fit(reals: Array | None, rounded: Array | None, layer: Layer) -> 
     forms = (reals.transpose(order) for order in permutations(range(reals.ndim)))
     fitting = (f for f in forms if f.shape == rounded.shape and np.abs(f - rounded).max() <= step)
     return next(fitting, None)
+
+
+def _as_data(tensor: Tensor, stack: Array) -> Array:
+    """Give an input's samples as `run` takes them: joined, if its first axis is the batch."""
+    return merge_samples(stack) if takes_batches(tensor) else stack

@@ -84,6 +84,16 @@ def test_samples_may_differ_in_how_many_values_are_not_zero():
     assert y.tolist() == [3, 5]
 
 
+def test_such_samples_are_compared_too():
+    body = """(float[1, 4] x) => (float[1, 4] y) {
+        places = NonZero(x)  rows = Transpose(places)
+        kept = GatherND(x, rows)  roots = Sqrt(kept)  y = ScatterND(x, rows, roots)
+    }"""
+    graph, x = load_model(from_text(body)), np.float32([[0, 2, 0, 4], [5, 0, 0, 0]])
+    comparison = qlab.compare(graph, graph, x)
+    assert {layer.tensor for layer in comparison.layers} == {"x", "y"}
+
+
 @pytest.mark.parametrize(
     "call",
     [

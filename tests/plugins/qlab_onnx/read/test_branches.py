@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import qlab
+from qlab.analysis.compare.what_if import Experiment
 from support import oracle
 from support.agreement import assert_same
 from support.draws import Draw
@@ -61,7 +62,7 @@ def test_one_runner_takes_either_branch_at_any_batch_size():
 
 def test_quantize_works_round_it_and_the_tools_take_both_models():
     twin = load_model(from_text(STREAMING, WEIGHTS))
-    data = [feed(rate, batch=1) for rate in (16000, 8000) * 20]
+    data = [feed(rate, batch=20) for rate in (16000, 8000)]
     with pytest.warns(qlab.QualityWarning, match="partly float"):
         graph = qlab.quantize(twin, data, float_edges=True)
     layers = [node for node in graph.nodes if node.op == "fully_connected"]
@@ -72,6 +73,8 @@ def test_quantize_works_round_it_and_the_tools_take_both_models():
     np.testing.assert_allclose(y, qlab.run(twin, data[0]).outputs[0], atol=0.05)
     assert {"heard", "z", "next"} <= qlab.profile(twin, data).tensors.keys()
     assert "y" in str(qlab.compare(twin, graph, data).to_dict()["layers"])
+    what_if = Experiment(graph, data, None, twin)
+    assert what_if.score(graph) == what_if.first_score
 
 
 def test_the_branches_may_give_different_shapes():

@@ -4,8 +4,15 @@ import numpy as np
 import pytest
 
 import qlab
+from support import oracle
 from support.draws import Draw
-from support.onnx_files import check_against_runtime, graph_of_one_node, load_model, one_node
+from support.onnx_files import (
+    check_against_runtime,
+    from_text,
+    graph_of_one_node,
+    load_model,
+    one_node,
+)
 
 TIME, BATCH, WIDTH, UNITS = 4, 3, 5, 2
 
@@ -52,3 +59,19 @@ def test_weights_of_the_wrong_shape_are_named():
     inputs = dict.fromkeys(("x", "w", "r"), np.ones((1, 3, 1), np.float32))
     with pytest.raises(qlab.Error, match=r"weights must have the shape \(1, 4, 1\), not"):
         qlab.run(graph_of_one_node("lstm_sequence", inputs), inputs)
+
+
+@pytest.mark.parametrize("x_shape", ["time, batch, 5", "4, batch, 5"])
+def test_samples_are_cut_along_the_batch_axis_wherever_it_is(x_shape):
+    draw = Draw(0)
+    stored = {"w": draw.values("float32", (1, 2, 5)), "r": draw.values("float32", (1, 2, 2))}
+    body = f"""(float[{x_shape}] x, float[1, batch, 2] state) => (float[1, batch, 2] y) {{
+        all, y = RNN<hidden_size = 2, activations = ["Relu"]>(x, w, r, "", "", state)
+    }}"""
+    data = {"x": draw.values("float32", (4, 3, 5)), "state": draw.values("float32", (1, 3, 2))}
+    model = from_text(body, stored)
+    ((y,),) = oracle.outputs(model.SerializeToString(), [list(data.values())], "onnx")
+    samples = list(qlab.samples_of(graph := load_model(model), data, singly=True))
+    assert [sample["x"].shape for sample in samples] == [(4, 1, 5)] * 3
+    seen = qlab.profile(graph, data).tensors["y"]
+    assert (seen.lowest, seen.highest) == pytest.approx((y.min(), y.max()), rel=1e-5)
