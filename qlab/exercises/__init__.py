@@ -7,6 +7,7 @@ from qlab.exercises import (
     on_calibration,
     on_codes,
     on_fitting,
+    on_formats,
     on_pipelines,
     on_plugins,
     on_rounding,
@@ -31,6 +32,7 @@ _EXERCISES = FrozenMap(
         **on_plugins.EXERCISES,
         **on_weights.EXERCISES,
         **on_fitting.EXERCISES,
+        **on_formats.EXERCISES,
     },
     kind="exercise",
 )

@@ -43,6 +43,16 @@ TO_FIND = {
     13: {"an output with another scale": "over=s_y", "through `watch`": "watch("},
     14: {"first corrected for the errors so far": "wanted = ", "then rounded": "np.rint(wanted"},
     16: {"the loop that takes them": "if saved < needed:", "their 8 bits back": "chosen.remove("},
+    17: {
+        "the block's shape": "block=(1, 32)",
+        "the rule that chooses its scale": "scale_rule=extreme_on_lowest",
+        "two codes go into each byte": "def pack(",
+    },
+    18: {
+        "it finds the exponent": "exponent = ",
+        "rounds to a whole number of steps": "np.rint(",
+        "where the steps stop shrinking": "np.maximum(exponent, self._facts.minexp)",
+    },
 }
 
 

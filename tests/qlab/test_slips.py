@@ -120,10 +120,14 @@ def right_calls():
 
 SLIPS = [*THINGS.values(), None, 3, 0.1, "model.tflite", (0.1, 0), ["k"], {"k": 1}]
 CALLS = right_calls()
+SLOW = (widgets.format_grids, widgets.error_vs_bits)  # most slips are values that they can draw
+FUNCTIONS = [pytest.param(f, marks=[pytest.mark.large] * (f in SLOW)) for f in CALLS]
 
 
 @pytest.mark.filterwarnings("ignore::qlab.DataWarning")
-@pytest.mark.parametrize("function", CALLS, ids=lambda f: getattr(f, "__name__", type(f).__name__))
+@pytest.mark.parametrize(
+    "function", FUNCTIONS, ids=lambda f: getattr(f, "__name__", type(f).__name__)
+)
 def test_anything_in_any_place_works_or_gets_an_error_of_one_line(function, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     messages = []

@@ -189,6 +189,11 @@ def layers_to_narrow(rng):
     return savings, rng.uniform(0.1, 9, len(savings)).tolist(), whole(rng, 0, sum(savings))
 
 
+def through_blocks(rng):
+    block = whole(rng, 1, 6)
+    return reals(rng, block * whole(rng, 1, 4)), block
+
+
 DRAW_INPUT = {
     "to_code": to_code,
     "choose_parameters": choose_parameters,
@@ -229,4 +234,10 @@ DRAW_INPUT = {
     "multiply_adds": multiply_adds,
     "peak_bytes": lambda rng: (rng.integers(1, 50_000, whole(rng, 2, 15)).tolist(),),
     "layers_to_narrow": layers_to_narrow,
+    "bits_per_value": lambda rng: (int(size(rng, 0, 4)), int(size(rng, 0, 2.5)), whole(rng, 2, 8)),
+    "through_blocks": through_blocks,
+    "q4_0_codes": lambda rng: (reals(rng, whole(rng, 1, 32)),),
+    "float_levels": lambda rng: (whole(rng, 1, 4), whole(rng, 0, 3)),
+    "round_to_float": lambda rng: (float(reals(rng, 1)[0]), whole(rng, 0, 7)),
+    "mxfp4_clamp": lambda rng: (reals(rng, whole(rng, 1, 32)),),
 }

@@ -54,8 +54,8 @@ def grids_figure(lanes: int) -> LiveFigure:
     figure.add_legend(block_legend())
     figure.add_legend(
         {
-            "error without the outlier": Patch(**_BEFORE),
-            "error that the outlier adds": Patch(**_NOW),
+            "error": Patch(**_BEFORE),
+            "the part that the outlier adds": Patch(**_NOW),
             "columns in the block": Patch(**_IN_BLOCK),
         },
         below_top=0.22,

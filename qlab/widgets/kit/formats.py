@@ -18,18 +18,18 @@ from qlab.support.errors import Error, one_or_many
 from qlab.support.frozen import Array
 from qlab.support.text import counted
 from qlab.widgets.kit import controls, variables
-from qlab.widgets.kit.search import search_box
+from qlab.widgets.kit.search import names_in, search_box
 
 Formats = str | NumberFormat | Iterable[str | NumberFormat]
 
 _BINS = 160
 # There are integers of each width and for each block, so these stand for them all.
 _USUAL = {
-    "int2": ("",),
-    "int3": ("",),
-    "int4": ("", "_channel", "_block32"),
-    "int6": ("",),
-    "int8": ("", "_channel"),
+    "int2": ("_tensor",),
+    "int3": ("_tensor",),
+    "int4": ("_tensor", "_channel", "_block32"),
+    "int6": ("_tensor",),
+    "int8": ("_tensor", "_channel"),
     "float8_e4m3fn": ("_tensor",),
 }
 
@@ -74,10 +74,14 @@ class Matrix:
 
 
 class Subject:
-    """An array, or the weights in a graph. For a graph, `controls` has the menu of its layers."""
+    """An array, or the weights in a graph.
+
+    For a graph, `controls` has the menu of its layers, and `rows` has that and a box to find one.
+    """
 
     def __init__(self, values: ArrayLike | Graph, layer: NodeRef | None) -> None:
         self.controls: dict[str, Any] = {}
+        self.rows: list[Any] = []
         self.matrix: Callable[[str], Matrix]
         if not isinstance(values, Graph):
             if layer is not None:
@@ -93,18 +97,15 @@ class Subject:
         menu = controls.menu("layer", start, weights.tensors, help="Whose weights are encoded.")
         menu.choice_for = weights.find
         self.controls["layer"] = menu
+        search = search_box(
+            names_in(values), lambda name: setattr(menu, "value", weights.find(name))
+        )
+        self.rows = [menu, search]
 
     @property
     def layer(self) -> str:
         """The name of the chosen layer. That of an array is empty."""
         return str(self.controls["layer"].value) if self.controls else ""
-
-    def rows(self) -> list[Any]:
-        """Give the menu of layers and a box that finds one, or nothing for an array."""
-        if not self.controls:
-            return []
-        menu = self.controls["layer"]
-        return [menu, search_box(menu.options, lambda name: setattr(menu, "value", name))]
 
 
 def by_name(formats: Formats) -> list[NumberFormat]:
@@ -125,9 +126,8 @@ def usual_formats() -> dict[str, NumberFormat]:
     for name, each in current_registry().number_formats.items():
         if not (isinstance(each.grid, IntegerGrid) and name == each.grid.type_name):
             found[name] = each
-        for ending in _USUAL.get(name, ()):
-            if each.any_block or not ending:
-                found[name + ending] = number_format(name + ending)
+        for ending in _USUAL.get(name, ()) if each.any_block else ():
+            found[name + ending] = number_format(name + ending)
     return found
 
 

@@ -64,7 +64,7 @@ def error_vs_bits(
         scene,
         bits_figure(len(known)),
         spell=spell,
-        rows=[*subject.rows(), controls.with_arrows(menu), switch],
+        rows=[*subject.rows, controls.with_arrows(menu), switch],
         given={**objects, "values": values},
     )
 

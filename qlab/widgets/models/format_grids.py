@@ -1,5 +1,6 @@
 """Number formats' grids over a tensor's histogram, and what one outlier does to its neighbours."""
 
+import math
 from functools import lru_cache, partial
 from typing import Any
 
@@ -11,7 +12,6 @@ from qlab.analysis.formats.measurement import Measurement, Place, measure
 from qlab.graph import Graph, NodeRef
 from qlab.plot.figures.block import reach_for
 from qlab.plot.figures.format_grids import Lane, draw_grids, grids_figure
-from qlab.plot.kit.marks import roomy_limit
 from qlab.support.errors import Error, one_or_many
 from qlab.support.text import join_words, shorten
 from qlab.widgets.kit import controls
@@ -20,6 +20,7 @@ from qlab.widgets.kit.scene import Scene
 from qlab.widgets.kit.view import Settings, View
 
 _MOST_FORMATS = 32
+_GROWTH = 1.3
 
 
 def format_grids(
@@ -112,7 +113,7 @@ def format_grids(
     for menu in subject.controls.values():
         menu.observe(go_to_largest, "value")
     button = controls.button(
-        "largest value", go_to_largest, help="Choose the value farthest from 0."
+        "go to the largest value", go_to_largest, help="Choose the value farthest from 0."
     )
     view = View(
         "format_grids values",
@@ -120,7 +121,14 @@ def format_grids(
         scene,
         grids_figure(len(menus)),
         spell=spell,
-        rows=[*subject.rows(), *(panel[n] for n in panel if n not in subject.controls), button],
+        rows=[
+            *subject.rows,
+            *menus.values(),
+            *places.values(),
+            panel["outlier"],
+            panel["zoom"],
+            button,
+        ],
         given={**objects, "values": values},
     )
     return view
@@ -150,7 +158,9 @@ def _scene(
     facts += [("chosen value", chosen), kit.tensor_in_words(matrix, now)]
 
     needed = reach_for((lane.block for lane in lanes), max(matrix.magnitude, abs(value)))
-    reach = roomy_limit(needed / 1.05, 1.25 * matrix.magnitude) / zoom
+    # The axis grows in steps, so that it mostly stays still while the outlier is dragged.
+    steps = math.ceil(math.log(needed / matrix.magnitude, _GROWTH))
+    reach = matrix.magnitude * _GROWTH**steps / zoom
     histogram = matrix.histogram(reach)
     draw = partial(draw_grids, lanes=lanes, histogram=histogram, reach=reach, column=column)
     return Scene(verdict, facts, draw=draw)

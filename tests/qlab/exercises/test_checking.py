@@ -113,6 +113,13 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("round_with_feedback", "weight + lost", "weight - lost", "leaves more"),
         ("round_with_feedback", "weight + lost", "weight", "nearest codes"),
         ("round_with_feedback", "lost = wanted", "lost = weight", "handed to it"),
+        ("bits_per_value", "np.ceil", "np.floor", "has a scale too"),
+        ("through_blocks", "np.abs", "", "may be negative"),
+        ("through_blocks", ".ravel()", "", "flat row"),
+        ("q4_0_codes", "), 7)", "), 8)", "no code 8"),
+        ("float_levels", " if e else f", "", "no leading 1"),
+        ("round_to_float", "np.floor", "int", "cuts toward 0"),
+        ("mxfp4_clamp", "6 * ", "", "That is the scale"),
     ],
 )
 def test_a_typical_slip_fails_and_is_named(name, right, wrong, hint):
@@ -199,4 +206,4 @@ def test_every_machine_gets_the_same_inputs():
         for case in exercise.cases
     ]
     assert max(map(len, inputs)) < 300
-    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "73288e43e350"
+    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "6558fbf98dee"

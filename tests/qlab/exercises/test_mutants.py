@@ -40,7 +40,8 @@ def alike(found, right, error=1e-12):
     if found.shape != right.shape:
         return False
     if found.dtype.kind in "biuf" and right.dtype.kind in "biuf":
-        return bool(np.all(np.abs(found * 1.0 - right) <= error * np.abs(right * 1.0)))
+        is_near = np.abs(found * 1.0 - right) <= error * np.abs(right * 1.0)
+        return bool(np.all(is_near | (np.isnan(found) & np.isnan(right))))
     return found.tolist() == right.tolist()
 
 

@@ -66,6 +66,21 @@ def with_rounding(whole):
             ),
         ),
         ("channel_codes", lambda w: [[whole(7 * x / max(abs(row))) for x in row] for row in w]),
+        ("q4_0_codes", lambda w: [min(whole(-8 * x / max(w, key=abs)), 7) for x in w]),
+        (
+            "through_blocks",
+            lambda w, block: [
+                whole(7 * x / max(abs(part))) * max(abs(part)) / 7
+                for part in np.split(w, len(w) // block)
+                for x in part
+            ],
+        ),
+        (
+            "round_to_float",
+            lambda x, m: math.ldexp(
+                whole(math.frexp(x)[0] * 2 ** (m + 1)), math.frexp(x)[1] - m - 1
+            ),
+        ),
         (
             "round_with_feedback",
             lambda w: reduce(
@@ -83,6 +98,15 @@ ANSWERS = [
     ("to_real", lambda q, s, z: dequantize(q, QuantParams(s, z))),
     ("to_real_rows", lambda w, scales: (w.T * scales).T),
     ("multiply_adds", lambda weights, output: math.prod(output) * math.prod(weights[1:])),
+    ("bits_per_value", lambda n, block, bits: (n * bits + 16 * len(range(0, n, block))) / n),
+    ("q4_0_codes", lambda w: qlab.encode(w, "q4_0", pad=True).codes),
+    ("mxfp4_clamp", lambda w: qlab.encode(w, "mxfp4").clamps[1][0]),
+    (
+        "float_levels",
+        lambda e, m: np.cumsum(
+            [0, *(2.0 ** (max(i >> m, 1) - 1 - m) for i in range(2 ** (e + m) - 1))]
+        ),
+    ),
     ("peak_bytes", lambda sizes: np.convolve(sizes, [1, 1], "valid").max()),
     (
         "layers_to_narrow",

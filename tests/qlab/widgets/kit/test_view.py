@@ -33,8 +33,8 @@ CALLS = [
     "explainer(graph, x)",
     "what_if(graph, data)",
     "atlas('remove-trivial-activation')",
-    "format_grids(values, 'q4_0')",
-    "error_vs_bits(values, ['q4_0', 'int8'])",
+    pytest.param("format_grids(values, 'q4_0')", marks=pytest.mark.large),
+    pytest.param("error_vs_bits(values, ['q4_0', 'int8'])", marks=pytest.mark.large),
 ]
 
 

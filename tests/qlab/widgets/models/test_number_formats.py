@@ -64,6 +64,7 @@ def test_the_grids_follow_each_control():
     assert np.array_equal(x, X)
 
 
+@pytest.mark.large
 def test_in_every_format_a_value_becomes_a_level_that_is_drawn():
     view = widgets.format_grids(X, "q4_0")
     for name in view.controls["format_1"].options:
@@ -99,6 +100,7 @@ def test_the_verdict_leaves_out_the_outlier_itself():
     assert view.scene.verdict.endswith(f"values is {now / before:.2f} times as large in int4.")
 
 
+@pytest.mark.large
 def test_the_grids_of_each_layer_start_at_its_largest_weight():
     view = widgets.format_grids(GRAPH, "int4_channel")
     for layer in view.controls["layer"].options:
