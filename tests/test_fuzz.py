@@ -13,7 +13,7 @@ from support import corpus
 sys.path.append(str(Path(__file__).parent.parent / "tools"))
 
 from fuzz_mutations import damaged
-from fuzz_seeds import gguf_seeds, tflite_seeds
+from fuzz_seeds import gguf_seeds, number_format_seeds, tflite_seeds
 from fuzz_target import faults_of
 
 pytest.importorskip("onnx")
@@ -41,6 +41,13 @@ def test_damaged_models_of_one_op():
 @pytest.mark.large
 def test_damaged_language_models():
     for name, content in gguf_seeds():
+        for seed in range(8):
+            assert_no_fault(content, f"{name} {seed}")
+
+
+@pytest.mark.large
+def test_damaged_models_in_number_formats():
+    for name, content in number_format_seeds():
         for seed in range(8):
             assert_no_fault(content, f"{name} {seed}")
 

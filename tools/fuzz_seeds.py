@@ -1,6 +1,7 @@
 """Write sound models for the fuzzer to start from: python tools/fuzz_seeds.py FOLDER.
 
-They are the examples, a small model for each op, and tiny Llamas. This needs the dev extra.
+They are the examples, small models of each op and of number formats, and tiny Llamas. This needs
+the dev extra.
 """
 
 import sys
@@ -19,6 +20,31 @@ def tflite_seeds() -> Iterator[tuple[str, bytes]]:
 
     for name, make in CASES.items():
         yield f"{name}.tflite", make(Draw(0)).file()
+
+
+def number_format_seeds() -> Iterator[tuple[str, bytes]]:
+    """Give models with blocks and small floats, in each form that a reader has a path for."""
+    from support import onnx_files, tflite_files
+    from support.blocked_onnx import gather_blocks, matmul_nbits
+    from support.encoded_layers import encoded_layer
+
+    for layer in ("dense", "short dense"):
+        yield (
+            f"{layer}.tflite",
+            tflite_files.saved(encoded_layer(layer, "int4_block32", "xnnpack")[0]),
+        )
+    for name in ("uint2_block16", "int4_block32", "mxfp8", "bfloat16"):
+        graph, _ = encoded_layer("matmul", name, "onnxruntime", "float8_e5m2")
+        yield f"{name}.onnx", onnx_files.saved(graph)
+    models = {
+        "nbits-packed": matmul_nbits(4, 32, "packed", accuracy_level=4),
+        "nbits-floats": matmul_nbits(2, 16, "floats", real_type="float16"),
+        "nbits-shuffled": matmul_nbits(8, 32, None, shuffles=True),
+        "gather-int4": gather_blocks("int4", has_zero_points=False),
+        "gather-bytes": gather_blocks("uint8", has_zero_points=True),
+    }
+    for name, (model, _) in models.items():
+        yield f"{name}.onnx", model.SerializeToString()
 
 
 def onnx_seeds() -> Iterator[tuple[str, bytes]]:
@@ -62,5 +88,6 @@ if __name__ == "__main__":
     sys.path.append(str(Path(__file__).parent.parent / "tests"))
     (folder := Path(sys.argv[1])).mkdir(parents=True, exist_ok=True)
     examples = [(p.name, p.read_bytes()) for p in map(qlab.examples.path, qlab.examples.names())]
-    for name, content in (*examples, *tflite_seeds(), *onnx_seeds(), *gguf_seeds()):
+    small_models = (*tflite_seeds(), *number_format_seeds(), *onnx_seeds(), *gguf_seeds())
+    for name, content in (*examples, *small_models):
         (folder / name).write_bytes(content)

@@ -1,6 +1,15 @@
 """Names that ONNX and qlab have in common."""
 
 EIGHT_BIT = ("int8", "uint8")
+NARROW_INTEGERS = ("int2", "uint2", "int4", "uint4")
+
+INT8_LEVEL = 4  # the accuracy_level at which MatMulNBits rounds its input to int8
+# By the bits of its weights, the blocks for which it does so on x86-64.
+WIDTHS_AT_INT8_LEVEL: dict[int, tuple[int, ...]] = {
+    2: (32, 64, 128),
+    4: (16, 32, 64, 128, 256),
+    8: (16, 32, 64, 128, 256),
+}
 
 AUTO_PADDINGS = {"SAME_UPPER": "same", "SAME_LOWER": "same_lower", "VALID": "valid"}
 

@@ -10,9 +10,23 @@ from qlab import Error, OpenSize, Tensor, current_limits
 
 Message = TypeVar("Message")
 
-_TYPES = "float16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool int4 uint4"
+_TYPES = "float16 int8 uint8 int16 uint16 int32 uint32 int64 uint64 bool int4 uint4 int2 uint2"
 TYPE_NUMBERS = {name: getattr(TensorProto, name.upper()) for name in _TYPES.split()}
 TYPE_NUMBERS |= {"float32": TensorProto.FLOAT, "float64": TensorProto.DOUBLE}
+# ml_dtypes' names for ONNX's small floats. The last two came with a late release of `onnx`.
+_SMALL_FLOATS = {
+    "bfloat16": "BFLOAT16",
+    "float8_e4m3fn": "FLOAT8E4M3FN",
+    "float8_e4m3fnuz": "FLOAT8E4M3FNUZ",
+    "float8_e5m2": "FLOAT8E5M2",
+    "float8_e5m2fnuz": "FLOAT8E5M2FNUZ",
+    "float8_e8m0fnu": "FLOAT8E8M0",
+    "float4_e2m1fn": "FLOAT4E2M1",
+    "float6_e2m3fn": "FLOAT6E2M3",
+    "float6_e3m2fn": "FLOAT6E3M2",
+}
+SMALL_FLOATS = tuple(name for name, word in _SMALL_FLOATS.items() if hasattr(TensorProto, word))
+TYPE_NUMBERS |= {name: getattr(TensorProto, _SMALL_FLOATS[name]) for name in SMALL_FLOATS}
 _TYPE_NAMES: dict[int, Any] = {number: name for name, number in TYPE_NUMBERS.items()}
 # Some exporters call every open size the same, without meaning that they are equal.
 _NO_NAMES = ("", "?", "-1", "None")

@@ -14,6 +14,7 @@ from qlab_ops.elementwise import add, division, logic, mul, raw_values, roots, u
 from qlab_ops.fast_paths import with_fast_paths
 from qlab_ops.layers import (
     batch_norm,
+    blockwise,
     conv,
     dense,
     depthwise_conv,
@@ -56,7 +57,7 @@ from qlab_ops.shared.layouts import in_any_layout
 # An op's kernels are tried in this order.
 _FILES = (
     *(via_float, qlinear_binary, qlinear_pools, qlinear_resize, qlinear_softmax, xnnpack_add),
-    *(conv, depthwise_conv, dense, transpose_conv, float_layers, dynamic_range),
+    *(conv, depthwise_conv, dense, transpose_conv, float_layers, dynamic_range, blockwise),
     *(matmul, integer_products, pool, reductions, normalization, batch_norm, lstm, fourier),
     *(attention, rotary_embedding, recurrent, einsum, masks),
     *(add, mul, division, raw_values, logic, roots),

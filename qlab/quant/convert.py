@@ -16,11 +16,17 @@ _FAR_OUTSIDE = 2.0**62
 
 
 def quantize(
-    values: ArrayLike, params: QuantParams, dtype: DTypeLike, rounding: str = "half-away"
+    values: ArrayLike,
+    params: QuantParams,
+    dtype: DTypeLike,
+    rounding: str = "half-away",
+    *,
+    saturate: bool = True,
 ) -> Array:
     """Give the codes clip(zero_point + round(values / scale)), dividing in float32.
 
     For a small float or a table, they are those of the nearest levels, whatever `rounding` is.
+    Without `saturate`, a value that is too large for a small float becomes infinity or NaN.
 
     >>> quantize([-1.0, 0.0, 1.0], QuantParams(0.1, -128), "int8")
     array([-128, -128, -118], dtype=int8)
@@ -33,7 +39,12 @@ def quantize(
     if not isinstance(grid, IntegerGrid):
         steps = steps_of(values, params, keep_nan=isinstance(grid, FloatGrid))
         zero_points = params.spread(params.zero_points(), steps.shape).astype(np.float32)
-        return grid.encode(steps + zero_points if zero_points.any() else steps)
+        steps = steps + zero_points if zero_points.any() else steps
+        return (
+            grid.encode(steps, saturate=saturate)
+            if isinstance(grid, FloatGrid)
+            else grid.encode(steps)
+        )
     codes = np.clip(unclamped_codes(values, params, rounding), *code_range(dtype))
     return np.asarray(codes, parse_type(dtype)[0])
 

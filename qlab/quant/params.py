@@ -202,8 +202,8 @@ def _as_arrays(
 ) -> tuple[Array, Array]:
     """Check a scale and a zero point, and give them as float64 and int64 arrays of one shape."""
     try:
-        scales, zero_points = np.asarray(scale, np.float64), np.asarray(zero_point)
         with np.errstate(invalid="ignore"):
+            scales, zero_points = np.asarray(scale, np.float64), np.asarray(zero_point)
             whole = frozen_array(zero_points.astype(np.int64))
         shape = np.broadcast_shapes(scales.shape, whole.shape)
     except (TypeError, ValueError, OverflowError):

@@ -26,6 +26,9 @@ class Method(StrEnum):
     ONE_SHIFT = "one-shift"  # a sum of two inputs is rounded only once
     NO_PLAIN_SHIFTS = "no plain shifts"  # a sum is rescaled even if its node asks for mere shifts
     RECIPROCAL = "reciprocal"  # values are multiplied by 1 / scale, and not divided by the scale
+    ROW_RANGES = "row ranges"  # beside blocks of weights, each row of inputs gets a range
+    BLOCK_RANGES = "block ranges"  # beside blocks of weights, each block of inputs gets a range
+    WRAPS = "wraps"  # a cast to a narrow integer rounds, and keeps the low bits
     UNSCALED = "unscaled"  # codes are clamped as they are, whatever the output's scale
     VIA_FLOAT = "via float"  # dequantize, the float op, quantize
     QLINEAR = "qlinear"  # an integer op of the runtime's own where it has one, or else VIA_FLOAT
@@ -90,13 +93,15 @@ class Arithmetic:
 
     A key is an op's name, perhaps with types: "conv2d/int8" for its input, "quantize/int8>uint8"
     for its input and output, or "conv2d/int8*int4" for its input and weights. The last of these
-    that fits wins. An op that is missing, or set to None, is one whose rule is not known: it still
+    that fits wins. Weights with a scale for each block have the type "blocks".
+    An op that is missing, or set to None, is one whose rule is not known: it still
     runs, and the result says so.
     `input_rounding` quantizes the floats that a user gives to an integer input. `on_load` names the
     pipeline that does what the runtime does to a graph before it runs it. If the runtime
     leaves some quantized nodes in float, `fuses(graph, node, codes)` tells from the codes of a
     node's data and output whether it makes an integer op of it. `session_advice` says how to get
-    the integers of a session of the runtime.
+    the integers of a session of the runtime. `differs(graph, node)` says, as a clause, how else the
+    runtime would depart from a node once the graph is saved, or gives None.
 
     `file_format` names the format that the runtime loads, and `restrictions` say what it does not
     take in such a file. They let the runtime be a `target` of `quantize` and `audit`.
@@ -111,6 +116,7 @@ class Arithmetic:
     restrictions: tuple[Restriction, ...] = ()
     fuses: Callable[[Graph | GraphView, Node, Sequence[Tensor]], bool] | None = None
     session_advice: str = ""
+    differs: Callable[[Graph, Node], str | None] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "table", FrozenMap(self.table, kind="op"))

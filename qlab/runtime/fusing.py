@@ -35,6 +35,8 @@ def fusing_caveat(
         return None
     codes = [*filter(None, data), output]
     is_left = arithmetic.fuses is not None and not arithmetic.fuses(graph, node, codes)
+    # Codes in a number format are saved in a form that keeps their layer in float.
+    is_left |= any(t and t.quant and (t.needs_decoding or t.quant.format) for t in data + weights)
     if is_left or rounding.method == Method.VIA_FLOAT:
         return _FLOAT_ERROR if weights else None
     advice = arithmetic.session_advice or f"first run the pipeline {arithmetic.on_load}"

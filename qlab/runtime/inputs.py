@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from qlab.graph import Graph, Shape, Tensor
-from qlab.quant import code_range, is_integer, quantize
+from qlab.quant import code_range, is_integer, is_small_float, quantize
 from qlab.runtime.input_warnings import warn_if_misscaled
 from qlab.support.errors import Error, check_choice
 from qlab.support.frozen import Array, array_of_numbers, read_only_view
@@ -29,7 +29,13 @@ def arrays_by_input(graph: Graph, x: Any, needed: Collection[str]) -> dict[str, 
             f"No value was given for the input {join_words(missing)}. "
             f"Pass a dict with the keys {join_words(map(repr, graph.inputs))}."
         )
-    return {name: array_of_numbers(value, f"The input {name!r}") for name, value in given.items()}
+    return {name: _as_array(graph.tensors[name], value) for name, value in given.items()}
+
+
+def _as_array(tensor: Tensor, value: Any) -> Array:
+    """Small floats of the input's own type are its codes, so they must not become float32."""
+    is_codes = is_small_float(tensor.dtype) and getattr(value, "dtype", None) is tensor.dtype
+    return np.asarray(value) if is_codes else array_of_numbers(value, f"The input {tensor.name!r}")
 
 
 def stacks_of(

@@ -137,6 +137,8 @@ class Planner:
             types = [
                 each[0].type_name if each and each[0] else "" for each in (data, outputs, weights)
             ]
+            if any(each and each.quant and each.quant.blocks for each in weights):
+                types[-1] = "blocks"
             rounding = self.arithmetic.rounding(node.op, *types)
         caveat = node.caveat or None
         if rounding is None and definition.rounds and definition.standard and scaled:
@@ -189,6 +191,8 @@ class Planner:
             for objection in runtime.objections(node, self.graph.tensors):
                 if objection.effect == "refuses":
                     return f"{runtime.name} would refuse it: {objection.reason}"
+        if runtime.differs and (reason := runtime.differs(self.graph, node)):
+            return reason
         return fusing_caveat(self.graph, node, self._ops, runtime)
 
     def choose_as_declared(self, node: Node) -> Choice:

@@ -77,7 +77,7 @@ def varied_inputs(graph, count, seed=0):
 
 
 TFLITE_EXAMPLES = [n for n in qlab.examples.names() if qlab.examples.path(n).suffix == ".tflite"]
-# The .tflite files of the corpus, but for one with blockwise weights, which qlab does not run.
+# The .tflite files of the corpus, but for one with blockwise weights, which only XNNPACK runs.
 TINY_MODELS = ["mlperf_resnet8_int8", "mlperf_kws_int8", "mlperf_vww_int8", "mlperf_ad_int8"]
 INTEGER_MODELS = [
     *TINY_MODELS,

@@ -53,7 +53,7 @@ def run_micro(model, calls, every_tensor):
             yield [np.array(interpreter.get_output(position)) for position in range(count)]
 
 
-def run_onnx(model, calls, fused, precise=True):
+def run_onnx(model, calls, fused, precise=True, as_default=False):
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
@@ -64,6 +64,9 @@ def run_onnx(model, calls, fused, precise=True):
     options.intra_op_num_threads = 1
     # Without this, uint8 times int8 saturates in pairs on AVX2. It needs the extended level.
     options.add_session_config_entry("session.x64quantprecision", str(int(precise)))
+    if as_default:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
     try:
         session = onnxruntime.InferenceSession(model, options)
         names = [each.name for each in session.get_inputs()]
@@ -83,7 +86,9 @@ def serve():
         model, calls, kernels, every_tensor = pickle.load(sys.stdin.buffer)
         try:
             if kernels.startswith("onnx"):
-                answer = run_onnx(model, calls, fused=kernels == "onnx")
+                answer = run_onnx(
+                    model, calls, kernels == "onnx", as_default=kernels == "onnx-default"
+                )
             elif kernels == "micro":
                 answer = list(run_micro(model, calls, every_tensor))
             else:

@@ -94,6 +94,22 @@ class OneOp:
         return load_bytes(self.file())
 
 
+def blockwise_dense(x, codes, scales, width, bias=None, zero_points=None, **fields):
+    """Give the model of a dense layer whose int4 weights have a scale for each block."""
+    inputs = [fed(x), stored(codes, dtype="int4"), None if bias is None else stored(bias)]
+    output = Spec("float32", shape=(x.size // codes.shape[1], len(codes)))
+    model = OneOp("FULLY_CONNECTED", inputs, [output], options("FullyConnected", **fields)).model()
+    tensors, indexes = model.subgraphs[0].tensors, []
+    for values in (scales, zero_points):
+        indexes.append(-1 if values is None else len(tensors))
+        if values is not None:
+            tensors.append(_tensor(stored(values), len(tensors), model.buffers))
+    params = tensors[1].quantization = schema.QuantizationParametersT()
+    params.detailsType = schema.QuantizationDetails.BlockwiseQuantization
+    params.details = schema.BlockwiseQuantizationT(*indexes, width)
+    return model
+
+
 def _is_fed(spec):
     return spec is not None and not (spec.constant or spec.variable)
 

@@ -82,6 +82,7 @@ def prepare_late(site: Site, *inputs: Operand | None) -> Plan:
 _DATA = {"ConvInteger": (0, 1), "QLinearConv": (0, 3, 8)}
 _DATA |= dict.fromkeys(("Gemm", "Conv", "ConvTranspose"), (0, 1, 2))
 _DATA |= dict.fromkeys(("QLinearMatMul", "QLinearAdd"), (0, 3))
+_DATA |= {"MatMulNBits": (0, 5), "GatherBlockQuantized": (1,)}
 _DATA_SLOTS = 3
 
 
@@ -123,4 +124,4 @@ OPS = [
         rounds=False,
     )
 ]
-KERNELS = [Kernel(LATE_OP, prepare_late)]
+KERNELS = [Kernel(LATE_OP, prepare_late, decodes=True)]

@@ -160,13 +160,11 @@ def _shape(t: Translation) -> None:
 
 
 def _cast(t: Translation) -> None:
-    source, target = t.tensors[t.inputs[0]], t.tensors[t.outputs[0]]
+    target = t.tensors[t.outputs[0]]
     t.attr("to")  # the output has that type already
-    if target.bits or source.bits:
-        raise UnsupportedError(
-            f"a cast from {source.type_name} to {target.type_name} is not implemented"
-        )
-    t.result("cast", t.inputs[0], to=target.type_name)
+    if target.type_name == "float8_e8m0fnu":
+        raise UnsupportedError("a cast to float8e8m0 is not implemented")
+    t.result("cast", t.inputs[0], to=target.type_name, saturate=t.attr("saturate", 1))
 
 
 def _cast_like(t: Translation) -> None:

@@ -9,8 +9,6 @@ from qlab import ABSENT, Error
 from qlab_onnx.names import AUTO_PADDINGS
 from qlab_onnx.read.translation import Translation, Translator, UnsupportedError, integers
 
-_FLOAT32 = 1  # ONNX's number for that type; 0 stands for the type of the scale
-
 
 def _pair(t: Translation, attr: str, default: int) -> tuple[int, ...]:
     """Give a setting for the height and the width. A 1-D layer works on images of one row."""
@@ -137,7 +135,7 @@ def _matmul(t: Translation) -> None:
 def _group_norm(t: Translation) -> None:
     if t.opset < 21:
         raise UnsupportedError("its form with a scale for each group is not implemented")
-    t.require("stash_type", _FLOAT32)
+    t.require("stash_type", 1)  # it then computes in float32
     t.result("group_norm", *t.inputs, groups=t.attr("num_groups"), epsilon=t.attr("epsilon", 1e-5))
 
 
@@ -145,21 +143,6 @@ def _batch_norm(t: Translation) -> None:
     t.require("training_mode", 0)
     t.require("spatial", 1)
     t.result("batch_norm", *t.inputs, axis=1, epsilon=t.attr("epsilon", 1e-5))
-
-
-def _quantize(t: Translation) -> None:
-    source, output = t.tensors[t.inputs[0]], t.tensors[t.outputs[0]]
-    if source.type_name != "float32":
-        raise UnsupportedError(f"its input is {source.type_name}, and only float32 is implemented")
-    t.require("precision", 0, _FLOAT32)
-    t.attr("output_dtype")  # the output has that type already
-    t.output_codes(t.params(1, t.attr("axis", 1)))
-    t.result("quantize", source.name, to=output.type_name)
-
-
-def _dequantize(t: Translation) -> None:
-    t.require("output_dtype", 0, _FLOAT32)
-    t.result("dequantize", t.codes(0, t.params(1, t.attr("axis", 1))))
 
 
 def _qlinear(t: Translation) -> None:
@@ -203,8 +186,6 @@ TRANSLATORS: dict[str, Translator] = {
     "Gemm": _gemm,
     "GroupNormalization": _group_norm,
     "BatchNormalization": _batch_norm,
-    "QuantizeLinear": _quantize,
-    "DequantizeLinear": _dequantize,
     "DynamicQuantizeLinear": lambda t: t.add("dynamic_quantize", t.inputs, t.outputs, {}),
     "Quant": _qonnx_quant,
     **dict.fromkeys(("MaxPool", "AveragePool"), _pool),

@@ -16,6 +16,7 @@ from qlab_onnx.read.deferred_nodes import LATE_OP
 from qlab_onnx.read.external_data import load_external_data
 from qlab_onnx.read.inline_data import cut_out_weights
 from qlab_onnx.read.nodes import Reading, read_node
+from qlab_onnx.read.session_caveats import with_session_caveats
 from qlab_onnx.read.shape_process import with_inferred_shapes
 from qlab_onnx.source import Original, SourceFile, StoredAs
 from qlab_onnx.wiring import names_in, names_read, sort_nodes
@@ -53,7 +54,8 @@ def read_model(content: FileContent, ops: Mapping[str, OpDef], folder: Path) -> 
     used = {*inputs, *outputs, *(name for node in nodes for name in (*node.inputs, *node.outputs))}
     in_use = {name: tensor for name, tensor in tensors.items() if name in used}
     origin = {"onnx": _source_file(model, reading, groups)}
-    return Graph(nodes, in_use, inputs, outputs, arithmetic="onnxruntime", origin=origin)
+    graph = Graph(nodes, in_use, inputs, outputs, arithmetic="onnxruntime", origin=origin)
+    return with_session_caveats(graph)
 
 
 def _all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:

@@ -13,8 +13,8 @@ import onnx
 from qlab import Error, Node, OpDef, Tensor, infer_node
 from qlab_onnx.checks import STANDARD_DOMAINS, check_node, has_an_early_form, schema_of
 from qlab_onnx.custom_ops import read_custom
-from qlab_onnx.protos import attributes, constant_tensor, densified, named_type
-from qlab_onnx.read import contrib
+from qlab_onnx.protos import SMALL_FLOATS, attributes, constant_tensor, densified, named_type
+from qlab_onnx.read import blocked_weights, contrib
 from qlab_onnx.read.branches import read_if
 from qlab_onnx.read.deferred_nodes import late_node
 from qlab_onnx.read.raw_integers import settle_parameters
@@ -25,7 +25,7 @@ from qlab_onnx.wiring import captured_names, names_read
 
 NEWEST_OPSET_READ = 29  # a later one may give an op a meaning that no translator knows of
 _OTHER_DOMAINS = {
-    **dict.fromkeys(contrib.TRANSLATORS, ("com.microsoft",)),
+    **dict.fromkeys((*contrib.TRANSLATORS, *blocked_weights.TRANSLATORS), ("com.microsoft",)),
     "Quant": ("onnx.brevitas", "qonnx.custom_op.general", "finn.custom_op.general"),
 }
 _CONSTANT_TYPES = {
@@ -34,6 +34,11 @@ _CONSTANT_TYPES = {
     "value_int": np.int64,
     "value_ints": np.int64,
 }
+# These convert small floats or move them. No kernel computes on them.
+_ON_SMALL_FLOATS = """
+    Cast CastLike Concat DequantizeLinear Expand Flatten Gather GatherBlockQuantized Identity
+    QuantizeLinear Reshape Shape Slice Split Squeeze Transpose Unsqueeze
+"""
 # These give the same first output whether or not their other outputs are asked for.
 _WITH_EXTRA_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 
@@ -177,6 +182,9 @@ def _check_is_known(t: Translation) -> None:
     if (schema := schema_of(t.kind, t.opset)) and schema.since_version > NEWEST_OPSET_READ:
         raise UnsupportedError(f"its form of opset {schema.since_version} is newer than qlab")
     for tensor in (t.tensors[name] for name in (*t.inputs, *t.outputs) if name):
+        if tensor.type_name in SMALL_FLOATS and t.kind not in _ON_SMALL_FLOATS.split():
+            what = tensor.type_name
+            raise UnsupportedError(f"{tensor.name!r} is {what}, which qlab only converts and moves")
         if tensor.type_name == "object":
             what = _type_in_file(tensor)
             raise UnsupportedError(f"{tensor.name!r} is {what}, which qlab does not compute with")
@@ -194,7 +202,7 @@ def _type_in_file(tensor: Tensor) -> str:
 
 def _type_what_onnx_cannot(t: Translation) -> None:
     """ONNX's own inference stops at an op from another domain, and at all that follows one."""
-    first = t.tensors.get(t.name(2 if t.kind == "QLinearConcat" else 0))
+    first = t.tensors.get(t.name(2 if t.kind in ("QLinearConcat", "GatherBlockQuantized") else 0))
     if not (first and t.outputs):
         raise Error("An input or its output is missing.")
     if (output := t.tensors[t.outputs[0]]).dtype is not None:

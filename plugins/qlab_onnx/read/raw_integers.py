@@ -12,7 +12,10 @@ from qlab import Node, OpDef, QuantParams, Tensor
 from qlab_onnx.read.translation import Translation
 
 # These take their parameters as inputs, or state that they have none.
-_QUANTIZED_OPS = ("Q", "DequantizeLinear", "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger")
+_QUANTIZED_OPS = (
+    *("Q", "DequantizeLinear", "DynamicQuantizeLinear", "ConvInteger", "MatMulInteger"),
+    *("MatMulNBits", "GatherBlockQuantized"),
+)
 
 
 def settle_parameters(t: Translation, ops: Mapping[str, OpDef]) -> set[str]:
@@ -35,7 +38,10 @@ def settle_parameters(t: Translation, ops: Mapping[str, OpDef]) -> set[str]:
                 t.tensors[output.name] = replace(output, dtype=dtype, quant=shared)
         computes = definition.rounds and (shared is None or definition.activation is not None)
         is_per_channel = any(x.quant and x.quant.per_channel for x in sources)
-        if (computes or (passes_on and is_per_channel)) and any(map(_is_integer, sources)):
+        sees_codes = (computes or (passes_on and is_per_channel)) and any(map(_is_integer, sources))
+        # A DequantizeLinear further on must not give these parameters that this node cannot take.
+        raw |= {x.name for x in sources if x.data is not None and not x.quant and node.op != "cast"}
+        if sees_codes or (node.op != "cast" and any(x.needs_decoding for x in sources)):
             bare = _on_plain_integers(t, node, positions)
             raw |= {*bare.present_inputs, *bare.outputs}
             t.nodes.append(bare)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from qlab import ABSENT, Array, Node, QuantParams, Tensor
+from qlab.quant import is_small_float
 
 
 class UnsupportedError(Exception):
@@ -134,26 +135,43 @@ class Translation:
 
     def params(self, position: int, axis: int | None = None) -> QuantParams:
         """Give the scale at `position`, with the zero point that follows it."""
-        self.require("block_size", 0)
-        scale, zero_point = self.value(position), self.value(position + 1, default=0)
-        if scale.dtype != np.float32:
-            raise UnsupportedError(f"its scale is {scale.dtype}, and only float32 is implemented")
+        scale, zero_point = self.scales_and_zero_points(position)
         return QuantParams(_one_row(scale, axis), _one_row(zero_point, axis), axis)
+
+    def scales_and_zero_points(self, position: int) -> tuple[Array, Array]:
+        """Give the scales at `position` as float32, and the integer zero points that follow."""
+        scales, zero_points = self.value(position), self.value(position + 1, default=np.array(0))
+        if "float" not in scales.dtype.name or scales.dtype == np.float64:
+            raise UnsupportedError(f"its scale is {scales.dtype}, which is not implemented")
+        if is_small_float(zero_points.dtype):
+            if zero_points.astype(np.float32).any():
+                raise UnsupportedError(f"a {zero_points.dtype} zero point must be 0")
+            zero_points = np.zeros(zero_points.shape, np.int8)
+        return scales.astype(np.float32), zero_points
 
     def codes(self, position: int, params: QuantParams) -> str:
         """Give an input with these parameters. In ONNX each reader states its own."""
         tensor = self.tensors[self.inputs[position]]
-        if tensor.dtype is None or tensor.dtype.kind not in "iu":
+        if not (wanted := replace(tensor, quant=params)).is_quantized:
             raise UnsupportedError(f"its input {tensor.name!r} is {tensor.type_name}, not codes")
-        if tensor.quant == params or (tensor.quant is None and tensor.name not in self.raw):
-            self.tensors[tensor.name] = replace(tensor, quant=params)
+        # The node that wrote plain blocks or small floats could not write them with parameters.
+        is_free = tensor.name not in self.raw and not (
+            wanted.needs_decoding and tensor.data is None
+        )
+        if tensor.quant == params or (tensor.quant is None and is_free):
+            self.tensors[tensor.name] = wanted
             return tensor.name
         return self.copy_with(tensor.name, params)
 
     def copy_with(self, name: str, params: QuantParams | None) -> str:
-        """Give a tensor that has the same integers as another, and other parameters."""
+        """Give a tensor that has the same codes as another, and other parameters."""
         tensor = self.tensors[name]
-        copy = self.fresh() if tensor.data is not None else self.step("identity", name)
+        if tensor.data is not None:
+            copy = self.fresh()
+        elif tensor.needs_decoding or replace(tensor, quant=params).needs_decoding:
+            copy = self.step("cast", name, to=tensor.type_name)
+        else:
+            copy = self.step("identity", name)
         self.tensors[copy] = replace(tensor, name=copy, quant=params, origin={})
         return copy
 

@@ -3,11 +3,22 @@
 import numpy as np
 
 from qlab import Error
-from qlab_onnx.read import contrib, elementwise_and_movement, indexing, layers, resize, sequences
+from qlab_onnx.read import (
+    blocked_weights,
+    contrib,
+    conversions,
+    elementwise_and_movement,
+    indexing,
+    layers,
+    resize,
+    sequences,
+)
 from qlab_onnx.read.translation import Translation, UnsupportedError
 
 TRANSLATORS = {
     **layers.TRANSLATORS,
+    **conversions.TRANSLATORS,
+    **blocked_weights.TRANSLATORS,
     **elementwise_and_movement.TRANSLATORS,
     **indexing.TRANSLATORS,
     **resize.TRANSLATORS,
@@ -17,11 +28,10 @@ TRANSLATORS = {
 # The attributes that change nothing in what is translated, each with the reason.
 _NO_EFFECT: dict[str, dict[str, str]] = {
     "BatchNormalization": {"momentum": "is for training"},
-    "Cast": dict.fromkeys(("saturate", "round_mode"), "is for 8-bit floats"),
-    "CastLike": dict.fromkeys(("saturate", "round_mode"), "is for 8-bit floats"),
+    "Cast": {"round_mode": "is for a cast to float8e8m0"},
+    "CastLike": {"round_mode": "is for a cast to float8e8m0"},
     "Dropout": dict.fromkeys(("ratio", "seed"), "is for training"),
     "MaxPool": {"storage_order": "is for the indices"},
-    "QuantizeLinear": {"saturate": "is for 8-bit floats"},
     "Range": {"stash_type": "is for 16-bit floats"},
     "Resize": {
         "cubic_coeff_a": "is for the cubic mode",

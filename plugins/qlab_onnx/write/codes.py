@@ -7,7 +7,9 @@ from qlab import Error, Graph, Node, OpDef, QuantParams, Spelling, Tensor, input
 from qlab.quant import ACTIVATION_BOUNDS, bias_scale
 from qlab_onnx.custom_ops import spelling_of, written_form
 from qlab_onnx.names import EIGHT_BIT
+from qlab_onnx.write.conversions import needs_a_fence, write_dequantize, write_quantize
 from qlab_onnx.write.emitter import Emitter
+from qlab_onnx.write.matmul_nbits import write_matmul_nbits
 from qlab_onnx.write.nodes import EMITTERS
 from qlab_onnx.write.qlinear import is_qlinear, write_qlinear
 
@@ -30,19 +32,34 @@ def write_node(e: Emitter, node: Node, definition: OpDef) -> None:
     ):
         raise Error("qlab cannot write this op as ONNX.")
     output, activation = e.graph.tensors[node.outputs[0]], definition.activation_of(node)
+    _check_it_takes_its_codes(e.graph, node, definition)
     if node.op not in EMITTERS and (spelling := spelling_of(definition)):
         _write_custom(e, node, definition, spelling)
     elif definition.converts:
-        _write_conversion(e, e.graph.tensors[node.inputs[0]], output)
+        _write_conversion(e, node)
     elif not needs_real_values(e.graph, node, definition):
         _write_plain(e, node, activation, list(node.inputs), list(node.outputs), output.type_name)
     elif is_qlinear(e.graph, node):
         write_qlinear(e, node)
     elif output.is_quantized:
         reals = _real_inputs(e, node, definition)
-        _quantize(e, _write_plain(e, node, activation, reals, [e.fresh()], "float32"), output)
+        write_quantize(e, _write_plain(e, node, activation, reals, [e.fresh()], "float32"), output)
     else:
         EMITTERS[node.op](e, node, _real_inputs(e, node, definition), list(node.outputs))
+
+
+def _check_it_takes_its_codes(graph: Graph, node: Node, definition: OpDef) -> None:
+    """Raise if ONNX's op would take blocks or small floats for plain numbers."""
+    if definition.converts or definition.reads_only_shapes or node.op == "cast":
+        return
+    if node.op not in EMITTERS and spelling_of(definition):
+        return  # a plugin's op gets real values
+    names = [name for name in (*node.inputs, *node.outputs) if name]
+    if node.op == "fully_connected":  # MatMulNBits reads its weights
+        del names[1]
+    for tensor in map(graph.tensors.__getitem__, names):
+        if tensor.needs_decoding:
+            raise Error(f"{tensor.name!r} is {tensor.format_name}, and needs a dequantize first.")
 
 
 def needs_real_values(graph: Graph, node: Node, definition: OpDef) -> bool:
@@ -70,24 +87,30 @@ def _write_custom(e: Emitter, node: Node, definition: OpDef, spelling: Spelling)
     e.add(kind, _real_inputs(e, node, definition), names, **attrs)
     for name, output in zip(names, outputs, strict=True):
         if output.is_quantized:
-            _quantize(e, name, output)
+            write_quantize(e, name, output)
 
 
-def _write_conversion(e: Emitter, source: Tensor, target: Tensor) -> None:
+def _write_conversion(e: Emitter, node: Node) -> None:
+    source, target = e.graph.tensors[node.inputs[0]], e.graph.tensors[node.outputs[0]]
     if target.is_quantized:
-        reals = _dequantize(e, source) if source.is_quantized else source.name
-        _quantize(e, _fenced(e, reals) if _rescales(source, target) else reals, target)
+        reals = write_dequantize(e, source) if source.is_quantized else source.name
+        # The runtime takes a small float's zero point for its lowest code, and would drop a Relu.
+        if _rescales(source, target) or target.type_name.startswith("float8"):
+            reals = _fenced(e, reals)
+        write_quantize(e, reals, target, saturate=node.attrs.get("saturate", True))
+    elif source.is_quantized and needs_a_fence(e.graph, source, target):
+        _fenced(e, write_dequantize(e, source), target.name)
     elif source.is_quantized:
-        _dequantize(e, source, target.name)
+        write_dequantize(e, source, target.name)
     elif target.type_name == "float32":
         e.add("Cast", [source.name], [target.name], to=TensorProto.FLOAT)
     else:
         raise Error(f"{target.name!r} has no scale and zero point.")
 
 
-def _fenced(e: Emitter, reals: str) -> str:
+def _fenced(e: Emitter, reals: str, name: str | None = None) -> str:
     """Pass values through an op that does nothing, so that no pattern of the runtime's spans it."""
-    return e.add("Max", [reals])
+    return e.add("Max", [reals], [name or e.fresh()])
 
 
 def _rescales(source: Tensor, target: Tensor) -> bool:
@@ -104,7 +127,7 @@ def _real_inputs(e: Emitter, node: Node, definition: OpDef) -> list[str]:
     for position in definition.positions(node, "bias"):
         inputs[position] = _int32_bias(e, data[0], weights[0], biases[0])
     reals = [
-        _dequantize(e, x) if x and x.is_quantized else name
+        write_dequantize(e, x) if x and x.is_quantized else name
         for x, name in zip(inputs, node.inputs, strict=True)
     ]
     x, output = data[0], e.graph.tensors[node.outputs[0]]
@@ -132,31 +155,18 @@ def _int32_bias(e: Emitter, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
     return Tensor(name, np.dtype(np.int32), quant=QuantParams(scales, axis=0))
 
 
-def _dequantize(e: Emitter, codes: Tensor, name: str | None = None) -> str:
-    inputs = [codes.name, *e.params(codes)]
-    return e.add("DequantizeLinear", inputs, [name or e.fresh()], **_axis(codes))
-
-
-def _quantize(e: Emitter, reals: str, codes: Tensor) -> None:
-    e.add("QuantizeLinear", [reals, *e.params(codes)], [codes.name], **_axis(codes))
-
-
-def _axis(codes: Tensor) -> dict[str, int]:
-    return {} if codes.quant is None or codes.quant.axis is None else {"axis": codes.quant.axis}
-
-
 def _write_plain(
     e: Emitter, node: Node, activation: str, inputs: list[str], outputs: list[str], type_name: str
 ) -> str:
     """Write the op and then its activation, which may be all that the op is."""
     if activation == "none":
-        EMITTERS[node.op](e, node, inputs, outputs)
+        _emit(e, node, inputs, outputs)
         return outputs[0]
     if activation not in ACTIVATION_BOUNDS:
         raise Error(f"Its activation {activation} is no clamp.")
     x = inputs[0]
     if node.op != activation:
-        EMITTERS[node.op](e, node, inputs, [x := e.fresh()])
+        _emit(e, node, inputs, [x := e.fresh()])
     if activation == "relu" and "float" in type_name:
         return e.add("Relu", [x], outputs)
     low, high = ACTIVATION_BOUNDS[activation]
@@ -164,3 +174,9 @@ def _write_plain(
         low = max(low, 0)
     bounds = [e.constant(bound, type_name) for bound in (low, high) if np.isfinite(bound)]
     return e.add("Clip", [x, *bounds], outputs)
+
+
+def _emit(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    reads_blocks = node.op == "fully_connected" and e.graph.tensors[node.inputs[1]].needs_decoding
+    emit = write_matmul_nbits if reads_blocks else EMITTERS[node.op]
+    emit(e, node, inputs, outputs)

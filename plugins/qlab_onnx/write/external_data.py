@@ -8,6 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from qlab import Tensor, map_file
+from qlab.quant import grid_of, is_small_float
 from qlab_onnx.protos import TYPE_NUMBERS, constant_proto
 
 MOST_INLINE_BYTES = (2 << 30) - (64 << 20)  # what protobuf allows, less room for the nodes
@@ -17,7 +18,13 @@ _PAGE = 4096  # a runtime can map a constant that starts at a multiple of this
 def stored_bytes(tensor: Tensor) -> int:
     """Give the length of a constant's data. Narrow types are packed."""
     data = np.asarray(tensor.data)
-    return -(-data.size * (tensor.bits or 8 * data.itemsize) // 8)
+    return -(-data.size * _bits(tensor) // 8)
+
+
+def _bits(tensor: Tensor) -> int:
+    if is_small_float(tensor.dtype):
+        return grid_of(tensor.type_name).bits
+    return tensor.bits or 8 * np.asarray(tensor.data).itemsize
 
 
 @dataclass
@@ -53,7 +60,7 @@ class DataFile:
 
 
 def _raw(tensor: Tensor) -> bytes:
-    if tensor.bits:
+    if _bits(tensor) < 8:
         return constant_proto(tensor.name, tensor.data, tensor.type_name).raw_data
     return np.asarray(tensor.data).tobytes()
 

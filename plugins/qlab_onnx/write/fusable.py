@@ -13,8 +13,8 @@ import numpy as np
 from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, code_range
 from qlab_onnx.names import EIGHT_BIT
-from qlab_onnx.protos import TYPE_NUMBERS
 from qlab_onnx.write.codes import needs_real_values
+from qlab_onnx.write.number_formats import in_stored_types
 
 _INT8_TO_UINT8 = 128
 
@@ -65,11 +65,9 @@ def _with_clips(draft: _Draft, ops: Mapping[str, OpDef]) -> Graph:
     ONNX lacks, such as int6, is a limit too: it is stored in 8 bits.
     """
     graph = draft.old
-    for name, tensor in graph.tensors.items():
-        if tensor.bits and tensor.type_name not in TYPE_NUMBERS:
-            draft.tensors[name] = replace(tensor, bits=None)
+    draft.tensors |= in_stored_types(graph)
     for node in graph.order:
-        bounds = _clip_bounds(graph, node, ops[node.op]) if node.op in ops else None
+        bounds = _clip_bounds(draft, node, ops[node.op]) if node.op in ops else None
         if bounds is None:
             draft.nodes.append(node)
             continue
@@ -85,14 +83,15 @@ def _with_clips(draft: _Draft, ops: Mapping[str, OpDef]) -> Graph:
     return draft.graph()
 
 
-def _clip_bounds(graph: Graph, node: Node, definition: OpDef) -> tuple[int, int] | None:
+def _clip_bounds(draft: _Draft, node: Node, definition: OpDef) -> tuple[int, int] | None:
     """Give the lowest and the highest code that a node may write, if a `clip` is to see to that."""
     if not (definition.rounds and len(node.outputs) == 1):
         return None
-    output, activation = graph.tensors[node.outputs[0]], node.attrs.get("activation", "none")
+    output, activation = draft.old.tensors[node.outputs[0]], node.attrs.get("activation", "none")
     if not (output.quant and output.is_quantized and activation in ACTIVATION_BOUNDS):
         return None
-    if output.type_name in TYPE_NUMBERS and output.type_name not in EIGHT_BIT:
+    is_widened = draft.tensors[output.name].type_name != output.type_name
+    if not (is_widened or output.type_name in EIGHT_BIT):
         return None  # the op runs in float in any case
     if fault := output.quant_fault:
         raise Error(f"The tensor {output.name!r} has invalid parameters: {fault}.")
@@ -161,6 +160,8 @@ def _takes_uint8(graph: Graph, node: Node, ops: Mapping[str, OpDef]) -> bool:
     if node.op == "dequantize" and data[0].data is not None:
         return False
     tensors = (*data, *(graph.tensors[name] for name in node.outputs))
+    if any(tensor.needs_decoding for tensor in tensors):
+        return False
     signed = [tensor for tensor in tensors if tensor.type_name == "int8"]
     knows_its_codes = definition.rounds or definition.keeps_quantization
     return knows_its_codes and bool(signed) and all(tensor.quant for tensor in signed)

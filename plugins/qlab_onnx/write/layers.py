@@ -66,19 +66,16 @@ def oriented(e: Emitter, node: Node, inputs: list[str]) -> list[str]:
 
 
 def write_dense(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
-    """Add a Gemm, behind a Reshape if its input is not cut into rows yet."""
+    """Add a Gemm. It takes and gives a matrix, so other shapes need a Reshape on that side."""
     x, weights = (e.graph.tensors[name].shape for name in node.inputs[:2])
-    if (
-        not weights
-        or len(weights) != 2
-        or None in weights
-        or (node.attrs["keep_dims"] and len(x or ()) != 2)
-    ):
+    if not weights or len(weights) != 2 or None in weights:
         raise Error("Gemm gives only a matrix, from weights of a known shape.")
-    depth = weights[not node.attrs["transposed"]]
-    rows = (
-        inputs[0]
-        if x and x[1:] == (depth,)
-        else e.add("Reshape", [inputs[0], e.constant([-1, depth])])
-    )
-    e.add("Gemm", [rows, *inputs[1:]], outputs, transB=int(not node.attrs["transposed"]))
+    units, depth = weights[:: -1 if node.attrs["transposed"] else 1]
+    is_matrix = x is not None and x[1:] == (depth,)
+    rows = inputs[0] if is_matrix else e.add("Reshape", [inputs[0], e.constant([-1, depth])])
+    is_final = len(x or ()) == 2 or not node.attrs["keep_dims"]
+    transposes = int(not node.attrs["transposed"])
+    sums = e.add("Gemm", [rows, *inputs[1:]], outputs if is_final else None, transB=transposes)
+    if not is_final:
+        leading = e.add("Slice", [e.add("Shape", [node.inputs[0]]), *map(e.constant, ([0], [-1]))])
+        e.add("Reshape", [sums, e.add("Concat", [leading, e.constant([units])], axis=0)], outputs)

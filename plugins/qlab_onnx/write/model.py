@@ -20,6 +20,7 @@ from qlab_onnx.write.external_data import MOST_INLINE_BYTES, DataFile, data_name
 from qlab_onnx.write.file import whole_model
 from qlab_onnx.write.fusable import fusable
 from qlab_onnx.write.node_names import name_nodes
+from qlab_onnx.write.number_formats import check_number_format, computes_on_integers
 from qlab_onnx.write.opsets import upgraded
 
 # For a graph with no file of its own: the first opset with a scale per channel.
@@ -55,9 +56,13 @@ def write_model(graph: Graph, ops: Mapping[str, OpDef], data_file: DataFile | No
     """
     if data_file is None and _is_too_large(graph):
         raise Error(_TOO_LARGE)
-    if graph.file_format == "tflite" and any(t.is_quantized for t in graph.tensors.values()):
-        raise Error("ONNX Runtime rounds in other ways than LiteRT, so the integers would change.")
     source: SourceFile = graph.origin.get("onnx") or _no_source(graph)
+    as_read = {name for original in source.originals for name in original.made}
+    for tensor in graph.tensors.values():
+        if tensor.name not in as_read:  # a MatMulNBits can hold what DequantizeLinear cannot
+            check_number_format(tensor)
+    if graph.file_format == "tflite" and computes_on_integers(graph):
+        raise Error("ONNX Runtime rounds in other ways than LiteRT, so the integers would change.")
     graph = _renamed_apart(graph, source.inner_names)
     graph = fusable(graph, ops, source.unchanged(graph), source.tensor_names)
     unchanged, opset, why = source.unchanged(graph), source.opset, ""

@@ -122,6 +122,13 @@ def _qonnx_quant(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) 
     )
 
 
+def _cast(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
+    if (to := node.attrs["to"]) not in TYPE_NUMBERS:
+        raise Error(f"The format has no type {to}.")
+    overflows = {"saturate": 0} if to.startswith("float8") and not node.attrs["saturate"] else {}
+    e.add("Cast", inputs, outputs, to=TYPE_NUMBERS[to], **overflows)
+
+
 def _refuse(reason: str) -> Any:
     raise Error(reason)
 
@@ -197,7 +204,7 @@ EMITTERS: dict[str, Emit] = {
         "BatchNormalization",
         _only_if(lambda a: a["axis"] == 1, "Its channels must be axis 1.", epsilon="epsilon"),
     ),
-    "cast": _simply("Cast", lambda e, node: {"to": TYPE_NUMBERS[node.attrs["to"]]}),
+    "cast": _cast,
     "clip": _simply("Clip"),
     "concat": _simply("Concat", lambda e, node: {"axis": node.attrs["axis"]}),
     "conv_integer": _simply("ConvInteger", window_attrs),

@@ -1,11 +1,14 @@
 """Between types: `quantize` and `dequantize` keep the real value, `cast` keeps the raw number."""
 
+from functools import partial
+
 import numpy as np
 
 from qlab import (
     Array,
     Attr,
     Declined,
+    Error,
     Kernel,
     Method,
     OpDef,
@@ -15,7 +18,17 @@ from qlab import (
     Site,
     Watch,
 )
-from qlab.quant import SMALL_FLOATS, IntegerGrid, dequantize, quantize, unclamped_codes
+from qlab.quant import (
+    SMALL_FLOATS,
+    FloatGrid,
+    IntegerGrid,
+    code_range,
+    dequantize,
+    is_small_float,
+    quantize,
+    round_to_whole,
+    unclamped_codes,
+)
 from qlab_ops.shared.guards import (
     CODES,
     FLOATS,
@@ -28,6 +41,7 @@ from qlab_ops.shared.requantize import centered, coarse_caveat, requantized
 from qlab_ops.shared.signatures import always, type_from_attr, type_name
 
 _ALL_CODES = (*CODES, "uint16", "int32")
+_SATURATE = Attr(default=True, convert=bool)  # integers and 4-bit floats have no use for it
 
 
 def _require_codes(operand: Operand, what: str, *others: str) -> None:
@@ -75,12 +89,14 @@ def prepare_encode(site: Site, x: Operand) -> Plan:
     """q = the code of the level nearest to x / s, for a small float or a table.
 
     Matches ONNX's QuantizeLinear exactly: ties go to the even code, and large values saturate.
+    Without `saturate` they become infinity, or NaN in a type that has no infinity.
     """
     require_type(x, "input", FLOATS)
     params, code_type = _params(site.output), site.output.type_name
     if isinstance(params.grid(code_type), IntegerGrid):
         raise Declined("its output's codes are integers")
-    return Plan(lambda x: quantize(x, params, code_type), _batch_inputs(site, x, params))
+    encode = partial(quantize, params=params, dtype=code_type, saturate=site.attrs["saturate"])
+    return Plan(encode, _batch_inputs(site, x, params))
 
 
 def prepare_requantize(site: Site, x: Operand) -> Plan:
@@ -122,17 +138,60 @@ def prepare_dequantize(site: Site, x: Operand) -> Plan:
 def prepare_cast(site: Site, x: Operand) -> Plan:
     """Convert raw numbers, whatever their parameters. Floats round toward zero; integers wrap."""
     output = site.output
-    if output.bits or not {x.dtype.kind, output.dtype.kind} <= set("biufc"):
+    if x.type_name == output.type_name and x.dtype != object:
+        return Plan(lambda x: x, rows_of(site, x))
+    is_plain = output.dtype.kind in "biufc" and not (output.bits or is_small_float(output.dtype))
+    if not (is_plain and _holds_numbers(x)):
         raise Declined(f"there is no cast from {x.type_name} to {output.type_name}")
     drops_imaginary = x.dtype.kind == "c" != output.dtype.kind
     return Plan(lambda x: (x.real if drops_imaginary else x).astype(output.dtype), rows_of(site, x))
+
+
+def prepare_cast_to_small_float(site: Site, x: Operand) -> Plan:
+    """y = the small float nearest to x. Matches ONNX's Cast exactly.
+
+    With `saturate`, too large a value becomes the largest 8-bit float. In bfloat16 it is infinity.
+    """
+    if not (is_small_float(site.output.dtype) and _holds_numbers(x)) or x.dtype.kind == "c":
+        raise Declined(f"there is no cast from {x.type_name} to {site.output.type_name}")
+    grid = FloatGrid(site.output.type_name)
+    saturate = site.attrs["saturate"] and grid.bits <= 8
+    return Plan(lambda x: grid.encode(x.astype(float), saturate=saturate), rows_of(site, x))
+
+
+def prepare_cast_to_narrow(site: Site, x: Operand) -> Plan:
+    """y = the low bits of round(x), for a type such as int4. Matches ONNX Runtime exactly.
+
+    A float outside the type is an error: ONNX gives it no result, and runtimes differ on it.
+    """
+    output = site.output
+    if not (output.bits and _holds_numbers(x)) or x.dtype.kind == "c":
+        raise Declined(f"there is no cast from {x.type_name} to {output.type_name}")
+    low, high = code_range(output.type_name)
+
+    def run(x: Array) -> Array:
+        if x.dtype.kind not in "biu":
+            x = round_to_whole(x.astype(float), site.rounding.mode)
+            if (outside := x[~((low <= x) & (x <= high))]).size:
+                raise Error(
+                    f"A cast of {outside[0]:g} to {output.type_name} is undefined. "
+                    f"Clip the values to {low} to {high} first."
+                )
+        return np.asarray((x.astype(np.int64) - low) % (high - low + 1) + low, output.dtype)
+
+    return Plan(run, rows_of(site, x))
+
+
+def _holds_numbers(x: Operand) -> bool:
+    """NumPy does not count most of ml_dtypes' types among its floats."""
+    return x.dtype.kind in "biufc" or "float" in x.type_name
 
 
 OPS = (
     OpDef(
         "quantize",
         "Turns real values, or other codes, into codes with the output's parameters.",
-        attrs={"to": Attr("int8", convert=type_name)},
+        attrs={"to": Attr("int8", convert=type_name), "saturate": _SATURATE},
         types=type_from_attr,
         converts=True,
     ),
@@ -145,7 +204,7 @@ OPS = (
     OpDef(
         "cast",
         "Converts raw numbers to another type.",
-        attrs={"to": Attr(convert=type_name)},
+        attrs={"to": Attr(convert=type_name), "saturate": _SATURATE},
         types=type_from_attr,
         rounds=False,
     ),
@@ -155,5 +214,7 @@ KERNELS = (
     Kernel("quantize", prepare_encode, decodes=True),
     Kernel("quantize", prepare_requantize),
     Kernel("dequantize", prepare_dequantize, decodes=True),
-    Kernel("cast", prepare_cast),
+    Kernel("cast", prepare_cast, decodes=True),
+    Kernel("cast", prepare_cast_to_small_float, decodes=True),
+    Kernel("cast", prepare_cast_to_narrow, methods=(Method.WRAPS,), decodes=True),
 )

@@ -12,6 +12,7 @@ from qlab.quant import RESCALES
 from qlab_ops.runtimes.qdq_fusing import session_fuses
 from qlab_ops.runtimes.restrictions.litert import LITERT_RESTRICTIONS, XNNPACK_RESTRICTIONS
 from qlab_ops.runtimes.restrictions.onnx_runtime import ONNX_RUNTIME_RESTRICTIONS
+from qlab_ops.runtimes.restrictions.tflite_files import rounds_input_of_blocks
 from qlab_ops.runtimes.restrictions.tflite_micro import MICRO_RESTRICTIONS
 from qlab_ops.runtimes.via_float import OPS_VIA_FLOAT
 
@@ -58,6 +59,7 @@ LITERT_REFERENCE = Arithmetic(
     },
     file_format="tflite",
     restrictions=LITERT_RESTRICTIONS,
+    differs=rounds_input_of_blocks,
 )
 
 TFLITE_MICRO = Arithmetic(
@@ -86,6 +88,7 @@ XNNPACK = Arithmetic(
     {
         **_rule(_FLOAT32, "conv2d depthwise_conv2d fully_connected mul", _8_BIT),
         **_rule(None, "conv2d depthwise_conv2d fully_connected", "int8*int4 int8*int2"),
+        **_rule(Rounding(method=Method.ROW_RANGES), "fully_connected", "float32*blocks"),
         **_rule(Rounding(method=Method.ONE_SHIFT, even_bounds=True), "add sub", _8_BIT),
         **_rule(Rounding(method=Method.FLOAT32), "softmax", "int8"),
         **_rule(Rounding(mode="half-up", method=Method.FLOAT32), "softmax", "uint8"),
@@ -101,6 +104,7 @@ XNNPACK = Arithmetic(
     },
     file_format="tflite",
     restrictions=XNNPACK_RESTRICTIONS,
+    differs=rounds_input_of_blocks,
 )
 
 _VIA_FLOAT = replace(_FLOAT32, method=Method.VIA_FLOAT)
@@ -121,6 +125,8 @@ ONNX_RUNTIME = Arithmetic(
         **_rule(None, f"{_LAYERS} transpose_conv2d", "float32"),  # that is LiteRT's dynamic range
         **_rule(_FLOAT32, "quantize", "float32"),
         **_rule(_FLOAT32, "dequantize"),
+        **_rule(Rounding(method=Method.BLOCK_RANGES), "fully_connected", "float32*blocks"),
+        **_rule(Rounding(mode="half-away", method=Method.WRAPS), "cast"),
     },
     input_rounding="half-even",
     on_load="fold-qdq",

@@ -116,8 +116,9 @@ def _builtin_op(
     builtin, given = BY_CODE[code], table["BuiltinOptions"]
     if table.is_newer or opcode.is_newer or (given and given.is_newer):
         raise Error("it has an option that is newer than qlab's schema")
-    for tensor in filter(None, (*inputs, *outputs)):
-        if trait := unsupported_trait(tensor):
+    for position, tensor in enumerate((*inputs, *outputs)):
+        is_dense_weights = (code, position) == ("FULLY_CONNECTED", 1)
+        if tensor and (trait := unsupported_trait(tensor, is_dense_weights=is_dense_weights)):
             raise Error(trait)
     options = options_of(builtin, table)
     return builtin.op, read_options(builtin, options, inputs, outputs) if options else {}

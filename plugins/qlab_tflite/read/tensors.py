@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from qlab import Array, Error, QuantParams, Tensor, current_limits
+from qlab_tflite.blocks import BLOCKWISE, with_blocks
 from qlab_tflite.constants import decode_constant
 from qlab_tflite.tables import Table
 from qlab_tflite.tensor_fields import TYPE_NAMES, unused_name
 
 # NumPy has no such types. A tensor of one can be named and wired up, but not computed with.
 _NOT_NUMBERS = ("string", "resource", "variant", "bfloat16", "float8_e4m3fn", "float8_e5m2")
-_NEWER_QUANTIZATIONS = {2: "blockwise", 3: "multi-axis"}
+_NEWER_QUANTIZATIONS = {3: "multi-axis"}
 # The fields of those quantizations that hold the index of another tensor.
 _PARAMETER_FIELDS = ("Scales", "ZeroPoints")
 
@@ -48,10 +49,17 @@ def tensor_at(tensors: Sequence[Tensor], index: int) -> Tensor:
     return tensors[index]
 
 
-def unsupported_trait(tensor: Tensor) -> str | None:
+def unsupported_trait(tensor: Tensor, *, is_dense_weights: bool) -> str | None:
     """Say, as a clause, why qlab cannot compute with a tensor that it has read, if it cannot."""
     params = tensor.origin["tflite"]["Quantization"]
-    if params and (params["DetailsType"] or params.is_newer):
+    if params and params["DetailsType"] == BLOCKWISE:
+        if not (tensor.quant and is_dense_weights):
+            return (
+                f"{tensor.name!r} has blockwise quantization, which is implemented only for a "
+                "dense layer's int4 weights, in whole blocks with float16 scales and no zero "
+                "points. Quantize the model so, or per tensor or per channel"
+            )
+    elif params and (params["DetailsType"] or params.is_newer):
         kind = _NEWER_QUANTIZATIONS.get(params["DetailsType"], "custom")
         return (
             f"{tensor.name!r} has {kind} quantization, which is not implemented. "
@@ -69,7 +77,7 @@ def _with_parameter_tensors(tensor: Tensor, tensors: Sequence[Tensor]) -> Tensor
         return tensor
     indexes = {name: params["Details"].fields.get(name, -1) for name in _PARAMETER_FIELDS}
     found = {name: tensor_at(tensors, index) for name, index in indexes.items() if index != -1}
-    return replace(tensor, origin={**tensor.origin, "parameters": found})
+    return with_blocks(replace(tensor, origin={**tensor.origin, "parameters": found}), found)
 
 
 def _read_tensor(table: Table, name: str, buffers: Sequence[Array | None]) -> Tensor:

@@ -9,6 +9,7 @@ import numpy as np
 from qlab import ABSENT, Array, Error, Graph, Node, OpDef, Tensor
 from qlab_tflite.archive import with_archive
 from qlab_tflite.biases import is_implied
+from qlab_tflite.blocks import parameter_tensors
 from qlab_tflite.read.model import buffer_bytes
 from qlab_tflite.read.nodes import code_name, is_custom
 from qlab_tflite.tables import SCHEMA_VERSION, Table, pack_model
@@ -21,6 +22,11 @@ from qlab_tflite.write.metadata import (
     runtime_version,
 )
 from qlab_tflite.write.nodes import write_node
+from qlab_tflite.write.number_formats import (
+    check_number_formats,
+    in_forms_of_the_file,
+    is_only_dequantized,
+)
 from qlab_tflite.write.tensors import Buffers, write_tensor
 
 _LISTS = ("Subgraphs", "OperatorCodes", "Buffers", "Metadata", "MetadataBuffer", "SignatureDefs")
@@ -31,10 +37,13 @@ _NEW_MODEL = Table(
 
 def write_model(graph: Graph, ops: Mapping[str, OpDef]) -> bytes:
     """Give the bytes of the file."""
-    if graph.arithmetic == "onnxruntime" and any(t.is_quantized for t in graph.tensors.values()):
+    check_number_formats(graph)
+    codes = (tensor for tensor in graph.tensors.values() if tensor.is_quantized)
+    if graph.arithmetic == "onnxruntime" and not all(is_only_dequantized(graph, t) for t in codes):
         raise Error("LiteRT rounds in other ways than ONNX Runtime, so the integers would change.")
     writer = _Writer(graph, ops)
-    return with_archive(pack_model(writer.model(lowered(graph, ops))), writer.content)
+    model = writer.model(lowered(in_forms_of_the_file(graph), ops))
+    return with_archive(pack_model(model), writer.content)
 
 
 class _Writer:
@@ -95,7 +104,7 @@ class _Writer:
             except Error as problem:
                 raise Error(f"Node {node}: {problem}") from None
         for tensor in numbering.tensors:
-            parameters = tensor.origin.get("parameters", {})
+            parameters = parameter_tensors(tensor)
             indexes = {field: numbering.of_helper(each) for field, each in parameters.items()}
             tensors.append(write_tensor(tensor, self._buffers, indexes))
         table: Table = graph.origin.get("tflite") or Table("SubGraph", {"Name": b"main"})

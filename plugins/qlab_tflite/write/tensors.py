@@ -5,6 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from qlab import Array, Error, Tensor
+from qlab_tflite.blocks import blockwise_table, is_as_read
 from qlab_tflite.constants import decode_constant, encode_constant
 from qlab_tflite.tables import Table
 from qlab_tflite.tensor_fields import TYPE_NAMES, TYPE_NUMBERS, int32s
@@ -94,8 +95,12 @@ def stays_sparse(tensor: Tensor) -> bool:
 
 def _quantization(tensor: Tensor, table: Table, indexes: Mapping[str, int]) -> Table | None:
     old: Table | None = table.fields.get("Quantization")
-    if old and old["Details"] and tensor.quant is None:
-        return old.changed(Details=old["Details"].changed(**indexes))
+    if old and old["Details"]:
+        if is_as_read(tensor):
+            return old.changed(Details=old["Details"].changed(**indexes))
+        old = None
+    if tensor.quant and tensor.quant.blocks:
+        return blockwise_table(tensor.quant.blocks.shape[1] or 0, indexes["Scales"])
     if (params := tensor.quant) is None:
         was_codes = old and old.items("Scale") and "int" in TYPE_NAMES[table["Type"]]
         return old.changed(Scale=None, ZeroPoint=None) if old and was_codes else old

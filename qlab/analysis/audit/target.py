@@ -55,7 +55,9 @@ def _by_node(graph: Graph, runtime: Arithmetic, is_chosen: bool) -> Iterator[Fin
         if not is_chosen and node.op in ops and not ops[node.op].standard:
             continue  # whoever added the op knows that a runtime needs a kernel for it
         for restriction in runtime.objections(node, graph.tensors)[:1]:
-            severity: Severity = "error" if is_chosen or on_codes else "warning"
+            # Only some builds of a runtime have kernels for blocks and small floats.
+            is_newer = any(graph.tensors[name].needs_decoding for name in node.present_inputs)
+            severity: Severity = "error" if is_chosen or (on_codes and not is_newer) else "warning"
             yield _finding(node, runtime, restriction, severity)
         for restriction in runtime.risks(node, graph.tensors):
             yield _finding(node, runtime, restriction, "info")

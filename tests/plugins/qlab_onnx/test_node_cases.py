@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab_onnx.read import contrib
+from qlab.quant import is_small_float
+from qlab_onnx.read import blocked_weights, contrib
 from qlab_onnx.read.translators import TRANSLATORS
 from support import oracle
 from support.agreement import run_on_both
@@ -18,8 +19,9 @@ from support.onnx_files import load_model, onnx, passes_the_checker
 
 # docs/onnx.md gives the reasons.
 LEFT_OUT = re.compile(
-    "(?i)float8|e4m3|e5m2|float4|bfloat16|int2|string|sequence|_opt$|cast.*int4|blocked"
-    "|qlinearmatmul.*float16|pool_3d|with_argmax|training(?!_dropout_zero)"
+    "(?i)^(?!test_(cast|(de)?quantizel)).*(float8|e4m3|e5m2|float4|bfloat16)|to_float8e8m0"
+    "|cast(like)?_float(16)?_to_u?int[24]|string|sequence|_opt$"
+    "|pool_3d|with_argmax|training(?!_dropout_zero)"
     "|select_last|convtranspose_(3d|group|output_shape|kernel_shape)|pow_types_int|todepth_crd"
     "|gemm_(linear|high_rank)|scatter.*_mean|(max|min)_empty_set|not_[234]d"
     "|resize.*(crop|symmetric|not_larger|not_smaller)"
@@ -44,7 +46,10 @@ def as_array(value):
     )
 
 
-@pytest.mark.parametrize("kind", sorted(TRANSLATORS.keys() - {*contrib.TRANSLATORS, "Quant"}))
+@pytest.mark.parametrize(
+    "kind",
+    sorted(TRANSLATORS.keys() - {*contrib.TRANSLATORS, *blocked_weights.TRANSLATORS, "Quant"}),
+)
 def test_node_cases(kind):
     cases = [deepcopy(c) for c in node_cases() if [n.op_type for n in c.model.graph.node] == [kind]]
     kept = [case for case in cases if not LEFT_OUT.search(case.name)]
@@ -65,12 +70,22 @@ def test_node_cases(kind):
                 strict=True,
             ):
                 assert found.shape == expected.shape, case.name
-                if found.dtype.kind == "f":
+                if is_small_float(expected.dtype):
+                    assert found.dtype == expected.dtype, case.name
+                    np.testing.assert_array_equal(found.astype(float), expected.astype(float))
+                elif found.dtype.kind == "f":
                     np.testing.assert_allclose(
                         found, expected, case.rtol, case.atol, err_msg=case.name, strict=True
                     )
                 else:
                     assert found.tolist() == expected.astype(found.dtype).tolist(), case.name
+
+
+def test_no_case_of_a_quantization_op_is_left_out():
+    names = [case.name for case in node_cases()]
+    theirs = [n for n in names if re.search("quantizelinear|qlinear|(conv|matmul)integer", n)]
+    assert len(theirs) == 47
+    assert not [name for name in theirs if LEFT_OUT.search(name)]
 
 
 def outputs_in_the_runtime(file, case):

@@ -165,7 +165,12 @@ _ON_BOTH_PATHS = (
 )
 
 LITERT_RESTRICTIONS = (
-    miscomputes("", "weights with a scale for each block give only zeros", is_blockwise),
+    miscomputes(
+        "",
+        "weights with a scale for each block give only zeros in LiteRT 2.1, and 2.4 refuses them; "
+        "its default path, XNNPACK, runs them",
+        is_blockwise,
+    ),
     refuses(
         LAYERS,
         "the bias's scale must be the input's times the weights'",

@@ -25,6 +25,11 @@ def _is_a_plugins(use: Use) -> bool:
 ONNX_RUNTIME_RESTRICTIONS = (
     refuses(_NOT_WRITTEN, "the op cannot be written to an .onnx file"),
     refuses("", "images must have their channels first", _has_channels_last),
+    refuses(
+        "quantize cast",
+        "there is no kernel that gives 4-bit or 6-bit floats",
+        lambda use: use.y.type_name.startswith(("float4", "float6")),
+    ),
     refuses("fake_quant_linear", "there is no kernel for QONNX's Quant"),
     refuses("", "there is no kernel for this op, unless your program brings one", _is_a_plugins),
     refuses(

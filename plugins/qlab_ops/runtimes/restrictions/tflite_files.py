@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from qlab import Node, current_registry
+from qlab import Graph, Node, Tensor, current_registry
 from qlab_ops.runtimes.restrictions.conditions import (
     Use,
     has_zero_point,
@@ -45,8 +45,29 @@ def has_offset_weights(use: Use) -> bool:
 
 
 def is_blockwise(use: Use) -> bool:
-    """Tell whether a node was left opaque because its weights have a scale for each block."""
-    return "blockwise" in use.node.unsupported
+    """Tell whether a node reads weights that a file has, or would have, as blockwise int4."""
+    codes = use.x if use.node.op == "dequantize" else use.weights
+    return "blockwise" in use.node.unsupported or _is_blockwise_int4(codes)
+
+
+def _is_blockwise_int4(codes: Tensor) -> bool:
+    params = codes.quant
+    if not (params and params.blocks and codes.type_name in ("int2", "int3", "int4")):
+        return False
+    return len(codes.shape or ()) == 2 and bool((params.scales() >= 0).all())
+
+
+def rounds_input_of_blocks(graph: Graph, node: Node) -> str | None:
+    """Say that a float dense layer behind blockwise int4 will not stay in float, if it is one."""
+    producer = graph.producer(node.inputs[1]) if node.op == "fully_connected" else None
+    if not (producer and producer.op == "dequantize"):
+        return None
+    if not _is_blockwise_int4(graph.tensors[producer.inputs[0]]):
+        return None
+    return (
+        "in a .tflite file a dense layer reads blocks of int4 itself, and XNNPACK then rounds its "
+        "input to int8. For those values, save the model and load it again"
+    )
 
 
 def _copies_other_codes(use: Use) -> bool:

@@ -107,8 +107,8 @@ IMAGE, ONE = np.ones((1, 2, 4, 4), np.float32), np.float32(1)
         ("LayerNormalization", IMAGE, [IMAGE[0, 0, 0]], {"stash_type": 16}, "stash_type=16"),
         ("LSTM", IMAGE[0], [IMAGE[0]] * 2, {"input_forget": 1}, "input_forget=1"),
         ("GRU", IMAGE[0], [IMAGE[0]] * 2, {"activations": ["Relu"] * 2}, "activations="),
-        ("QuantizeLinear", IMAGE, [IMAGE[:, :1]], {"block_size": 2}, "block_size=2"),
-        ("QuantizeLinear", np.float16(IMAGE), [np.float16(1)], {}, "float16"),
+        ("QuantizeLinear", np.int32(IMAGE), [np.int32(1)], {}, "int32"),
+        ("Relu", IMAGE.astype("bfloat16"), [], {}, "bfloat16"),
         (
             "Resize",
             np.uint8(IMAGE),
@@ -116,7 +116,7 @@ IMAGE, ONE = np.ones((1, 2, 4, 4), np.float32), np.float32(1)
             {"mode": "cubic"},
             "on integers",
         ),
-        ("Cast", IMAGE, [], {"to": onnx.TensorProto.BFLOAT16}, "bfloat16"),
+        ("Cast", IMAGE, [], {"to": onnx.TensorProto.STRING}, "string"),
         (
             "QLinearSigmoid",
             np.uint8(IMAGE),

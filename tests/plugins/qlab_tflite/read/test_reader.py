@@ -33,12 +33,6 @@ def test_the_graph_is_what_the_file_holds(name):
         assert len(node.name) < 50
 
 
-def test_blockwise_weights_load_but_do_not_run():
-    graph = corpus.load("qwen_fc_int4_blockwise")
-    with pytest.raises(qlab.Error, match="blockwise quantization.*per tensor or per channel"):
-        qlab.run(graph, np.ones((1, 1, 1024), np.float32))
-
-
 def test_attributes_and_parameters():
     graph = adding().graph()
     assert graph.nodes[0] == qlab.Node(
