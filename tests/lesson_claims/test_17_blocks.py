@@ -46,6 +46,12 @@ def test_the_outlier_in_the_view(lesson):
     assert tops[2] < tops[1] < tops[0]
     assert not any(curve(view, "clipped", lane).size for lane in range(3))
 
+    lesson.says("these formats never use the lowest, -8")
+    for lane in range(3):
+        lowest, highest = curve(view, "clamp", lane)[0][::3]
+        assert lowest == pytest.approx(-8 / 7 * highest)
+        assert np.nanmin(curve(view, "rounded to", lane)[0]) > -1.001 * highest
+
     lesson.says("Drag the **outlier** up to 20. Which columns get larger errors")
     view.set(outlier=20)
     for lane, blocks in enumerate([{0, 1, 2, 3}, {0, 1, 2, 3}, {1}]):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.patches import Rectangle
+from matplotlib.ticker import LogLocator
 
 from qlab.analysis.formats.block import Block
 from qlab.plot.figures.block import BLOCK_LIMITS, block_legend, draw_block, draw_spread
@@ -42,7 +43,7 @@ def bits_figure(formats: int) -> LiveFigure:
     height = max(2.4, _INCHES_PER_FORMAT * formats)
     figure = LiveFigure(9.0, _LANE_TOP + height + 0.95)
     points = figure.axes_at(0.85, _LANE_TOP + 0.55, 4.35, height)
-    points.set(xscale="log", yscale="log", ylabel="error, as a share of the values (both RMS)")
+    points.set(xscale="log", yscale="log", ylabel="error, relative to the values")
     points.set_xlabel("true bits per value, with scales and padding")
     points.set_xticks([1, 2, 3, 4, 5, 6, 8, 12, *2 ** np.arange(4, 13)])
     points.xaxis.set_major_formatter("{x:g}")
@@ -72,6 +73,7 @@ def draw_points(
     bottom = min(above_zero.min() / 1.5, above_zero.max() / 10)
     top, right = 1.5 * above_zero.max(), 1.15 * bits.max()
     axes.set(xlim=(bits.min() / 1.15, right), ylim=(bottom, top))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if top < 1000 * bottom else (1,)))
     names.set(xlim=(0, 1), ylim=(len(points) - 0.5, -0.5))
     heights = np.maximum(errors, bottom)
 
