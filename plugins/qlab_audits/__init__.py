@@ -12,6 +12,7 @@ from qlab_audits.invalid_parameters import invalid_parameters
 from qlab_audits.needless_requantize import needless_requantize
 from qlab_audits.number_formats import outlier_blocks, short_blocks
 from qlab_audits.pair_saturation import pair_saturation
+from qlab_audits.planned_float import planned_float
 from qlab_audits.trivial_activation import trivial_activation
 from qlab_audits.uneven_channels import uneven_channels
 from qlab_audits.wasted_codes import wasted_codes
@@ -34,6 +35,7 @@ def qlab_audits() -> list[AuditRule]:
         extreme_multiplier,
         wasted_codes,
         float_island,
+        planned_float,
         needless_requantize,
         trivial_activation,
     ]

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from qlab import Finding, Graph, Node, audit_rule, constant_tensors, encoded_weights
-from qlab_audits.shared.findings import Scored, counted, worst_first
+from qlab_audits.shared.findings import Scored, counted, some_ops, worst_first
 from qlab_audits.shared.nodes import converts, definition_of, output_of
 
-_MOST_OPS_NAMED = 4
+# A normalization or an attention, as one op or as the ops that spell it out.
+_PARTS = ({"layer_norm"}, {"rms_norm"}, {"attention"}, {"mean", "rsqrt"}, {"mean", "sqrt"})
 
 
 @audit_rule(
@@ -21,6 +22,7 @@ def float_island(graph: Graph) -> Scored:
     Float nodes before the first quantize, or after the last dequantize, are left alone. So are
     those with a tensor that was left in float on purpose, and says so in `float_because`, and
     those around a layer whose number format no integer kernel takes.
+    A file gives no reasons, but float parts are usual in a transformer, so they are info there.
     """
 
     def float_readers(node: Node) -> list[Node]:
@@ -42,19 +44,18 @@ def float_island(graph: Graph) -> Scored:
     between -= {node.name for node in conversions}
     between -= {node.name for node in graph.nodes if _is_float_on_purpose(graph, node)}
 
-    for island in _islands(
-        graph, between, lambda node: float_readers(node) + float_producers(node)
-    ):
+    islands = list(_islands(graph, between, lambda n: float_readers(n) + float_producers(n)))
+    float_ops = {node.op for node in graph.nodes if _floats(graph, node.outputs)}
+    is_transformer = any(part <= float_ops for part in _PARTS)
+    for island in islands:
         if any(encoded_weights(graph, node) for node in island):
             continue
-        ops = list(dict.fromkeys(node.op for node in island))
-        named = ", ".join(ops[:_MOST_OPS_NAMED]) + (", ..." if ops[_MOST_OPS_NAMED:] else "")
         finding = Finding(
             island[0],
-            f"The model leaves integers for {counted(len(island), 'float node')} ({named}) "
-            "and then returns to them.",
+            f"The model leaves integers for {counted(len(island), 'float node')} "
+            f"({some_ops(island)}) and then returns to them.",
             {"size": len(island), "nodes": tuple(node.name for node in island)},
-            "warning" if any(map(_calculates, island)) else "info",
+            "warning" if any(map(_calculates, island)) and not is_transformer else "info",
         )
         yield len(island), finding
 

@@ -1,6 +1,7 @@
 """Names that ONNX and qlab have in common."""
 
 EIGHT_BIT = ("int8", "uint8")
+INT8_TO_UINT8 = 128  # added to codes and zero point alike, it changes no real value
 NARROW_INTEGERS = ("int2", "uint2", "int4", "uint4")
 
 INT8_LEVEL = 4  # the accuracy_level at which MatMulNBits rounds its input to int8

@@ -21,6 +21,7 @@ from qlab_passes.low_precision.move_dequantization_after_reshape import (
     move_dequantization_after_reshape,
 )
 from qlab_passes.qdq.cancel_round_trips import cancel_round_trips
+from qlab_passes.qdq.fold_integer_sums import fold_integer_sums
 from qlab_passes.qdq.fold_quantized_nodes import fold_quantized_nodes
 from qlab_passes.qdq.move_conversions_past_reshapes import move_conversions_past_reshapes
 from qlab_passes.qdq.quantize_constants import quantize_constants
@@ -38,24 +39,42 @@ from qlab_passes.to_integer.choose_weight_parameters import choose_weight_parame
 from qlab_passes.to_integer.fill_ranges import fill_ranges
 from qlab_passes.to_integer.keep_exact_values import keep_exact_values
 from qlab_passes.to_integer.make_edges_integer import make_edges_integer
+from qlab_passes.to_integer.make_layers_dynamic import make_layers_dynamic
 from qlab_passes.to_integer.observe_ranges import observe_ranges
 from qlab_passes.to_integer.quantize_nodes import quantize_nodes
 from qlab_passes.to_integer.quantize_weights import quantize_weights
 from qlab_passes.to_integer.set_ranges import set_ranges
 from qlab_passes.to_integer.take_fake_quant_ranges import take_fake_quant_ranges
+from qlab_passes.to_integer.take_masks_out_of_biases import take_masks_out_of_biases
+from qlab_passes.transformers.keep_float_parts import keep_float_parts
+from qlab_passes.transformers.quantize_embeddings import quantize_embeddings
+from qlab_passes.transformers.recognize_attention import recognize_attention
+from qlab_passes.transformers.recognize_gelu import recognize_gelu
+from qlab_passes.transformers.recognize_linear import recognize_linear
+from qlab_passes.transformers.recognize_normalization import recognize_normalization
 
 _Stages = dict[str, tuple[Pass | str, ...]]
 
-_TO_INTEGER: _Stages = {
+_PREPARE: _Stages = {
     "find the types": (propagate_data_types,),
     "simplify": (
         fold_constants,
+        recognize_normalization,
+        recognize_gelu,
+        recognize_attention,
+        recognize_linear,
         matmul_to_dense,
         fold_batch_norm,
         take_fake_quant_ranges,
         fuse_activations,
     ),
+    "set the masks apart": (take_masks_out_of_biases,),
     "find what must stay exact": (keep_exact_values,),
+}
+_TO_INTEGER: _Stages = {
+    **_PREPARE,
+    "find what cannot bear 8 bits": (keep_float_parts,),
+    "move outliers into the weights": ("smooth-quant",),  # from qlab_ptq
     "observe": (observe_ranges,),
     "complete the ranges": (fill_ranges,),
     "apply the user's ranges": (set_ranges,),
@@ -65,8 +84,19 @@ _TO_INTEGER: _Stages = {
     "fit to the data": ("fit-layers",),  # from qlab_ptq
     "quantize the weights": (quantize_weights,),
     "quantize the nodes": (quantize_nodes,),
+    "quantize the tables": (quantize_embeddings,),
     "remove conversions": (cancel_round_trips, remove_unused_nodes),
     "finish": (make_edges_integer, remove_trivial_activation, remove_trivial_clamp),
+}
+_TO_DYNAMIC: _Stages = {
+    **_PREPARE,
+    "move outliers into the weights": ("smooth-quant",),
+    "encode the weights that have a format": ("encode-weights",),
+    "choose the weights' scales": (choose_weight_parameters,),
+    "fit to the data": ("fit-layers",),
+    "quantize the weights": (quantize_weights, quantize_embeddings),
+    "let the layers take the codes": (make_layers_dynamic,),
+    "clean up": (remove_unused_nodes,),
 }
 _TO_FORMATS: _Stages = {
     "find the types": (propagate_data_types,),
@@ -94,12 +124,17 @@ _LOW_PRECISION: _Stages = {
 }
 _PIPELINES = {
     "to-integer": ("Turn a float graph into an integer one, as TOCO does.", _TO_INTEGER),
+    "to-dynamic": ("Give the layers integer weights, and scales found at run time.", _TO_DYNAMIC),
     "to-formats": ("Put the weights of float layers into any number format.", _TO_FORMATS),
     "fold-qdq": (
         "Turn dequantize, op, quantize into one integer op, as a runtime does.",
         _FOLD_QDQ,
     ),
     "low-precision": ("Push each dequantization down the graph, as OpenVINO does.", _LOW_PRECISION),
+}
+_DEFAULTS = {
+    "to-integer": {"alpha": "transformers"},
+    "to-dynamic": {"activations": "dynamic"},
 }
 
 
@@ -110,10 +145,11 @@ def qlab_passes() -> list[Pass | Pipeline]:
     passes: dict[str, Pass] = {}
     for name, (summary, stages) in _PIPELINES.items():
         names = {stage: tuple(map(_name_of, members)) for stage, members in stages.items()}
-        pipelines.append(Pipeline(name, summary, names))
+        pipelines.append(Pipeline(name, summary, names, _DEFAULTS.get(name, {})))
         for members in stages.values():
             passes |= {each.name: each for each in members if isinstance(each, Pass)}
-    return [*pipelines, *passes.values(), change_range, change_weight_bits, equalize_layers]
+    others = [change_range, change_weight_bits, equalize_layers, fold_integer_sums]
+    return [*pipelines, *passes.values(), *others]
 
 
 def _name_of(member: Pass | str) -> str:

@@ -54,7 +54,7 @@ def transform(
     "--activations",
     default="int8",
     metavar="TYPE",
-    help="Or int16, float, or such as float8_e4m3fn.",
+    help="Or int16, dynamic, float, or such as float8_e4m3fn.",
 )
 @click.option("--weights", metavar="FORMAT", help="A number format, such as q4_0 or int4_block32.")
 @click.option("--weight-bits", type=click.IntRange(2, 8), default=8, help="Default: 8.")
@@ -75,6 +75,12 @@ def transform(
 )
 @click.option("--target", metavar="RUNTIME", help="Use only what this runtime loads.")
 @click.option("--max-bytes", type=click.IntRange(1), help="Choose 4-bit layers to fit this size.")
+@click.option(
+    "--float-parts/--no-float-parts",
+    default=True,
+    help="Keep in float what cannot bear 8 bits in a transformer. Default: on.",
+)
+@click.option("--alpha", metavar="VALUE", help="SmoothQuant's strength: 0 to 1, auto or off.")
 @click.option("--float-edges", is_flag=True, help="Let the model still take and give floats.")
 @shared_options.as_json
 def quantize(

@@ -132,6 +132,11 @@ class Tensor:
         return size + (params.scales().nbytes if params and params.blocks else 0)
 
     @property
+    def is_unrounded(self) -> bool:
+        """Whether it is to stay float, while the layers that read or write it go to integers."""
+        return self.code_type == "float32"
+
+    @property
     def quant_fault(self) -> str | None:
         """Why the quantization parameters are unusable, if they are."""
         if self.quant is None or not self.is_quantized:

@@ -14,7 +14,7 @@ from qlab.support.text import counted
 
 _FOR_OUTPUTS = ("activations", "calibrator", "output_range")
 _FOR_ENCODING = ("weights", "weight_bits", "per_channel", "weight_rounding")
-_FOR_WEIGHTS = ("weight_bits", "per_channel", "weight_rounding", "bias_correction")
+_FOR_WEIGHTS = ("weight_bits", "per_channel", "weight_rounding", "bias_correction", "alpha")
 
 
 def nothing_to_quantize(graph: Graph) -> Error:

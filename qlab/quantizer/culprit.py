@@ -23,8 +23,10 @@ def culprit_and_cure(conversion: Conversion, trial: Trial) -> str:
     """Name the tensor at which the error grows most, the likely cause, and an option against it."""
     graph, samples = conversion.short_named, trial.samples[:_SAMPLES]
     pairs = _float_tensors_by_codes(conversion)
-    expected = list(real_values(trial.float_graph, list(pairs.values()), samples))
-    found = list(real_values(graph, list(pairs), samples))
+    expected, found = (
+        trial.without_padding(list(real_values(model, list(names), samples)))
+        for model, names in ((trial.float_graph, pairs.values()), (graph, pairs))
+    )
     # The error's power as a share of the signal's. Beyond 1, nothing is left to lose.
     errors = {
         ours: min(10 ** (-sqnr_of(expected, found, theirs, ours) / 10), 1)
@@ -40,6 +42,8 @@ def culprit_and_cure(conversion: Conversion, trial: Trial) -> str:
 
     worst = max(errors, key=growth)
     tensor, writer = graph.tensors[worst], graph.producer(worst)
+    if writer and not tensor.is_quantized:
+        return f"{_input_cure(graph, writer)} {_MORE}"
     rounding, clipping = _own_errors(tensor, [each[pairs[worst]] for each in expected])
     if writer and rounding + clipping < growth(worst) / 2:  # its own range is not to blame
         if inputs_by_role(writer, graph.tensors).weights and _has_coarse_weights(graph, writer):
@@ -47,6 +51,8 @@ def culprit_and_cure(conversion: Conversion, trial: Trial) -> str:
         # The op magnifies an error that is small beside its input, as a softmax or a division does.
         worst = max(_sources(graph, worst, errors), key=errors.__getitem__, default=worst)
         tensor, writer = graph.tensors[worst], graph.producer(worst)
+        if writer and not tensor.is_quantized:
+            return f"{_input_cure(graph, writer)} {_MORE}"
         rounding, clipping = _own_errors(tensor, [each[pairs[worst]] for each in expected])
     return (
         f"{_range_cure(conversion, tensor, pairs[worst], is_clipped=clipping > rounding)} {_MORE}"
@@ -82,7 +88,7 @@ def breakdown_and_cure(conversion: Conversion, trial: Trial) -> str:
 
 
 def _float_tensors_by_codes(conversion: Conversion) -> dict[str, str]:
-    """Pair each computed tensor of codes with the float model's tensor that it stands for."""
+    """Pair each computed tensor of codes, or of an integer layer, with the float model's."""
     before, after = conversion.trace.original, conversion.short_named
     pairs = {now: was for was, now in conversion.successors.items()}
     pairs |= {name: name for name in (*after.inputs, *after.outputs)}
@@ -91,10 +97,18 @@ def _float_tensors_by_codes(conversion: Conversion) -> dict[str, str]:
         if op and op.converts and node.inputs[0] in before.tensors:
             pairs.setdefault(node.outputs[0], node.inputs[0])
     theirs = set(computable_tensors(before))
+
+    def is_rounded(tensor: Tensor) -> bool:
+        if tensor.quant and tensor.is_quantized:
+            return not tensor.quant.per_channel
+        writer = after.producer(tensor.name)
+        weights = inputs_by_role(writer, after.tensors).weights if writer else []
+        return any(each.is_quantized for each in weights)
+
     return {
         name: pairs[name]
         for name in computable_tensors(after)
-        if pairs.get(name) in theirs and after.tensors[name].is_quantized
+        if pairs.get(name) in theirs and is_rounded(after.tensors[name])
     }
 
 
@@ -136,6 +150,18 @@ def _weights_cure(graph: Graph, layer: Node) -> str:
         cause, cure = "share one scale", {"per_channel": True}
     return (
         f"It loses most at {layer}, whose weights {cause}. Try overrides={ ({layer.name: cure}) }."
+    )
+
+
+def _input_cure(graph: Graph, layer: Node) -> str:
+    """Speak of a layer that gives floats. It rounds only its weights and its input."""
+    if _has_coarse_weights(graph, layer):
+        return _weights_cure(graph, layer)
+    is_dynamic = not inputs_by_role(layer, graph.tensors).data[0].is_quantized
+    wider = "" if is_dynamic else f"overrides={ ({layer.name: {'activations': 'int16'}}) }, or "
+    return (
+        f"It loses most at {layer}, probably as outliers leave the rest of its input few codes. "
+        f"Try alpha='auto' if it was off, or {wider}skip={[layer.name]}."
     )
 
 

@@ -10,7 +10,10 @@ from qlab.quantizer.formats import computes_in_float, for_float_layers
 from qlab.records import Decision
 from qlab.rewrite import Trace, transform
 
-_CONVERTING_PASS = "quantize-nodes"  # its decisions tell which nodes became integer ones
+_DYNAMIC_PASS = "make-layers-dynamic"
+# Their decisions tell which nodes became integer ones.
+_CONVERTING_PASSES = ("quantize-nodes", _DYNAMIC_PASS, "quantize-embeddings")
+_ONLY_FOR_RANGES = ("calibrator", "float_edges", "executor")
 
 
 @dataclass(frozen=True)
@@ -22,15 +25,23 @@ class Conversion:
     @classmethod
     def of(cls, float_graph: Graph, options: Mapping[str, Any]) -> "Conversion":
         """Run the pipeline with the options of `quantize`."""
+        if options.get("activations") == "dynamic":
+            own = {name: value for name, value in options.items() if name not in _ONLY_FOR_RANGES}
+            return cls(transform(float_graph, "to-dynamic", **own))
         if computes_in_float(options):
             return cls(transform(float_graph, "to-formats", **for_float_layers(options)))
         # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
         return cls(transform(float_graph, "to-integer", keep_activations=True, **options))
 
+    @property
+    def is_dynamic(self) -> bool:
+        """Whether only the layers are to be converted, with scales that they find as they run."""
+        return _DYNAMIC_PASS in self.trace.passes
+
     @cached_property
     def by_node(self) -> dict[str, Decision]:
         """The last decision on whether each float node is to compute on codes."""
-        return {d.node.name: d for d in self.trace.decisions if d.pass_name == _CONVERTING_PASS}
+        return {d.node.name: d for d in self.trace.decisions if d.pass_name in _CONVERTING_PASSES}
 
     @property
     def computes_in_float(self) -> bool:
@@ -78,7 +89,7 @@ class Conversion:
 
 
 def _without_plans(tensor: Tensor) -> Tensor:
-    """Clear what the passes have noted on a tensor that stayed in float."""
+    """Clear what the passes have noted on a tensor that stayed in float, but for the reason."""
     if tensor.is_quantized:
         return tensor
-    return replace(tensor, quant=None, real_range=None, code_type=None, float_because="")
+    return replace(tensor, quant=None, real_range=None, code_type=None)

@@ -43,6 +43,8 @@ def quantize(
     target: str | None = None,
     max_bytes: int | None = None,
     weights: str | NumberFormat | None = None,
+    float_parts: bool = True,
+    alpha: float | str | None = None,
 ) -> Graph:
     """Quantize a model after training, by running the pipeline "to-integer".
 
@@ -53,10 +55,11 @@ def quantize(
     Args:
         float_graph: The model.
         data: Typical inputs: an array of samples, any iterable of batches, or a function that
-            gives one. An iterator is needed twice, so it is kept in a temporary file. With
-            activations="float" it may be None.
-        activations: "int8" or "int16". Or "float", to quantize the weights alone, or a small float
-            such as "float8_e4m3fn", to which each layer's input is rounded.
+            gives one. An iterator is needed twice, so it is kept in a temporary file. With the
+            activations "float" or "dynamic" it may be None.
+        activations: "int8" or "int16". Or "dynamic", for scales that each layer finds as it runs.
+            Or "float", to quantize the weights alone, or a small float such as "float8_e4m3fn", to
+            which each layer's input is rounded.
         weight_bits: From 2 to 8, for every layer. Up to 4 bits are stored as int4.
         per_channel: Whether each output channel's weights have a scale of their own.
         calibrator: Chooses each range: "minmax", "percentile", "mse", "entropy" or a plugin's.
@@ -76,6 +79,11 @@ def quantize(
         weights: The weights' number format, such as "q4_0", "nf4" or "int4_block32". If integer
             kernels cannot take it, the pipeline is "to-formats": each layer decodes its weights and
             computes in float, and only its input is rounded to `activations`.
+        float_parts: Whether what cannot bear 8 bits in a transformer stays in float. Without it,
+            every tensor gets codes as in any other model, which usually ruins a transformer.
+        alpha: How far SmoothQuant moves the outliers of a dense layer's input into its weights:
+            from 0 to 1, "auto" to search that for each layer, or "off". By default it is "auto" in
+            a model with float parts or dynamic layers, and else "off".
     """
     given = {name: value for name, value in locals().items() if name != "float_graph"}
     float_graph, options = prepared(float_graph, given)
@@ -111,11 +119,14 @@ def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[
     In those, `skip` and `overrides` name single nodes, and the data can be read many times.
     """
     check_graph(float_graph)
-    needs_no_data = given.get("activations") == "float" and given.get("max_bytes") is None
+    needs_no_ranges = given.get("activations") in ("float", "dynamic")
+    needs_no_data = needs_no_ranges and given.get("max_bytes") is None
     if given["data"] is None and not needs_no_data:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
     check_has_float_layers(float_graph)
     options = {name: value for name, value in given.items() if name not in ("target", "max_bytes")}
+    if options.get("alpha") is None:  # each pipeline has a default of its own
+        options.pop("alpha", None)
     options |= {
         "data": replayable(given["data"]),
         "skip": skipped_nodes(float_graph, given.get("skip")),

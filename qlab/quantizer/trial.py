@@ -49,11 +49,35 @@ class Trial:
         """Return the SQNR in dB of a quantized model's worst float output, against the float model.
 
         Outputs that are integers, such as a class, are not judged. With no other, it is infinite.
+        Nor are the tokens that a mask marks as padding.
         """
         names = [name for name, values in self.expected[0].items() if values.dtype.kind == "f"]
         found = list(real_values(graph, names, self.samples))
-        ratios = (sqnr_of(self.expected, found, name, name) for name in names)
+        expected, found = (self.without_padding(each) for each in (self.expected, found))
+        ratios = (sqnr_of(expected, found, name, name) for name in names)
         return min(ratios, default=math.inf)
+
+    def without_padding(self, results: Sequence[Sample]) -> list[Sample]:
+        """Drop the padding from each (batch, tokens, channels) tensor of the first samples.
+
+        Nobody reads those values, and the least error can swing them widely. A mask is an input of
+        (batch, tokens) with only 0 and 1, and with a 1 in every sample.
+        """
+        masks = [
+            name
+            for name, first in self.samples[0].items()
+            if first.ndim == 2
+            and all(each[name].any() and np.isin(each[name], (0, 1)).all() for each in self.samples)
+        ]
+
+        def real_tokens(values: Array, sample: Sample) -> Array:
+            fitting = [sample[n] != 0 for n in masks if sample[n].shape == values.shape[:-1]]
+            return values[np.all(fitting, axis=0)] if fitting else values
+
+        return [
+            {name: real_tokens(values, sample) for name, values in result.items()}
+            for result, sample in zip(results, self.samples, strict=False)
+        ]
 
 
 def real_values(graph: Graph, names: Sequence[str], samples: Iterable[Sample]) -> Iterator[Sample]:

@@ -30,7 +30,7 @@ def complaints(
     graph = conversion.graph
     yield from _substitutions(conversion, options)
     planned = {*options["skip"], *conversion.encoded}
-    floats = _unplanned_float_nodes(conversion.trace.graph, planned)
+    floats = _unplanned_float_nodes(conversion, planned)
     if floats and not conversion.computes_in_float:
         yield _partly_float(conversion, floats)
     if trial is None:
@@ -74,8 +74,9 @@ def _substitutions(conversion: Conversion, options: Mapping[str, Any]) -> Iterat
         )
 
 
-def _unplanned_float_nodes(graph: Graph, skipped: Collection[str]) -> list[Node]:
+def _unplanned_float_nodes(conversion: Conversion, skipped: Collection[str]) -> list[Node]:
     """Return the nodes that compute on floats, though neither the user nor a pass meant them to."""
+    graph = conversion.trace.graph
     ops, constants, nodes = current_registry().ops, constant_tensors(graph), []
     for node in graph.order:
         op = ops.get(node.op)
@@ -83,19 +84,31 @@ def _unplanned_float_nodes(graph: Graph, skipped: Collection[str]) -> list[Node]
             continue
         if node.op == "cast" and not graph.tensors[node.inputs[0]].is_quantized:
             continue  # it computes nothing
+        if (decision := conversion.by_node.get(node.name)) and decision.applied:
+            continue  # it multiplies integers, even if it gives floats
         names = {*node.present_inputs, *node.outputs} - constants
         floats = [t for t in map(graph.tensors.__getitem__, names) if "float" in t.type_name]
-        is_meant = all(tensor.float_because for tensor in floats) or any(
-            graph.tensors[name].float_because for name in node.outputs
+        is_meant = (
+            conversion.is_dynamic
+            or all(tensor.float_because for tensor in floats)
+            or any(graph.tensors[name].float_because for name in node.outputs)
         )
         # Float weights cost so much that the user should hear of them, whatever the reason.
-        if floats and (not is_meant or inputs_by_role(node, graph.tensors).weights):
+        if floats and (not is_meant or _has_weights(graph, node)):
             nodes.append(node)
     return nodes
 
 
+def _has_weights(graph: Graph, node: Node) -> bool:
+    """Tell whether a node is a layer, or a product with a stored matrix that did not become one."""
+    stored = (graph.tensors[name].data for name in node.present_inputs)
+    has_matrix = any(x is not None and x.ndim > 1 and 1 not in x.shape[-2:] for x in stored)
+    is_product = node.op in ("matmul", "einsum")
+    return (is_product and has_matrix) or bool(inputs_by_role(node, graph.tensors).weights)
+
+
 def _partly_float(conversion: Conversion, floats: list[Node]) -> str:
-    graph, first = conversion.graph, floats[0]
+    graph, first = conversion.trace.graph, floats[0]
     layers = [n for n in floats if n.op == "matmul" or inputs_by_role(n, graph.tensors).weights]
     start = f"The model is partly float: {counted(len(floats), 'node')} of {len(graph.nodes)}"
     start += f", with {counted(len(layers), 'layer')} among them" if layers else ""

@@ -32,6 +32,7 @@ class Method(StrEnum):
     UNSCALED = "unscaled"  # codes are clamped as they are, whatever the output's scale
     VIA_FLOAT = "via float"  # dequantize, the float op, quantize
     QLINEAR = "qlinear"  # an integer op of the runtime's own where it has one, or else VIA_FLOAT
+    ONE_RANGE = "one range"  # a dynamic-range layer finds one range for its whole input
 
     def __repr__(self) -> str:
         return repr(self.value)

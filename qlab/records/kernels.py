@@ -98,8 +98,9 @@ class Plan:
     them it calls `run` per sample, which is always right.
 
     An integer plan also shows its `multipliers` and its `clamp`, and gives its values before the
-    clamp. `caveat` says why the result may differ from the runtime's, if it may. A pass makes no
-    node whose plan has one. `difference` is also shown as a result's caveat, but stops no pass: the
+    clamp. One that turns its integer sums into floats has `unclamped` alone, to show its steps.
+    `caveat` says why the result may differ from the runtime's, if it may. A pass makes no node
+    whose plan has one. `difference` is also shown as a result's caveat, but stops no pass: the
     runtime is known to have the op, and only its float error differs.
 
     The rest only serves speed. `footprint` is about how many bytes the plan works on for each

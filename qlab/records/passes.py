@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias, get_args, get_origin
 
 from qlab.graph import Node, Tensor
@@ -103,14 +103,19 @@ def rule(
 
 @dataclass(frozen=True, repr=False)
 class Pipeline:
-    """Named stages. The passes of one stage run together until none changes anything."""
+    """Named stages. The passes of one stage run together until none changes anything.
+
+    `defaults` has the options for which the pipeline has other defaults than its passes.
+    """
 
     name: str
     summary: str
     stages: Mapping[str, tuple[str, ...]]
+    defaults: Mapping[str, Any] = field(default_factory=FrozenMap)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stages", FrozenMap(self.stages, kind="stage"))
+        object.__setattr__(self, "defaults", FrozenMap(self.defaults, kind="option"))
 
     def __repr__(self) -> str:
         return f"<Pipeline {self.name}: {', '.join(self.stages)}>"

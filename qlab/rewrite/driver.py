@@ -36,9 +36,9 @@ def transform(
     The given graph stays as it is: the new one is `trace.graph`.
     """
     check_graph(graph)
-    stages = _stages([each for item in passes for each in one_or_many(item)])
+    stages, defaults = _stages([each for item in passes for each in one_or_many(item)])
     by_name = {each.name: each for stage in stages for each in stage}
-    settings = Options(graph, by_name.values(), options, overrides, skip)
+    settings = Options(graph, by_name.values(), defaults | options, overrides, skip)
     decisions: list[Decision] = []
     current = graph
     for stage in stages:
@@ -54,8 +54,9 @@ def transform(
     return Trace(graph, tuple(decisions), current, FrozenMap(by_name, "pass"))
 
 
-def _stages(wanted: Sequence[str | Pass | Pipeline]) -> list[list[Pass]]:
-    known = current_registry().passes
+def _stages(wanted: Sequence[str | Pass | Pipeline]) -> tuple[list[list[Pass]], dict[str, Any]]:
+    """Give the passes of each stage, and the defaults of the pipelines among them."""
+    known, defaults = current_registry().passes, dict[str, Any]()
     stages: list[list[Pass]] = [[]]
     for item in wanted:
         if not isinstance(item, Pass | Pipeline):
@@ -68,7 +69,8 @@ def _stages(wanted: Sequence[str | Pass | Pipeline]) -> list[list[Pass]]:
             plain = {name: each for name, each in known.items() if isinstance(each, Pass)}
             stages.append([FrozenMap(plain, "pass")[name] for name in names])
         stages.append([])
-    return [stage for stage in stages if stage]
+        defaults |= found.defaults
+    return [stage for stage in stages if stage], defaults
 
 
 def _set_up(each: Pass, graph: Graph, settings: Options) -> Mapping[str, Any]:

@@ -8,6 +8,7 @@ from qlab.runtime.queries import (
     constant_tensors,
     encoded_weights,
     inputs_by_role,
+    planned_floats,
 )
 from qlab.runtime.result import Result
 from qlab.runtime.runner import Runner, prepare, run
@@ -22,6 +23,7 @@ __all__ = [
     "encoded_weights",
     "inputs_by_role",
     "plan",
+    "planned_floats",
     "prepare",
     "run",
     "samples_of",

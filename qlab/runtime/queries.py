@@ -57,6 +57,23 @@ def constant_tensors(graph: Graph) -> set[str]:
     return constants
 
 
+def planned_floats(graph: Graph) -> dict[str, list[Node]]:
+    """Give the nodes that `quantize` has left in float on purpose, under their reasons.
+
+    A layer with integer weights is not among them, even if it gives floats. Files do not hold the
+    reasons, so a model that was loaded has none.
+    """
+    by_reason: dict[str, list[Node]] = {}
+    for node in graph.order:
+        reason = next(
+            filter(None, (graph.tensors[name].float_because for name in node.outputs)), ""
+        )
+        data, weights, _ = inputs_by_role(node, graph.tensors)
+        if reason and not any(tensor.is_quantized for tensor in (*data, *weights)):
+            by_reason.setdefault(reason, []).append(node)
+    return by_reason
+
+
 def computable_tensors(graph: Graph) -> list[str]:
     """Give the inputs, and then each numeric tensor that no opaque node stands in the way of."""
     planner, names, blocked = Planner(graph), list(graph.inputs), set[str]()

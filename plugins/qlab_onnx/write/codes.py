@@ -9,6 +9,7 @@ from qlab_onnx.custom_ops import spelling_of, written_form
 from qlab_onnx.names import EIGHT_BIT
 from qlab_onnx.write.conversions import needs_a_fence, write_dequantize, write_quantize
 from qlab_onnx.write.emitter import Emitter
+from qlab_onnx.write.integer_sums import gives_scaled_sums, write_scaled_sums
 from qlab_onnx.write.matmul_nbits import write_matmul_nbits
 from qlab_onnx.write.nodes import EMITTERS
 from qlab_onnx.write.qlinear import is_qlinear, write_qlinear
@@ -178,5 +179,6 @@ def _write_plain(
 
 def _emit(e: Emitter, node: Node, inputs: list[str], outputs: list[str]) -> None:
     reads_blocks = node.op == "fully_connected" and e.graph.tensors[node.inputs[1]].needs_decoding
-    emit = write_matmul_nbits if reads_blocks else EMITTERS[node.op]
+    emit = write_scaled_sums if gives_scaled_sums(e.graph, node) else EMITTERS[node.op]
+    emit = write_matmul_nbits if reads_blocks else emit
     emit(e, node, inputs, outputs)

@@ -30,6 +30,7 @@ class Emitter:
         self.graph, self.opset = graph, opset
         self.nodes: list[NodeProto] = []
         self.constants: dict[str, Tensor] = {}
+        self.dynamic_codes: dict[str, list[str]] = {}  # DynamicQuantizeLinear's, by its input
         self.types = {name: t.type_name for name, t in graph.tensors.items() if t.dtype is not None}
         self._taken, self._numbers = {*taken, *graph.tensors}, itertools.count()
 

@@ -12,11 +12,10 @@ import numpy as np
 
 from qlab import Error, Graph, Node, OpDef, QuantParams, Tensor, inputs_by_role
 from qlab.quant import ACTIVATION_BOUNDS, activation_clamp, code_range
-from qlab_onnx.names import EIGHT_BIT
+from qlab_onnx.names import EIGHT_BIT, INT8_TO_UINT8
 from qlab_onnx.write.codes import needs_real_values
+from qlab_onnx.write.integer_sums import gives_scaled_sums
 from qlab_onnx.write.number_formats import in_stored_types
-
-_INT8_TO_UINT8 = 128
 
 
 def fusable(
@@ -111,7 +110,9 @@ def _with_uint8_inside(draft: _Draft, ops: Mapping[str, OpDef], unchanged: Conta
     movable = {node.name for node in graph.nodes if _takes_uint8(graph, node, ops)}
     others = (n for n in graph.nodes if n.name in movable and not ops[n.op].converts)
     others = (node for node in others if node.name not in unchanged)
-    if not any(needs_real_values(graph, node, ops[node.op]) for node in others):
+    if not any(
+        needs_real_values(graph, n, ops[n.op]) or gives_scaled_sums(graph, n) for n in others
+    ):
         return graph  # it is as it was read, or has nothing to fuse
     as_uint8: dict[str, str] = {}
     staying = (node for node in graph.nodes if node.name not in movable)
@@ -173,7 +174,7 @@ def _is_int8(tensor: Tensor) -> bool:
 
 def _as_uint8(tensor: Tensor) -> Tensor:
     assert tensor.quant
-    scale, zero_point = tensor.quant.scale, np.add(tensor.quant.zero_point, _INT8_TO_UINT8)
+    scale, zero_point = tensor.quant.scale, np.add(tensor.quant.zero_point, INT8_TO_UINT8)
     params = QuantParams(scale, zero_point, tensor.quant.axis)
-    data = None if tensor.data is None else tensor.data.astype(np.int16) + _INT8_TO_UINT8
+    data = None if tensor.data is None else tensor.data.astype(np.int16) + INT8_TO_UINT8
     return replace(tensor, dtype=np.dtype(np.uint8), quant=params, data=data)

@@ -9,7 +9,8 @@ from qlab import Node
 from qlab_onnx.protos import without
 from qlab_onnx.source import SourceFile
 
-_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear")
+_CONVERSIONS = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_PRODUCTS = ("Gemm", "MatMulInteger", "ConvInteger")
 _ALL_BUT_NAME_AND_NOTES = ("input", "output", "op_type", "domain", "attribute", "overload")
 
 
@@ -39,5 +40,6 @@ def name_nodes(
 
 def _main(protos: list[NodeProto], was: NodeProto | None) -> NodeProto:
     same_op = [proto for proto in protos if was is not None and proto.op_type == was.op_type]
+    products = [proto for proto in protos if proto.op_type in _PRODUCTS]
     no_conversions = [proto for proto in protos if proto.op_type not in _CONVERSIONS]
-    return (same_op or no_conversions or protos)[0]
+    return (same_op or products or no_conversions or protos)[0]

@@ -66,18 +66,16 @@ def prepare_dynamic_quantize(site: Site, x: Operand) -> Plan:
     The range is the tensor's own, widened to hold 0. Matches ONNX Runtime exactly.
     """
     require_type(x, "input", ["float32"])
+    return Plan(dynamic_codes)
 
-    def run(x: Array) -> tuple[Any, ...]:
-        low, high = x.min(initial=0), x.max(initial=0)
-        scale = (high - low) / np.float32(255) if high > low else np.float32(1)
-        zero_point = np.rint(np.clip(-low / scale, 0, 255))
-        return (
-            np.clip(np.rint(x / scale) + zero_point, 0, 255).astype(np.uint8),
-            scale,
-            np.uint8(zero_point),
-        )
 
-    return Plan(run)
+def dynamic_codes(x: Array) -> tuple[Any, ...]:
+    """Give the uint8 codes of floats, and the scale and zero point that their range leads to."""
+    low, high = x.min(initial=0), x.max(initial=0)
+    scale = (high - low) / np.float32(255) if high > low else np.float32(1)
+    zero_point = np.rint(np.clip(-low / scale, 0, 255))
+    codes = np.clip(np.rint(x / scale) + zero_point, 0, 255).astype(np.uint8)
+    return codes, scale, np.uint8(zero_point)
 
 
 def _conv_shape(node: Node, x: Operand, weights: Operand, *_: Operand | None) -> Shape:

@@ -21,7 +21,7 @@ from qlab import (
     Site,
     Watch,
 )
-from qlab_ops.shared.guards import output_clamp, require_movable
+from qlab_ops.shared.guards import output_clamp, require_movable, require_one_type
 from qlab_ops.shared.signatures import type_of_input
 
 # An array of this type has a shape but takes no memory, so moving it costs next to nothing.
@@ -40,6 +40,12 @@ def _shape_only(operand: Operand, is_moved: bool) -> Array:
 def is_shape_only(x: Array) -> bool:
     """Tell whether only a shape is wanted. NumPy takes time to copy even values of no size."""
     return bool(x.dtype == _NOTHING)
+
+
+def _has_scales_behind(x: Operand, axis: int) -> bool:
+    """Tell whether a tensor has a scale for each channel, along a later axis than this one."""
+    channels = x.quant.axis if x.quant else None
+    return channels is not None and channels % x.rank > axis % x.rank
 
 
 @dataclass(frozen=True)
@@ -101,7 +107,10 @@ class Move:
     def prepare_move(self, site: Site, *inputs: Operand) -> Plan:
         """Move raw values. Like LiteRT, it never rescales."""
         moved = self._moved(len(inputs))
-        require_movable(site, *(inputs[position] for position in moved))
+        if self.name == "gather" and _has_scales_behind(inputs[0], site.attrs["axis"]):
+            require_one_type(inputs[0], site.output)  # whole rows move, and keep their scales
+        else:
+            require_movable(site, *(inputs[position] for position in moved))
         zero = site.output.quant.zero_point if site.output.quant and site.output.is_quantized else 0
 
         def run(*arrays: Array) -> tuple[Array, ...]:

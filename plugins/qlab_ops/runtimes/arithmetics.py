@@ -109,6 +109,7 @@ XNNPACK = Arithmetic(
 
 _VIA_FLOAT = replace(_FLOAT32, method=Method.VIA_FLOAT)
 _QLINEAR = replace(_FLOAT32, method=Method.QLINEAR)
+_ONE_RANGE = replace(_FLOAT32, method=Method.ONE_RANGE)
 _LAYERS = "conv2d depthwise_conv2d fully_connected"
 _SAME_8_BIT = "int8>int8 uint8>uint8"
 
@@ -122,7 +123,9 @@ ONNX_RUNTIME = Arithmetic(
         **_rule(_VIA_FLOAT, _LAYERS, "int8*int16 uint8*int16"),
         **_rule(_QLINEAR, "matmul add mul average_pool2d mean softmax", _SAME_8_BIT),
         **_rule(_QLINEAR, "max_pool2d resize_nearest resize_bilinear", _8_BIT),
-        **_rule(None, f"{_LAYERS} transpose_conv2d", "float32"),  # that is LiteRT's dynamic range
+        **_rule(None, f"{_LAYERS} transpose_conv2d", "float32"),
+        **_rule(_ONE_RANGE, _LAYERS, "float32*int8 float32*uint8 float32*int4"),
+        **_rule(_FLOAT32, _LAYERS, "int8>float32 uint8>float32"),
         **_rule(_FLOAT32, "quantize", "float32"),
         **_rule(_FLOAT32, "dequantize"),
         **_rule(Rounding(method=Method.BLOCK_RANGES), "fully_connected", "float32*blocks"),

@@ -1,5 +1,9 @@
 """The examples that the atlas shows for the passes of this folder."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from qlab import Builder, Graph, Menu, QuantParams, Slider, pass_example
 from qlab_passes.shared.example_graphs import WEIGHTS, with_tensor
 
@@ -69,3 +73,22 @@ def cancel_round_trips(scale: float, zero_point: int) -> Graph:
     x = b.op("dequantize", b.input("q", "int8", (1, 4), QuantParams(0.05)), name="x")
     again = b.op("quantize", x, quant=QuantParams(scale, zero_point), name="again")
     return b.build(b.op("relu6", again, name="y"))
+
+
+@pass_example(
+    scale=Slider(0.05, 0.01, 0.1, 0.001, "the scale of x"),
+    factor=Menu(("per channel", "per row"), "what the sums are multiplied by"),
+    declines={"factor": "per row"},
+)
+def fold_integer_sums(scale: float, factor: str) -> Graph:
+    """Move the scale of x. The weights get what is left of the factor, so y stays the same.
+
+    A factor for each row of x is no scale of the weights.
+    """
+    b = Builder()
+    x = b.input("x", "int8", (2, 4), QuantParams(scale))
+    codes = b.constant(np.rint(np.transpose(WEIGHTS) * 100), dtype="int8", name="codes")
+    sums = b.op("cast", b.op("matmul_integer", x, codes, name="sums"), to="float32", name="floats")
+    factors = np.array([5e-4, 1e-3], np.float32).reshape(-1 if factor == "per channel" else (2, 1))
+    y = b.op("mul", sums, b.constant(factors, name="factors"), name="y")
+    return replace(b.build(y), arithmetic="onnxruntime")

@@ -11,6 +11,11 @@ def is_float(tensor: Tensor) -> bool:
     return tensor.type_name == "float32"
 
 
+def is_kept_exact(tensor: Tensor) -> bool:
+    """Tell whether a tensor must have no error at all, so that even its layer stays in float."""
+    return bool(tensor.float_because) and not tensor.is_unrounded
+
+
 def float_weights(graph: GraphView, node: Node) -> Tensor | None:
     """Return a layer's weights, or None unless it has exactly one such tensor, in float32."""
     weights = inputs_by_role(node, graph.tensors).weights

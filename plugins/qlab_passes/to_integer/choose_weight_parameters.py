@@ -1,13 +1,15 @@
 """Choose the scales of a layer's weights."""
 
+from typing import Literal
+
 import numpy as np
 
 from qlab import Check, Decision, GraphView, Node, Patch, Tensor, inputs_by_role, rule
 from qlab.quant import dequantize
 from qlab_passes.shared.checks import all_passed, either
 from qlab_passes.shared.edits import with_inputs
-from qlab_passes.shared.lookups import float_weights, is_float
-from qlab_passes.shared.parameters import Activations, parameters_as
+from qlab_passes.shared.lookups import float_weights, is_float, is_kept_exact
+from qlab_passes.shared.parameters import parameters_as
 from qlab_passes.shared.weights import WeightBits, least_weight_scales, weight_parameters
 from qlab_passes.to_integer import examples
 
@@ -19,7 +21,7 @@ def choose_weight_parameters(
     *,
     weight_bits: WeightBits = 8,
     per_channel: bool = True,
-    activations: Activations = "int8",
+    activations: Literal["int8", "int16", "dynamic"] = "int8",
 ) -> Decision | None:
     """Choose symmetric scales for float weights, which put the largest weight on the top code.
 
@@ -33,26 +35,30 @@ def choose_weight_parameters(
     that are asked for and no more scales, and are else dequantized and treated as float weights.
     """
     weights = _weights_to_quantize(graph, node, weight_bits, per_channel)
-    if weights is None or weights.data is None or graph.tensors[node.outputs[0]].float_because:
+    if weights is None or weights.data is None or is_kept_exact(graph.tensors[node.outputs[0]]):
         return None
     data, _, biases = inputs_by_role(node, graph.tensors)
-    x_params = parameters_as(data[0], activations)
-    checks = (
-        either("its input's range", x_params, "known", "unknown"),
-        Check("the largest weight", float(np.abs(weights.data).max(initial=0)), "<", np.inf),
-    )
-    if x_params is None or not all_passed(checks):
-        return Decision(node, "choose scales for its weights", checks)
+    checks = [Check("the largest weight", float(np.abs(weights.data).max(initial=0)), "<", np.inf)]
+    x_params = None
+    if activations != "dynamic":  # a dynamic layer's bias stays float, and cannot overflow
+        x_params = parameters_as(data[0], activations)
+        checks.insert(0, either("its input's range", x_params, "known", "unknown"))
+    if not all_passed(checks):
+        return Decision(node, "choose scales for its weights", tuple(checks))
 
     axis = graph.ops[node.op].channel_axis(node) % weights.data.ndim if per_channel else None
     bias = biases[0].data if biases else None
-    least = least_weight_scales(bias, float(x_params.scale), activations)
+    least = np.zeros(1)
+    if x_params:
+        least = least_weight_scales(bias, float(x_params.scale), activations)
     params = weight_parameters(weights.data, axis, int(weight_bits), least)
     code_type = f"int{int(weight_bits)}"
     # A copy, since another layer may share these weights and need other scales.
     own = Tensor(graph.fresh_name("c"), quant=params, data=weights.data, code_type=code_type)
     patch = Patch((with_inputs(node, {weights.name: own.name}),), (own,))
-    return Decision(node, f"give its weights {code_type} codes, with {params}", checks, patch)
+    return Decision(
+        node, f"give its weights {code_type} codes, with {params}", tuple(checks), patch
+    )
 
 
 def _weights_to_quantize(

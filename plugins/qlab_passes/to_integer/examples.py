@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +57,15 @@ def keep_exact_values(smallest: float) -> _WithOptions:
     b = Builder()
     quotient = b.op("div", b.constant([1.0]), b.input("x", "float32", (1, 1)), name="y")
     return b.build(quotient), {"data": np.linspace(smallest, 10, 64, dtype=np.float32)[:, None]}
+
+
+@pass_example(masked=Slider(-1000, -10000, -100, 100.0, "the bias of the second output"))
+def take_masks_out_of_biases(masked: float) -> Graph:
+    """Move the bias: whatever its size, it goes to the new `add`, and the softmax is the same."""
+    b = Builder()
+    x, bias = b.input("x", "float32", (1, 4)), b.constant([0.3, masked], name="bias")
+    scores = b.op("fully_connected", x, b.constant(WEIGHTS, name="w"), bias, name="scores")
+    return b.build(b.op("softmax", scores, name="y"))
 
 
 @pass_example(
@@ -154,6 +164,23 @@ def quantize_nodes(y_high: float, y_range: str) -> Graph:
         params = parameters_for(-high, high, "int8")
         graph = with_tensor(graph, name, real_range=(-high, high), quant=params, code_type="int8")
     return graph
+
+
+@pass_example(
+    scale=Slider(0.01, 0.005, 0.05, 0.001, "the scale of the weights"),
+    runtime=Menu(("litert-reference", "onnxruntime", "tflite-micro"), "what is to run the model"),
+    declines={"runtime": "tflite-micro"},
+)
+def make_layers_dynamic(scale: float, runtime: str) -> Graph:
+    """The weights are codes before and after, so what changes the output is the rounding of x.
+
+    TFLite Micro has no layer that takes floats and integer weights.
+    """
+    b = Builder()
+    codes = np.rint(np.multiply(WEIGHTS, 100))
+    stored = b.constant(codes, dtype="int8", quant=QuantParams(scale), name="codes")
+    x, weights = b.input("x", "float32", (1, 4)), b.op("dequantize", stored, name="w")
+    return replace(b.build(b.op("fully_connected", x, weights, name="y")), arithmetic=runtime)
 
 
 @pass_example(

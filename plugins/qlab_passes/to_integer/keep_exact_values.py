@@ -9,7 +9,7 @@ from qlab_passes.shared.checks import all_passed
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.to_integer import examples
 from qlab_passes.to_integer.exact_values.divisors import Division, divisions
-from qlab_passes.to_integer.exact_values.sentinels import sentinel_carriers
+from qlab_passes.to_integer.exact_values.sentinels import SENTINEL, sentinel_carriers
 from qlab_passes.to_integer.exact_values.sizes_and_ids import sizes_and_ids
 
 
@@ -19,7 +19,7 @@ def _find(graph: Graph, *, data: Any = None) -> dict[str, Any]:
     unsafe = [name for each in judged.values() if each.is_unsafe.passed for name in each.tensors]
     reasons = {
         **dict.fromkeys(unsafe, "a divisor could round to 0"),
-        **dict.fromkeys(sentinel_carriers(graph), "a value stands for minus infinity"),
+        **dict.fromkeys(sentinel_carriers(graph, data), SENTINEL),
         **dict.fromkeys(sizes_and_ids(graph), "it holds sizes, indices or ids"),
     }
     return {"reasons": reasons, "divisions": judged}
@@ -32,7 +32,8 @@ def keep_exact_values(
     """Mark the float tensors that must not be rounded, so that their nodes stay in float.
 
     - Sizes, indices and ids: what is computed from a shape or an arg_max, or ends up as an index.
-    - Sentinels: a mask's -10000, and all that it gets into on its way to a softmax.
+    - Sentinels: a mask's -10000, and all that it gets into on its way to a softmax. The mask may
+      be a constant, or an input that has such values in the `data`.
     - Divisors that come near 0 on the `data`, with the division itself.
 
     `_find` follows the whole graph once, and this rule sets each tensor's `float_because`. It

@@ -24,19 +24,20 @@ def make_edges_integer(
         becomes      int8 x -> ... -> int8 y
 
     x and y keep their names, and `qlab.run` still takes real values. It declines an input that
-    something else reads as float. An output that a node reads is left alone, and with
-    `float_edges` all of them are.
+    something else reads as float. An output that a node reads is left alone, as is an edge that is
+    meant to stay float. With `float_edges` all of them are.
     """
     if float_edges:
         return None
     source, target = graph.tensors[node.inputs[0]], graph.tensors[node.outputs[0]]
     if node.op == "dequantize":
-        if not (graph.is_output(target.name) and source.is_quantized) or graph.readers(target.name):
+        is_last = graph.is_output(target.name) and not graph.readers(target.name)
+        if not (is_last and source.is_quantized) or target.float_because:
             return None
         return Decision(node, "let the graph give codes", (), bypass(graph, node, source))
 
     is_input = graph.producer(source.name) is None and source.data is None and not source.is_state
-    if not (is_input and is_float(source)) or graph.is_output(target.name):
+    if not (is_input and is_float(source)) or source.float_because or graph.is_output(target.name):
         return None
     readers = tuple(
         with_inputs(each, {target.name: source.name}) for each in graph.readers(target.name)

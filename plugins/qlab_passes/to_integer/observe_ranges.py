@@ -14,15 +14,18 @@ from qlab import (
     GraphView,
     Node,
     Patch,
+    Tensor,
     current_registry,
+    inputs_by_role,
     profile,
     rule,
 )
 from qlab.quant import Distribution, code_range
-from qlab_passes.shared.lookups import is_float
+from qlab_passes.shared.lookups import is_float, is_kept_exact
 from qlab_passes.shared.parameters import Activations
 from qlab_passes.shared.ranges import Span, range_text
 from qlab_passes.to_integer import examples
+from qlab_passes.to_integer.exact_values.sentinels import SENTINEL
 
 
 def calibrate(
@@ -42,7 +45,7 @@ def calibrate(
     profiles = profile(graph, data, executor)
     floats = {name: each for name, each in profiles.items() if is_float(each.tensor)}
     for name, each in list(floats.items()):  # a mask may well hold minus infinity
-        if each.tensor.float_because and each.first_invalid is not None and graph.producer(name):
+        if each.first_invalid is not None and _may_be_infinite(graph, each.tensor):
             del floats[name]
     first_invalid = {
         name: each.first_invalid for name, each in floats.items() if each.first_invalid is not None
@@ -58,6 +61,15 @@ def calibrate(
         chosen = _calibrator(own.get("calibrator", calibrator))
         seen[name] = _choose(chosen, each.distribution, high - low + 1)
     return {"seen": seen}
+
+
+def _may_be_infinite(graph: Graph, tensor: Tensor) -> bool:
+    """Tell whether a tensor is to stay float, and neither the data nor a layer is at stake."""
+    if graph.producer(tensor.name) is None:
+        return tensor.float_because == SENTINEL
+    readers = graph.readers(tensor.name)
+    feeds_a_layer = any(inputs_by_role(each, graph.tensors).weights for each in readers)
+    return is_kept_exact(tensor) or (bool(tensor.float_because) and not feeds_a_layer)
 
 
 def _calibrator(choice: str | Calibrator) -> Calibrator:

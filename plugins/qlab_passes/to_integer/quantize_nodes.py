@@ -25,7 +25,7 @@ from qlab_passes.shared.biases import bias_tensor
 from qlab_passes.shared.checks import attempt, either, failures
 from qlab_passes.shared.kernel_checks import kernel_and_tensors
 from qlab_passes.shared.lookups import is_float, writer_of
-from qlab_passes.shared.parameters import parameters_as, parameters_for
+from qlab_passes.shared.parameters import Activations, parameters_as, parameters_for
 from qlab_passes.to_integer import examples
 
 # These work on raw numbers, and still give the same answer for codes as for real values.
@@ -33,17 +33,20 @@ _SAME_ON_CODES = ("arg_max", "arg_min", "shape")
 
 
 @rule("quantize-nodes", guarantee="lossy", example=examples.quantize_nodes)
-def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
+def quantize_nodes(
+    graph: GraphView, node: Node, *, activations: Activations = "int8"
+) -> Decision | None:
     """Put a node between `quantize` and `dequantize`, and give it integer constants.
 
         x -> float conv2d -> y      becomes      x -> quantize -> int8 conv2d -> dequantize -> y
 
     An input that a `dequantize` writes is read from that node's codes. So the graph still runs
-    after each step, and the conversions between two integer nodes fall out of use. It declines,
-    and the node stays in float, if:
+    after each step, and the conversions between two integer nodes fall out of use. A layer
+    whose output `keep-float-parts` has marked takes codes, and gives floats by itself.
+    It declines, and the node stays in float, if:
 
     - the op would take codes for plain numbers, as `cast` and `floor_div` do;
-    - `keep-exact-values` has marked it;
+    - `keep-exact-values` or `keep-float-parts` has marked it;
     - an input or an output has no range;
     - its weights or its bias are computed, or the bias overflows its type;
     - the runtime has no integer kernel for it.
@@ -59,18 +62,21 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
     outputs = [graph.tensors[name] for name in node.outputs]
     # An op such as arg_max has no float output that could be marked.
     marks = [t.float_because for t in (outputs if any(map(is_float, outputs)) else data)]
-    reason = next(filter(None, marks), "")
+    gives_floats = outputs[0].is_unrounded and bool(definition.positions(node, "weights"))
+    reason = "" if gives_floats else next(filter(None, marks), "")
     if unmet := failures(either("rounding", not reason, "harmless", f"harmful ({reason})")):
         return Decision(node, action, tuple(unmet))
     no_range = [x for x in data if x.data is None and x.quant is None and x.real_range is None]
-    no_range += [y for y in outputs if is_float(y) and y.quant is None]
+    no_range += [y for y in outputs if is_float(y) and y.quant is None and not gives_floats]
     checks = [Check("the number of its tensors with no range", len(no_range), "==", 0)]
     if no_range:
         return Decision(node, action, tuple(checks))
 
     # The outputs settle the node's type. An input of another type is converted.
-    code_type = next((t.code_type for t in (*outputs, *data) if t.code_type), "int8")
-    conversion = _Conversion(graph, code_type)
+    types = (t.code_type for t in (*outputs, *data) if t.code_type and not t.is_unrounded)
+    conversion = _Conversion(
+        graph, activations if gives_floats else next(types, "int8"), gives_floats
+    )
     integer, converts = attempt("converting its inputs", lambda: conversion.integer_node(node))
     if integer is None:
         return Decision(node, action, (converts,))
@@ -82,9 +88,10 @@ def quantize_nodes(graph: GraphView, node: Node) -> Decision | None:
 class _Conversion:
     """Gathers the nodes and tensors that take the place of one float node."""
 
-    def __init__(self, graph: GraphView, code_type: str) -> None:
+    def __init__(self, graph: GraphView, code_type: str, gives_floats: bool) -> None:
         self._graph = graph
         self._type = code_type
+        self._gives_floats = gives_floats  # then its output and its bias stay as they are
         self._nodes: list[Node] = []
         self._tensors: dict[str, Tensor] = {}
 
@@ -92,7 +99,9 @@ class _Conversion:
         """Return the integer version of a float node. Raise `Error` if an input cannot be codes."""
         inputs = self._inputs(node)
         outputs = [self._graph.tensors[name] for name in node.outputs]
-        codes = [self._new(y, y.quant) if is_float(y) else y for y in outputs]
+        codes = [
+            self._new(y, y.quant) if is_float(y) and not self._gives_floats else y for y in outputs
+        ]
         integer = replace(node, inputs=inputs, outputs=tuple(y.name for y in codes), origin={})
         self._nodes.append(integer)
         for source, target in zip(codes, outputs, strict=True):
@@ -121,7 +130,7 @@ class _Conversion:
         inputs |= {i: codes[x] for i, x in data.items()}
         for i in floats("weights"):
             inputs[i] = self._weights(inputs[i])
-        for i in floats("bias"):
+        for i in [] if self._gives_floats else floats("bias"):
             x = inputs[definition.positions(node, "data")[0]]
             weights = inputs[definition.positions(node, "weights")[0]]
             inputs[i] = self._bias(inputs[i], x, weights)

@@ -38,8 +38,9 @@ def _choose_all(
 ) -> dict[str, Any]:
     """Choose the factors of each group of layers, and return them as the rule's `choices`.
 
-    `alpha` is a number from 0 to 1, "auto" to search it, or "off". A group takes the overrides of
-    any of its layers. Without `data`, or in a model with state, nothing is chosen.
+    `alpha` is a number from 0 to 1, "auto" to search it, or "off". "transformers" is "auto" in a
+    model for which `keep-float-parts` has planned float parts, and else "off". A group takes the
+    overrides of any of its layers. Without `data`, or in a model with state, nothing is chosen.
     """
     common = {"alpha": alpha, "activations": activations}
     common |= {"weight_bits": weight_bits, "per_channel": per_channel}
@@ -50,12 +51,15 @@ def _choose_all(
         return {"choices": {}, "skipped": skip}
 
     computable, wanted = set(computable_tensors(graph)), {}
+    has_float_parts = any(tensor.is_unrounded for tensor in graph.tensors.values())
     for node in graph.order:
         group = group_of(graph, node, graph.outputs.__contains__, skip)
         if group and group.source in computable:
             options = dict(common)
             for layer in group.layers:
                 options |= overrides.get(layer.name, {})
+            if options["alpha"] == "transformers":
+                options["alpha"] = "auto" if has_float_parts else "off"
             if _alphas(options["alpha"]):
                 wanted[group.source] = group, options
 
@@ -73,14 +77,16 @@ def _choose_all(
 
 def _alphas(option: Any) -> Sequence[float]:
     """Return the alphas to try."""
-    if isinstance(option, str) and option in ("auto", "off"):
-        return ALPHAS if option == "auto" else ()
+    if isinstance(option, str) and option in ("auto", "transformers", "off"):
+        return () if option == "off" else ALPHAS
     try:
         if 0 <= float(option) <= 1 and not isinstance(option, bool):
             return (float(option),)
     except (TypeError, ValueError):
         pass
-    raise Error(f"alpha must be a number from 0 to 1, 'auto' or 'off', not {option!r}.")
+    raise Error(
+        f"alpha must be a number from 0 to 1, 'auto', 'transformers' or 'off', not {option!r}."
+    )
 
 
 @rule(

@@ -19,7 +19,7 @@ import numpy as np
 from qlab.analysis.compare.dynamic_layers import InputRounding
 from qlab.analysis.compare.layer_runner import LayerRunner, Stacks
 from qlab.analysis.compare.layers import Layer, Layers, holds_reals
-from qlab.analysis.compare.layouts import Permutations, ReorderingRunner, fed_name
+from qlab.analysis.compare.layouts import Factors, Permutations, ReorderingRunner, fed_name
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import bias_params, dequantize, representable_range
 from qlab.registry import current_registry
@@ -52,6 +52,7 @@ class LayerPair:
         layer: Layer,
         names: Mapping[str, str],
         permutations: Permutations,
+        factors: Factors,
     ) -> "LayerPair":
         """Cut a layer out of both models."""
         float_layer = float_model.by_output[names[layer.output.name]]
@@ -67,7 +68,7 @@ class LayerPair:
         is_lookup = layer.main is not None and not model.sources(layer)
         rounding = InputRounding(graph, layer.quantizer) if layer.quantizer else None
         parts = (
-            ReorderingRunner(float_model, float_layer, permutations),
+            ReorderingRunner(float_model, float_layer, permutations, factors),
             LayerRunner(graph),
             dequantized,
         )

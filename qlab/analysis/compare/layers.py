@@ -54,9 +54,15 @@ class Layers:
     """A graph cut into layers. `by_output` has them by their output's name, in running order.
 
     `shapes` has one sample's shape for each input that leaves its sizes open.
+
+    SmoothQuant may put a product with a constant in front of dense layers, which the float model
+    lacks. With `joins_scalings`, such a product is part of the layers behind it. The default is
+    whether the graph has one on floats.
     """
 
-    def __init__(self, graph: Graph, shapes: Mapping[str, Shape]) -> None:
+    def __init__(
+        self, graph: Graph, shapes: Mapping[str, Shape], joins_scalings: bool | None = None
+    ) -> None:
         # With all sizes filled in, a reshape is seen to keep the number of values.
         self.graph = graph = with_fixed_sizes(graph, shapes)
         self._ops = current_registry().ops
@@ -67,16 +73,17 @@ class Layers:
         self._inner = {name for layer in self._dynamic.values() for name in layer.inner}
         # What has another size for each sample is compared only as a part of the layer behind it.
         self._inner |= {n for n in self._computable if None in (graph.tensors[n].shape or ())}
+        scalings = [node for node in graph.nodes if self._scales_for_dense_layers(node)]
+        if joins_scalings is None:
+            joins_scalings = any(not graph.tensors[n.outputs[0]].is_quantized for n in scalings)
+        self.joins_scalings = joins_scalings
+        self._scalings = {node.name for node in scalings if joins_scalings}
 
         layers = [self._layer_from(None, name) for name in graph.inputs]
         taken = {tensor.name for layer in layers for tensor in layer.chain}
         for node in graph.order:
             for name in self._activations_among(node.outputs):
-                if (
-                    name in self._computable
-                    and name not in taken
-                    and not self._joins_previous_layer(node)
-                ):
+                if name in self._computable and name not in taken and not self._is_never_main(node):
                     layers.append(self._layer_from(node, name))
                     taken.update(tensor.name for tensor in layers[-1].chain)
         self.by_output: Mapping[str, Layer] = {layer.output.name: layer for layer in layers}
@@ -86,6 +93,13 @@ class Layers:
         reader = layer.quantizer or layer.main
         names = self._activations_among(reader.present_inputs) if reader else ()
         return list(dict.fromkeys(filter(None, map(self._source_layer, names))))
+
+    def scaling_of(self, layer: Layer) -> Tensor | None:
+        """Give the constant by which a dense layer's input is multiplied within the layer."""
+        nodes = (node for node in self.cut_out(layer).nodes if node.name in self._scalings)
+        inside = (node for node in nodes if node.outputs[0] not in (t.name for t in layer.chain))
+        names = (name for node in inside for name in node.inputs if name in self.constants)
+        return next(map(self.graph.tensors.__getitem__, names), None)
 
     def output_names(self) -> list[str]:
         """Give the names of the layer outputs that count as the model's outputs.
@@ -144,7 +158,7 @@ class Layers:
         """Go back through conversions and reshapes to a layer's output. Give its name, or None."""
         while name not in self.by_output:
             producer = self.graph.producer(name)
-            if not (producer and self._joins_previous_layer(producer)):
+            if not (producer and self._is_never_main(producer)):
                 return None
             (name,) = self._activations_among(producer.present_inputs)
         return name
@@ -193,6 +207,23 @@ class Layers:
             sizes = {size_of(self.graph.tensors[name]) for name in (*inputs, *outputs)}
             return self._ops[node.op] if len(sizes) == 1 else None
         return None
+
+    def _is_never_main(self, node: Node) -> bool:
+        return node.name in self._scalings or self._joins_previous_layer(node)
+
+    def _scales_for_dense_layers(self, node: Node) -> bool:
+        """Tell whether a node multiplies by a vector, and only dense layers use the result."""
+        vectors = [self.graph.tensors[name] for name in node.inputs if name in self.constants]
+        if node.op != "mul" or len(vectors) != 1 or len(vectors[0].shape or ()) != 1:
+            return False
+        names = [node.outputs[0]]
+        for name in names:
+            for reader in self.graph.readers(name):
+                if reader.op in self._ops and self._ops[reader.op].converts:
+                    names += reader.outputs
+                elif reader.op != "fully_connected":
+                    return False
+        return self._one_to_one_op(node) is not None and not set(names) & set(self.graph.outputs)
 
     def _joins_previous_layer(self, node: Node) -> bool:
         """Tell whether a node converts, clamps or rearranges, and so is never a main node."""

@@ -17,6 +17,8 @@ from qlab.support.frozen import Array
 
 Permutations = Mapping[str, Array]
 """For tensors of the float model: `values.ravel()[order]` is in the quantized model's layout."""
+Factors = Mapping[str, Array]
+"""For tensors of the float model: `values * factors` is what a smoothed model should hold."""
 
 
 def fed_name(name: str) -> str:
@@ -25,9 +27,16 @@ def fed_name(name: str) -> str:
 
 
 class ReorderingRunner:
-    """Runs a layer of the float model on values that are in the quantized model's layout."""
+    """Runs a layer of the float model on values in the quantized model's layout and units."""
 
-    def __init__(self, float_model: Layers, layer: Layer, permutations: Permutations) -> None:
+    def __init__(
+        self,
+        float_model: Layers,
+        layer: Layer,
+        permutations: Permutations,
+        factors: Factors | None = None,
+    ) -> None:
+        self._factors, self._output = factors or {}, layer.output.name
         self._runner = LayerRunner(float_model.cut_out(layer))
         self.inputs = [name if layer.main else fed_name(name) for name in self._runner.inputs]
         self._output_order = permutations.get(layer.output.name)
@@ -37,10 +46,15 @@ class ReorderingRunner:
 
     def __call__(self, reals: Stacks) -> Array:
         """Reorder the inputs for the float layer, run it, and reorder its output back."""
-        stacks = map(reordered, (reals[name] for name in self.inputs), self._input_orders)
-        return reordered(
-            self._runner(dict(zip(self._runner.inputs, stacks, strict=True))), self._output_order
+        given = (
+            reals[name] / self._factors[name] if name in self._factors else reals[name]
+            for name in self.inputs
         )
+        stacks = map(reordered, given, self._input_orders)
+        output = self._runner(dict(zip(self._runner.inputs, stacks, strict=True)))
+        if self._output in self._factors:
+            output = output * self._factors[self._output]
+        return reordered(output, self._output_order)
 
 
 def reordered(stack: Array, order: Array | None) -> Array:

@@ -25,7 +25,8 @@ def float_model_layers(float_graph: Graph, model: Layers) -> Layers:
         raise Error("{} The float one has {}, and the other {}.".format(_MISMATCH, *counts))
     shapes = (model.graph.tensors[name].shape or () for name in model.graph.inputs)
     known = [tuple(size or 1 for size in shape) for shape in shapes]
-    return Layers(float_graph, dict(zip(float_graph.inputs, known, strict=True)))
+    sizes = dict(zip(float_graph.inputs, known, strict=True))
+    return Layers(float_graph, sizes, model.joins_scalings)
 
 
 def match_layers(float_model: Layers, model: Layers) -> dict[str, str]:
@@ -81,6 +82,8 @@ def _weight_distance(first: Array | None, second: Array | None) -> float:
     """Tell how unlike two layers' weights are. A converter may have moved an axis."""
     if first is None or second is None or not first.size:
         return 0.0
+    if first.ndim == 2:  # smoothing changes the size of rows and columns, but no sign
+        first, second = (np.sign(each - np.median(each)) for each in (first, second))
     first, second = _standardized(first), _standardized(second)
     forms = [first, *(np.moveaxis(first, *move) for move in _AXIS_MOVES if first.ndim > 1)]
     return min(float(np.abs(form.ravel() - second.ravel()).sum()) for form in forms)

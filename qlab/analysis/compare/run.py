@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qlab.analysis.compare.common_form import in_common_form
 from qlab.analysis.compare.language.run import compare_language_models
 from qlab.analysis.compare.layer_pairs import LayerPair
 from qlab.analysis.compare.layer_runner import Stacks, real_inputs
@@ -19,6 +20,7 @@ from qlab.analysis.compare.layers import Layer, Layers
 from qlab.analysis.compare.layouts import align, differ_in_layout
 from qlab.analysis.compare.matching import float_model_layers, match_layers
 from qlab.analysis.compare.result import CAUSES, Comparison, LayerError, decibels
+from qlab.analysis.compare.smoothing import smoothing_factors
 from qlab.analysis.fixed_sizes import open_inputs
 from qlab.graph import Graph, Shape, check_graph
 from qlab.records import blaming
@@ -65,7 +67,9 @@ def compare(
         raise Error("harm_tokens is for language models. Leave it out.")
     if metric is not None:
         check_function("metric", metric, "lambda scores: np.mean(scores.argmax(1) == labels)")
-    worker = partial(_AnyShapeComparer, float_graph, graph, keeps_outputs=metric is not None)
+    twin, alike = in_common_form(float_graph, graph)
+    nodes = {node.name: node for node in (*alike.nodes, *graph.nodes)}
+    worker = partial(_AnyShapeComparer, twin, alike, keeps_outputs=metric is not None)
     total = None
     for sums in map_batches(worker, for_one_sample(graph), data, executor, "Comparing"):
         total = sums if total is None else total.merged(sums)
@@ -76,7 +80,7 @@ def compare(
     for names, row, own_score in zip(total.names, total.layers, scores, strict=True):
         shares = row[_FIRST_CAUSE:] / (row[_SIGNAL] or 1)
         error = LayerError(
-            node=None if names.node is None else graph.node(names.node),
+            node=None if names.node is None else nodes[names.node],
             tensor=names.tensor,
             twin_tensor=names.twin_tensor,
             own_sqnr=decibels(row[_SIGNAL], row[_OWN_ERROR]),
@@ -151,11 +155,12 @@ class _Comparer:
         permutations = (
             align(float_model, model, names) if differ_in_layout(float_model, model) else {}
         )
+        factors = {} if permutations else smoothing_factors(float_model, model, names)
         self._model = model
         self._names = names
         self._keeps_outputs = keeps_outputs
         self._pairs = {
-            name: LayerPair.of(float_model, model, layer, names, permutations)
+            name: LayerPair.of(float_model, model, layer, names, permutations, factors)
             for name, layer in model.by_output.items()
         }
         self._output_names = model.output_names()

@@ -102,7 +102,10 @@ def explain_isolated(
         value = np.asarray(min(max(unclamped, low), high), tensor.dtype)
         watch.note(f"clamped to [{low}, {high}]", value)
     else:
-        _watch_inputs(watch, isolated, arrays, tensor, weights)
+        if plan.unclamped and not plan.clamp:  # it sums integers, and gives floats
+            plan.unclamped(watch, *arrays)
+        else:
+            _watch_inputs(watch, isolated, arrays, tensor, weights)
         value = np.asarray(isolated.outputs(arithmetic)[output][index])
         watch.note(isolated.node.op, value)
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from qlab.analysis.info.multiply_adds import UncountableError, multiply_adds
 from qlab.graph import Graph, Node
 from qlab.quant import is_integer
-from qlab.runtime import constant_tensors
+from qlab.runtime import constant_tensors, inputs_by_role
 
 
 def _operations(graph: Graph, node: Node) -> int:
@@ -26,7 +26,8 @@ def integer_share(graph: Graph) -> tuple[float, float]:
     """Give the share of operations, and of nodes, that go from integers to integers.
 
     A layer counts one operation per multiply-add, and any other node one per output value. Nodes
-    that follow from constants alone do not count, since they run only once.
+    that follow from constants alone do not count, since they run only once. A layer that reads
+    integer weights multiplies integers, even if it takes or gives floats.
     """
     constants = constant_tensors(graph)
     counted: list[tuple[int, bool]] = []
@@ -34,6 +35,8 @@ def integer_share(graph: Graph) -> tuple[float, float]:
         if not constants.issuperset(node.outputs):
             ends = (name for name in (*node.present_inputs, *node.outputs) if name not in constants)
             on_integers = all(is_integer(graph.tensors[name].dtype) for name in ends)
+            weights = inputs_by_role(node, graph.tensors).weights
+            on_integers |= any(tensor.is_quantized for tensor in weights)
             counted.append((_operations(graph, node), on_integers))
     total = sum(work for work, _ in counted)
     integer = [work for work, on_integers in counted if on_integers]

@@ -12,10 +12,10 @@ from qlab.analysis.load_time_rewrites import as_its_runtime_runs_it
 from qlab.data.model_files import saved_size
 from qlab.graph import Graph, check_graph
 from qlab.registry import current_registry
-from qlab.runtime import constant_tensors, encoded_weights
+from qlab.runtime import constant_tensors, encoded_weights, planned_floats
 from qlab.runtime.text_data import usual_window
 from qlab.support.errors import Error
-from qlab.support.text import join_words, quoted, shorten
+from qlab.support.text import counted, join_words, quoted, shorten
 
 _MOST_NAMED = 3
 
@@ -47,6 +47,10 @@ def info(graph: Graph, shapes: Mapping[str, Sequence[int]] | None = None) -> Inf
     nodes = map(NodeInfo, sized.order, macs, memory.weight_bytes(sized, constants), alive, formats)
     notes = [*_chosen_shapes(graph, sized), *_conversions(sized, constants, max(alive))]
     notes += _stored_formats(graph) if graph.language else []
+    notes += [
+        f"Left in float on purpose, because {reason}: {counted(len(each), 'node')}."
+        for reason, each in planned_floats(graph).items()
+    ]
     return Info(sized, tuple(nodes), file_bytes, max(alive), tuple(uncounted), tuple(notes))
 
 

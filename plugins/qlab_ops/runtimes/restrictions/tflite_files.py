@@ -90,6 +90,11 @@ TFLITE_FILES = (
         lambda use: use.weights.type_name == "uint8" and is_per_channel(use.weights),
     ),
     refuses(
+        LAYERS,
+        "a layer that takes codes must give codes",
+        lambda use: use.x.is_quantized and use.y.type_name == "float32",
+    ),
+    refuses(
         "concat",
         "an int8 concat needs the output's scale and zero point on every input",
         lambda use: use.x.type_name == "int8" and rescales(use),

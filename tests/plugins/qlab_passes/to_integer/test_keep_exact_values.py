@@ -9,7 +9,7 @@ import qlab
 from support import oracle
 
 pytest.importorskip("onnx")
-from support.onnx_files import from_text, load_model
+from support.onnx_files import from_text, load_model, saved
 
 RNG = np.random.default_rng(0)
 DATA = np.float32(RNG.normal(size=(32, 6)))
@@ -61,15 +61,45 @@ def test_a_mask_sets_no_range(masking, fill, tmp_path):
     assert integer_layers(graph) == [True, True]
 
 
-def test_a_mask_that_is_a_bias_keeps_its_layer_in_float_and_says_so():
+@pytest.mark.filterwarnings("error::qlab.QualityWarning")
+@pytest.mark.parametrize("fill", [-1e4, -np.inf])
+def test_a_mask_that_is_a_bias_is_set_apart_and_its_layer_goes_to_integers(fill):
     b = qlab.Builder()
-    constants = b.constant(STORED["w"]), b.constant(np.float32(-1e4 * STORED["hidden"][0]))
+    constants = (
+        b.constant(STORED["w"]),
+        b.constant(np.float32(np.where(STORED["hidden"][0], fill, 1))),
+    )
     scores = b.op("fully_connected", b.input("x", "float32", (1, 6)), *constants)
     twin = b.build(b.op("softmax", scores))
-    with pytest.warns(qlab.QualityWarning, match="partly float.*minus infinity"):
-        graph = qlab.quantize(twin, DATA)
+    graph = qlab.quantize(twin, DATA)
+    assert integer_layers(graph) == [True]
     found = qlab.run(graph, DATA).real(graph.outputs[0])
     assert decibels(qlab.run(twin, DATA).outputs[0], found) > 25
+    assert not found[:, 4:].any()
+
+
+@pytest.mark.filterwarnings("error::qlab.QualityWarning")
+@pytest.mark.parametrize("calibrated_with", [-1e4, -3.4028235e38, -np.inf, 0])
+def test_a_mask_that_arrives_as_a_float_input(calibrated_with):
+    model = from_text(
+        """(float[N, 6] x, float[N, 6] mask) => (float[N, 6] y) {
+        s = MatMul(x, w)  m = Add(s, mask)  y = Softmax(m) }""",
+        {"w": STORED["w"]},
+    )
+    hidden = np.arange(6) >= RNG.integers(3, 7, (32, 1))
+    masks = [np.float32(np.where(hidden, fill, 0)) for fill in (calibrated_with, -1e9)]
+    graph = qlab.quantize(load_model(model), {"x": DATA, "mask": masks[0]}, float_edges=True)
+    files = (model.SerializeToString(), saved(graph))
+    exact, found = (oracle.outputs(file, [[DATA, masks[1]]], "onnx")[0][0] for file in files)
+    assert decibels(exact, found) > 25
+    assert not found[hidden].any()
+    assert integer_layers(graph) == [True]
+
+
+def test_wide_scores_that_arrive_as_an_input_are_no_mask():
+    b = qlab.Builder()
+    graph = b.build(b.op("softmax", b.input("x", "float32", (1, 6))))
+    assert not qlab.transform(graph, "keep-exact-values", data=80 * DATA).applied
 
 
 def test_a_large_offset_that_is_no_mask_is_quantized(tmp_path):
@@ -116,7 +146,9 @@ def test_a_layer_normalization_that_is_spelt_out(faintness, tmp_path):
     data = DATA * np.float32([[faintness], *[[1]] * 31])  # one faint sample
     graph, exact, found = both_in_the_runtime(text, data, tmp_path)
     assert decibels(exact[1:], found[1:]) > 25
-    assert graph.tensors["variance"].type_name == "float32"
+    assert graph.tensors["n"].type_name == "float32"
+    marked = qlab.transform(load_model(from_text(text, STORED)), "keep-exact-values", data=data)
+    assert marked.graph.tensors["variance"].float_because
     assert np.abs(found[0]).max() < 2 * np.abs(exact).max()
     assert integer_layers(graph) == [True, True]
 

@@ -1,0 +1,1 @@
+"""Passes for transformers: they recognize the parts, and decide what stays in float."""
