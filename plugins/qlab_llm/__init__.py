@@ -60,6 +60,7 @@ GGUF = Format(
     write_path=_write,
     size=_size,
     recognizes_folder=_is_model_folder,
+    number_formats=tuple(foreign_types.NUMBER_FORMATS.values()),
     prefix="hf:",
     fetch=_fetch,
 )

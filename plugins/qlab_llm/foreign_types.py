@@ -6,6 +6,13 @@ compared and saved. Its blocks cannot be looked into, and nothing can be quantiz
 
 from qlab import Array, Attr, Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site
 
+# The types that are not foreign, each with the number format that has the same bytes.
+NUMBER_FORMATS = {
+    "BF16": "bfloat16",
+    **{name: name.lower() for name in ("Q8_0", "Q6_K", "Q5_0", "Q4_K", "Q4_1", "Q4_0", "IQ4_NL")},
+    "MXFP4": "mxfp4",
+}
+
 
 def prepare_gguf_decode(site: Site, packed: Operand) -> Plan:
     """y = the float32 values of each row of packed bytes. It is `gguf.dequantize`."""

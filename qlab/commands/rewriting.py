@@ -9,6 +9,7 @@ import click
 import qlab
 from qlab.commands import shared_options
 from qlab.commands.data_files import DataFiles
+from qlab.commands.early_checks import check_language_job
 from qlab.commands.overwrite_checks import check_output
 from qlab.commands.parsing import load_model, model_path, parse_node, parse_options
 from qlab.support.text import printable
@@ -52,9 +53,9 @@ def transform(
 @click.option("--output", "-o", required=True, metavar="FILE", help="Save the new model here.")
 @click.option(
     "--activations",
-    default="int8",
     metavar="TYPE",
-    help="Or int16, dynamic, float, or such as float8_e4m3fn.",
+    help="int8, int16, dynamic, float, or such as float8_e4m3fn. "
+    "Default: int8, and float for a language model.",
 )
 @click.option("--weights", metavar="FORMAT", help="A number format, such as q4_0 or int4_block32.")
 @click.option("--weight-bits", type=click.IntRange(2, 8), default=8, help="Default: 8.")
@@ -95,7 +96,10 @@ def quantize(
     """Quantize a float model, and print the audit of the result."""
     graph = load_model(model)
     check_output(output, [model_path(model), *data.paths(graph)])
-    if not data:
+    options["activations"] = options["activations"] or ("float" if graph.language else "int8")
+    if graph.language:
+        check_language_job(graph, output, options)
+    if not data and options["activations"] != "float":
         raise qlab.Error("Quantizing needs some typical inputs. Give them with --data FILE.npy.")
     overrides: dict[Any, dict[str, Any]] = {}
     for argument in override:
@@ -104,7 +108,7 @@ def quantize(
             raise qlab.Error(f"An override is written NODE:NAME=VALUE, not {argument!r}.")
         overrides.setdefault(_selector(graph, node), {}).update(parse_options([option]))
     skipped = [_selector(graph, node) for node in skip]
-    samples = data.stream(graph)
+    samples = data.stream(graph) if data else None
     qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
     saved = replace(qlab.load(output), arithmetic=options["target"] or graph.arithmetic)
     found = qlab.audit(saved, target=options["target"])

@@ -148,6 +148,19 @@ def _check_loaded(graph: Graph, ops: Mapping[str, OpDef]) -> None:
 def save(graph: Graph, path: PathLike) -> None:
     """Write a model file, in the format that the path's suffix names."""
     check_graph(graph)
+    file_format = writer_of(path)
+    is_pipe = os.path.exists(as_path(path)) and not as_path(path).is_file()  # noqa: PTH110
+    if file_format.write_path and not (is_pipe and file_format.write):
+        with drafted(path) as draft, _saving(path):
+            _write_to(draft, graph, file_format)
+    else:
+        with _saving(path):
+            content = _written(graph, file_format)
+        write_file(path, content)
+
+
+def writer_of(path: PathLike) -> Format:
+    """Give the format that a path's suffix names."""
     formats = reversed([*current_registry().formats.values()])
     writers = {suffix: f for f in formats if f.write or f.write_path for suffix in f.suffixes}
     suffix = as_path(path).suffix.lower()
@@ -155,14 +168,7 @@ def save(graph: Graph, path: PathLike) -> None:
         raise Error(
             f"Cannot tell the format of {path}. End it in {join_words(sorted(writers), 'or')}."
         )
-    is_pipe = os.path.exists(as_path(path)) and not as_path(path).is_file()  # noqa: PTH110
-    if writers[suffix].write_path and not (is_pipe and writers[suffix].write):
-        with drafted(path) as draft, _saving(path):
-            _write_to(draft, graph, writers[suffix])
-    else:
-        with _saving(path):
-            content = _written(graph, writers[suffix])
-        write_file(path, content)
+    return writers[suffix]
 
 
 @contextmanager

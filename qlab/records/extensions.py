@@ -25,6 +25,7 @@ class Format:
             folder, perhaps more files than `path`. Once it has returned, all are moved one folder
             up, into their place.
         size: `size(graph, ops)` gives the bytes that would be written, without writing them.
+        number_formats: The only number formats that its files can hold, if there is such a list.
         recognizes_folder: Tells whether a folder is a model for `read_path`.
         prefix: How the names of models that lie elsewhere start, such as "hf:".
         fetch: From such a name, less the prefix, to a file or a folder on this machine.
@@ -42,6 +43,7 @@ class Format:
     )
     size: Callable[[Graph, Mapping[str, OpDef]], int] | None = field(default=None, repr=False)
     recognizes_folder: Callable[[Path], bool] | None = field(default=None, repr=False)
+    number_formats: tuple[str, ...] = ()
     prefix: str = ""
     fetch: Callable[[str], Path] | None = field(default=None, repr=False)
 

@@ -3,6 +3,7 @@
 import numpy as np
 
 from qlab import Array, Error, Shape, Tensor, unpack
+from qlab_llm.foreign_types import NUMBER_FORMATS
 from qlab_llm.llama.weights import Weight
 
 _PLAIN = {
@@ -14,20 +15,15 @@ _PLAIN = {
     "I32": "int32",
     "I64": "int64",
 }
-# The number formats whose bytes are those of a GGUF type. Any other type stays packed.
-_FORMATS = {
-    "BF16": "bfloat16",
-    **{name: name.lower() for name in "Q8_0 Q6_K Q5_0 Q4_K Q4_1 Q4_0 IQ4_NL MXFP4".split()},  # noqa: SIM905
-}
-_TYPE_OF_FORMAT = {name: type_name for type_name, name in (_PLAIN | _FORMATS).items()}
+_TYPE_OF_FORMAT = {name: type_name for type_name, name in (_PLAIN | NUMBER_FORMATS).items()}
 
 
 def weight_from_bytes(name: str, type_name: str, shape: Shape, content: bytes) -> Weight:
     """Give a file's tensor as a constant of plain numbers, of codes, or of packed bytes."""
     if type_name in _PLAIN:
         constant = Tensor(name, data=np.frombuffer(content, _PLAIN[type_name]).reshape(shape))
-    elif type_name in _FORMATS:
-        encoded = unpack(content, _FORMATS[type_name], shape)
+    elif type_name in NUMBER_FORMATS:
+        encoded = unpack(content, NUMBER_FORMATS[type_name], shape)
         code_type = encoded.format.grid.type_name
         constant = Tensor(name, code_type, quant=encoded.params, data=encoded.codes)  # type: ignore[arg-type]
     else:
@@ -44,14 +40,14 @@ def type_of(constant: Tensor) -> str:
     if params is None and constant.type_name in _TYPE_OF_FORMAT:
         return _TYPE_OF_FORMAT[constant.type_name]
     name = params.format.name if params and params.format else constant.format_name
-    if params and params.format and name in _FORMATS.values():
+    if params and params.format and name in NUMBER_FORMATS.values():
         along = params.blocks.along if params.blocks else (-1,)
         if along not in ((-1,), (len(constant.shape or ()) - 1,)):
             raise Error(f"The blocks of {constant.name} must run along its rows, as GGUF's do.")
         return _TYPE_OF_FORMAT[name]
     raise Error(
         f"{constant.name} is in the format {name}, which GGUF lacks. Quantize to one that it has: "
-        f"{', '.join(_FORMATS.values())}."
+        f"{', '.join(NUMBER_FORMATS.values())}."
     )
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import qlab
 from support.commands import qlab_command
-from support.gguf_files import rewritten
+from support.gguf_files import rewritten, tensors_in
 
 DATA = ("--data", "play.txt", "--window", 32, "--windows", 2)
 
@@ -38,3 +38,29 @@ def test_info_counts_one_window_and_names_the_formats():
     assert status == 0
     assert f"{128 * (weights + attention):,} multiply-adds" in out
     assert f"Its matrices are 22 in q4_0 ({weights // 32 * 18:,} bytes)." in out
+
+
+def test_quantize_keeps_the_activations_float_and_writes_a_file_that_reads_text():
+    status, out, _ = qlab_command(
+        "quantize", "shakespeare", *DATA, "--weights", "q4_0", "-o", "q.gguf"
+    )
+    assert (status, out.splitlines()[0]) == (0, "Wrote q.gguf.")
+    assert tensors_in("q.gguf")["blk.2.ffn_down.weight"][0] == "Q4_0"
+    float_graph, graph = qlab.examples.load("shakespeare"), qlab.load("q.gguf")
+    assert graph.language.vocabulary == float_graph.language.vocabulary
+    assert 0 < qlab.compare(float_graph, graph, "play.txt", harm_tokens=0).kl.value < 0.2
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("-o", "q.gguf", "--weights", "nf4"), "cannot hold nf4. Choose bfloat16, q8_0"),
+        (("-o", "q.gguf", "--weights", "q4_0", "--activations", "int8"), "holds only weights"),
+        (("-o", "nowhere/q.gguf", "--weights", "q4_0"), "no such folder"),
+        (("-o", "q.bin", "--weights", "q4_0"), "End it in .gguf"),
+    ],
+)
+def test_a_job_that_could_not_be_saved_is_refused_before_it_starts(monkeypatch, options, message):
+    monkeypatch.delattr(qlab, "quantize")
+    status, _, err = qlab_command("quantize", "shakespeare", *DATA, *options)
+    assert (status, message in err) == (2, True)

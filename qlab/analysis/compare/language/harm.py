@@ -28,10 +28,10 @@ from qlab.graph import Graph
 from qlab.support.frozen import Array
 from qlab.support.progress import progress
 
-# Tokens times tensors times weights. It gives 211 tensors with 135 million weights 192 tokens.
-_AFFORDABLE_WORK = 5.5e12
+# Tokens times tensors times weights. It gives 211 tensors with 135 million weights 128 tokens.
+_AFFORDABLE_WORK = 3.65e12
 _FEWEST_TOKENS, _MOST_TOKENS = 32, 2048
-_SHORTEST_PIECE = 96  # a shorter context would be too unlike the real one
+_SHORTEST_PIECE = 64  # a shorter context would be too unlike the real one
 _TOKENS_AT_ONCE = 512
 # Factors count as made up for if, all together, they cause less than this share of the divergence.
 _MOST_SHARE_OF_FACTORS = 0.25
