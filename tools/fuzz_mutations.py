@@ -154,7 +154,7 @@ def _damage_tflite(content: bytes, rng: random.Random) -> bytes | None:
             fields[name] = _other_number(old, rng)
     try:
         return pack_model(model)
-    except (TypeError, OverflowError):  # the number does not fit the field
+    except (TypeError, OverflowError, qlab.Error):  # a number or an earlier fault does not fit
         return None
 
 

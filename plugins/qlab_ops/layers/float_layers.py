@@ -109,7 +109,8 @@ def _dense_products(site: Site, x: Operand, weights: Operand) -> Products:
     def sums(x: Array, weights: Array) -> Array:
         samples = np.ascontiguousarray(x).reshape(-1, rows, depth)
         products = samples @ (weights if axis else weights.T)
-        return np.reshape(products, (-1, *output_shape[1:]))
+        leading = len(x) if site.attrs["keep_dims"] and x.ndim > 1 else -1  # -1 fails beside a 0
+        return np.reshape(products, (leading, *output_shape[1:]))
 
     return Products(sums, axis, layer_batch_inputs(site, x))
 

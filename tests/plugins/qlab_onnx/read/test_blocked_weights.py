@@ -52,6 +52,14 @@ def test_shuffled_blocks_with_zero_points_stay_opaque():
     assert "g_idx beside zero points" in node.unsupported
 
 
+@pytest.mark.parametrize("level", [0, 4])
+def test_an_input_with_no_tokens(level):
+    model, x = matmul_nbits(4, 32, "packed", accuracy_level=level)
+    for edge in (model.graph.input[0], model.graph.output[0]):
+        edge.type.tensor_type.shape.dim[1].dim_param = "tokens"
+    assert qlab.run(load_model(model), x[:, :0]).outputs[0].shape == (2, 0, 5)
+
+
 def test_a_block_size_whose_rounding_is_not_known():
     model, x = matmul_nbits(4, 512, None, accuracy_level=4)
     assert "may round the input" in str(qlab.run(load_model(model), x))
@@ -71,6 +79,7 @@ def test_gather_blocks(code_type, has_zero_points):
     check(*gather_blocks(code_type, has_zero_points=has_zero_points and "int" in code_type))
 
 
+@pytest.mark.large
 @pytest.mark.parametrize(
     ("options", "kind"),
     [

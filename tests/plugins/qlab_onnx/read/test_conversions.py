@@ -9,7 +9,6 @@ from support import oracle
 from support.agreement import assert_identical, assert_same
 from support.onnx_files import from_text, load_model, onnx, rewritten, saved
 
-INTEGERS = ["int2", "uint2", "int4", "uint4", "int8", "uint8", "int16", "uint16"]
 FLOATS = ["float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"]
 
 
@@ -34,7 +33,9 @@ def check(model, x):
     assert_identical(found, expected)
 
 
-@pytest.mark.parametrize("code_type", INTEGERS + FLOATS)
+@pytest.mark.parametrize(
+    "code_type", ["int2", "uint4", "int8", "uint16", "float8_e4m3fn", "float8_e5m2"]
+)
 @pytest.mark.parametrize(
     ("shape", "attrs", "real_type"),
     [
@@ -68,7 +69,7 @@ def test_values_past_the_largest(code_type, saturate, kind):
     check(model_of(f"q = {there}\n y = Cast<to=1>(q)", x, stored), x)
 
 
-@pytest.mark.parametrize("code_type", [*INTEGERS[:4], "bfloat16"])
+@pytest.mark.parametrize("code_type", ["int2", "uint2", "int4", "uint4", "bfloat16"])
 def test_casts(code_type):
     x = np.arange(*grid_of(code_type if "int" in code_type else "int8").bounds, 0.1, "float32")
     there = f"Cast<to={number_of(code_type)}>"

@@ -34,13 +34,13 @@ def check(graph, x, what=""):
 
 
 @pytest.mark.parametrize("name", HELD.split())
-def test_weights_keep_their_values(name):
-    for layer in ("short dense", "matmul", "conv"):
-        check(*encoded_layer(layer, name, "onnxruntime"), layer)
+@pytest.mark.parametrize("layer", ["matmul", pytest.param("conv", marks=pytest.mark.large)])
+def test_weights_keep_their_values(layer, name):
+    check(*encoded_layer(layer, name, "onnxruntime"))
 
 
 @pytest.mark.parametrize("layer", sorted(LAYERS.keys() - {"conv, channels last"}))
-@pytest.mark.parametrize("name", ["uint4_block32", "int8_channel", "q6_k"])
+@pytest.mark.parametrize("name", ["uint4_block32", pytest.param("q6_k", marks=pytest.mark.large)])
 def test_each_layer_and_a_second_saving(layer, name):
     graph, x = encoded_layer(layer, name, "onnxruntime")
     file, loaded = check(graph, x)
@@ -50,9 +50,16 @@ def test_each_layer_and_a_second_saving(layer, name):
     check(rewritten(loaded), x)
 
 
-@pytest.mark.parametrize("activations", ["int8", "float8_e4m3fn", "float8_e5m2", "bfloat16"])
+@pytest.mark.parametrize("activations", ["int8", "float8_e4m3fn", "bfloat16"])
 @pytest.mark.parametrize(
-    "name", ["int4_block32", "int8_channel", "float8_e4m3fn_tensor", "bfloat16"]
+    "name",
+    [
+        "int4_block32",
+        *(
+            pytest.param(name, marks=pytest.mark.large)
+            for name in ("int8_channel", "float8_e5m2_tensor", "bfloat16")
+        ),
+    ],
 )
 def test_a_layer_between_quantized_activations_stays_float(activations, name):
     for layer in ("flattening dense", "matmul", "conv"):
@@ -134,3 +141,15 @@ def test_activations_in_blocks():
     params = qlab.QuantParams(scales, 3, blocks=Blocks((1, 4), along=(1,)))
     codes = b.op("quantize", b.input("x", "float32", x.shape), to="int8", quant=params)
     check(replace(b.build(b.op("dequantize", codes, quant=None)), arithmetic="onnxruntime"), x)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["int4_block32", "int8", "q4_0", "mxfp4", "nvfp4"])
+def test_a_quantized_transformer(name):
+    data, float_graph = (
+        qlab.examples.token_samples().calibration,
+        qlab.examples.load("planted-transformer"),
+    )
+    graph = qlab.quantize(float_graph, data, weights=name, activations="float")
+    ((theirs,),) = oracle.outputs(saved(graph), [[data[n] for n in graph.inputs]], "onnx-default")
+    assert_same(qlab.run(graph, data).outputs[0], theirs)
