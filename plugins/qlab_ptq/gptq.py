@@ -20,8 +20,7 @@ Nearest: TypeAlias = Callable[[Array, int], Array]
 """(each channel's weight for one input, the input's index) -> the nearest values with codes."""
 
 _SHRINKS = np.linspace(1, 0.5, 8)  # finer scales to try, at which the largest weights are clipped
-_POLISHING_ROUNDS = 2
-_BATCH = 128  # so many inputs get their share of all earlier errors in one matrix product
+_BATCH = 64  # so many inputs get their share of all earlier errors in one matrix product
 
 
 class Feedback(NamedTuple):
@@ -73,21 +72,20 @@ def round_with_feedback(
     return rounded[:, np.argsort(order)].swapaxes(1, 2), cost
 
 
-def polished(rounded: Array, weights: Array, gram: Array, nearest: Nearest) -> Array:
+def polished(
+    rounded: Array, weights: Array, gram: Array, nearest: Nearest, rounds: int = 2
+) -> Array:
     """Round each weight again in turn, to the code that costs least with the others fixed."""
     exact, result = (each.swapaxes(1, 2).copy() for each in (weights, rounded))
     pulls = (gram / np.diagonal(gram, axis1=1, axis2=2)[..., np.newaxis]).astype(weights.dtype)
-    for _ in range(_POLISHING_ROUNDS):
-        errors = result - exact
+    for _ in range(rounds):
         for batch in _batches(gram.shape[-1]):
-            errors[:, batch] = 0
-            from_others = pulls[:, batch] @ errors
-            errors[:, batch] = result[:, batch] - exact[:, batch]
-            for k in range(batch.start, batch.stop):
-                from_batch = (pulls[:, k : k + 1, batch] @ errors[:, batch])[:, 0]
-                wanted = result[:, k] - from_others[:, k - batch.start] - from_batch
-                result[:, k] = nearest(wanted, k)
-                errors[:, k] = result[:, k] - exact[:, k]
+            start, before = batch.start, result[:, batch].copy()
+            slopes, changes = pulls[:, batch] @ (result - exact), np.empty_like(before)
+            for i, k in enumerate(range(start, batch.stop)):
+                recent = (pulls[:, k : k + 1, start:k] @ changes[:, :i])[:, 0]
+                result[:, k] = nearest(before[:, i] - slopes[:, i] - recent, k)
+                changes[:, i] = result[:, k] - before[:, i]
     return result.swapaxes(1, 2)
 
 

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
@@ -81,24 +83,26 @@ def side_by_side(
     """Run two copies of a model node by node, and call `fit` with their values before each node.
 
     One is the float model. The other has the nodes as `fit` gives them, and rounds each tensor as
-    the integer model will. Only values that a later node reads are held.
+    the integer model will. Each has a thread. Only values that a later node reads are held.
     """
-    batch_count = len(batches)
     float_values = {name: [batch[name] for batch in batches] for name in graph.inputs}
     quantized_values = {
         name: _rounded(graph.tensors[name], arrays) for name, arrays in float_values.items()
     }
     reads_left = Counter(name for node in nodes for name in node.inputs)
-    with progress("Fitting the layers", len(nodes), " nodes") as advance:
+    with (
+        progress("Fitting the layers", len(nodes), " nodes") as advance,
+        ThreadPoolExecutor(1) as helper,
+    ):
         for node in nodes:
             fitted, added = fit(node, float_values, quantized_values)
             tensors = {name: graph.tensors[name] for name in (*node.present_inputs, *node.outputs)}
-            for values, each, own in (
-                (float_values, node, tensors),
-                (quantized_values, fitted, tensors | {tensor.name: tensor for tensor in added}),
-            ):
-                by_output = zip(*run_node(each, own, values, batch_count), strict=True)
-                values.update(zip(node.outputs, map(list, by_output), strict=True))
+            in_float = helper.submit(
+                copy_context().run, _outputs, node, tensors, float_values, len(batches)
+            )
+            own = tensors | {tensor.name: tensor for tensor in added}
+            quantized_values |= _outputs(fitted, own, quantized_values, len(batches))
+            float_values |= in_float.result()
             for name in node.outputs:
                 _check_no_new_nan(node, float_values[name], quantized_values[name])
                 quantized_values[name] = _rounded(tensors[name], quantized_values[name])
@@ -108,6 +112,13 @@ def side_by_side(
             for name in [name for name in float_values if reads_left[name] <= 0]:
                 del float_values[name], quantized_values[name]
             advance(1)
+
+
+def _outputs(
+    node: Node, tensors: Mapping[str, Tensor], values: Values, batches: int
+) -> dict[str, list[Array]]:
+    by_output = zip(*run_node(node, tensors, values, batches), strict=True)
+    return dict(zip(node.outputs, map(list, by_output), strict=True))
 
 
 def with_fit(

@@ -130,6 +130,8 @@ class LayerSums:
 
     def is_sum_of_products(self, values: Values) -> bool:
         """Tell whether the layer computes `input_rows` times its weights. A plugin's op may not."""
+        if self.node.op == "fully_connected" and self.data_name in values:
+            return True
         matrix = self.as_matrix(np.asarray(self.weights.data))
         try:
             rows, sums = next(self.input_rows(values, 1)), next(self(matrix, values, 1))

@@ -48,7 +48,7 @@ class IntegerGrid:
 
     def nearest(self, steps: Array) -> Array:
         """Return the nearest levels."""
-        return np.asarray(np.clip(np.rint(steps), *self.bounds))
+        return np.asarray(np.rint(steps).clip(*self.bounds))
 
     def clips(self, steps: Array) -> Array:
         """Tell which steps would round to a level past the ends, if the grid went on."""

@@ -113,7 +113,7 @@ def _load_floats(stored: Stored) -> Scales:
 def divided(values: Array, scales: Array) -> Array:
     """Return values / scales, and 0 where the scale is 0, as it is in a block of zeros."""
     with np.errstate(over="ignore"):
-        return np.asarray(values / np.where(scales == 0, np.inf, scales))
+        return np.asarray(values / (scales if scales.all() else np.where(scales, scales, np.inf)))
 
 
 def in_chunks(blocks: Array) -> Iterator[slice]:

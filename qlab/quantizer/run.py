@@ -15,7 +15,8 @@ from qlab.quantizer.checks import (
     for_target,
     nothing_to_quantize,
 )
-from qlab.quantizer.formats import has_few_bits, with_formats_settled
+from qlab.quantizer.format_budget import conversion_within
+from qlab.quantizer.formats import computes_in_float, has_few_bits, with_formats_settled
 from qlab.quantizer.pipeline import Conversion
 from qlab.quantizer.trial import Trial
 from qlab.quantizer.verdict import complaints
@@ -26,11 +27,18 @@ from qlab.support.errors import Error, QualityWarning, warn_user
 from qlab.support.replay import replayable
 
 
+class _Default(str):
+    """A word that the caller has not written out."""
+
+
+_USUAL_ACTIVATIONS = _Default("int8")
+
+
 def quantize(
     float_graph: Graph,
     data: Any,
     *,
-    activations: str = "int8",
+    activations: str = _USUAL_ACTIVATIONS,
     weight_bits: int = 8,
     per_channel: bool = True,
     calibrator: str | Calibrator = "minmax",
@@ -59,7 +67,7 @@ def quantize(
             activations "float" or "dynamic" it may be None.
         activations: "int8" or "int16". Or "dynamic", for scales that each layer finds as it runs.
             Or "float", to quantize the weights alone, or a small float such as "float8_e4m3fn", to
-            which each layer's input is rounded.
+            which each layer's input is rounded. For a language model the default is "float".
         weight_bits: From 2 to 8, for every layer. Up to 4 bits are stored as int4.
         per_channel: Whether each output channel's weights have a scale of their own.
         calibrator: Chooses each range: "minmax", "percentile", "mse", "entropy" or a plugin's.
@@ -75,7 +83,8 @@ def quantize(
         target: The runtime that is to load the model, named as in `arithmetic=`. The default is the
             float model's own.
         max_bytes: The most that the saved file may have. The layers that bear it best get 4-bit
-            weights, and tensors get short names if their own do not fit.
+            weights, and tensors get short names if their own do not fit. Layers that compute in
+            float get `weights`, or wider formats where those take away most harm.
         weights: The weights' number format, such as "q4_0", "nf4" or "int4_block32". If integer
             kernels cannot take it, the pipeline is "to-formats": each layer decodes its weights and
             computes in float, and only its input is rounded to `activations`.
@@ -85,12 +94,19 @@ def quantize(
             from 0 to 1, "auto" to search that for each layer, or "off". By default it is "auto" in
             a model with float parts or dynamic layers, and else "off".
     """
+    check_graph(float_graph)
+    if isinstance(activations, _Default):
+        activations = "float" if float_graph.language else str(activations)
     given = {name: value for name, value in locals().items() if name != "float_graph"}
     float_graph, options = prepared(float_graph, given)
     narrow_layers: list[str] = []
     if max_bytes is None:
         conversion = Conversion.of(float_graph, options)
         trial = None if data is None else Trial.of(float_graph, options["data"])
+        graph = conversion.graph
+    elif computes_in_float(options):
+        trial = Trial.of(float_graph, options["data"])
+        conversion = conversion_within(float_graph, options, trial, whole_bytes(max_bytes))
         graph = conversion.graph
     else:
         trial = Trial.of(float_graph, options["data"])
@@ -132,4 +148,6 @@ def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[
         "skip": skipped_nodes(float_graph, given.get("skip")),
         "overrides": overrides_by_node(float_graph, given.get("overrides")),
     }
-    return for_target(float_graph, given.get("target")), with_formats_settled(options)
+    has_budget = given.get("max_bytes") is not None
+    options = with_formats_settled(float_graph, options, has_budget=has_budget)
+    return for_target(float_graph, given.get("target")), options

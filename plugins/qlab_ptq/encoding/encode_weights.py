@@ -45,15 +45,18 @@ def _encode_all(
     if not layers:
         return {"choices": choices, "fitted": fitted}
     batches = batches_for_fitting(graph, data)
+    inputs: Inputs | None = None  # of the latest layer
 
     def fit(node: Node, float_values: Values, rounded_values: Values) -> Replacement:
+        nonlocal inputs
         choice = next((choices[name] for name in node.inputs if name in choices), None)
         if choice is None or not all(check.passed for check in _checks(choice)):
             return node, ()
         if node.name in layers:
             sums = LayerSums.of(graph, node, choice.weights)
-            inputs = Inputs(sums, float_values, rounded_values, len(batches))
-            fitted[choice.weights.name] = _fitted(node, choice, inputs)
+            if not (inputs and inputs.also_serve(sums)):
+                inputs = Inputs(sums, float_values, rounded_values, len(batches))
+            fitted[choice.weights.name] = _fitted(node, choice, sums, inputs)
         codes = fitted.get(choice.weights.name) or nearest_codes(choice)
         assert codes.quant is not None
         return node, (Tensor(codes.name, data=dequantize(np.asarray(codes.data), codes.quant)),)
@@ -71,13 +74,13 @@ def _choice_to_fit(graph: Graph, node: Node, choices: Mapping[str, Choice]) -> C
     return choice if len(graph.readers(choice.weights.name)) == 1 else None
 
 
-def _fitted(node: Node, choice: Choice, inputs: Inputs) -> Tensor:
-    source = inputs.sums.data_name
+def _fitted(node: Node, choice: Choice, sums: LayerSums, inputs: Inputs) -> Tensor:
+    source = sums.data_name
     if not all(np.isfinite(each).all() for each in inputs.rounded_values.get(source, ())):
         raise Error(f"The data gives {node} NaN or infinity in {source!r}. Remove or repair it.")
-    if not inputs.sums.is_sum_of_products(inputs.rounded_values):
+    if not sums.is_sum_of_products(inputs.rounded_values):
         return nearest_codes(choice)
-    return (gptq_codes if choice.rounding == "gptq" else weighted_codes)(choice, inputs)
+    return (gptq_codes if choice.rounding == "gptq" else weighted_codes)(choice, sums, inputs)
 
 
 def _checks(choice: Choice) -> tuple[Check, Check]:

@@ -1,7 +1,7 @@
 """Round one layer's weights to a format, with the help of the inputs that it gets."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from qlab.quant import Scales, parse_type, quantize
 from qlab_ptq.encoding.choices import Choice
 from qlab_ptq.gptq import Nearest, feedback_for, polished, round_with_feedback
 from qlab_ptq.layer_sums import LayerSums, Values
-from qlab_ptq.least_squares import moments_of, stretches
+from qlab_ptq.least_squares import Moments, moments_of, stretches
 
 # Of a typical input's power. That is the median, since a language model has a few inputs that are
 # thousands of times the rest, and their mean would drown all others.
@@ -25,19 +25,32 @@ class Inputs:
     float_values: Values
     rounded_values: Values
     batches: int
+    _latest: dict[int, Moments] = field(default_factory=dict)
 
-    def rows(self) -> Iterator[tuple[Array, Array]]:
-        """Yield both kinds of inputs for each batch, as (group, position, input)."""
-        both = (
-            self.sums.input_rows(v, self.batches) for v in (self.float_values, self.rounded_values)
-        )
-        return zip(*both, strict=True)
-
+    @cached_property
     def powers(self) -> Array:
-        """Return each input's sum of squares, as (group, input), with the damping added."""
+        """Each input's sum of squares in the rounded model, as (group, input), with the damping."""
         batches = self.sums.input_rows(self.rounded_values, self.batches)
-        powers = np.sum([np.square(x, dtype=np.float64).sum(axis=1) for x in batches], axis=0)
+        powers = np.sum([np.einsum("gpi,gpi->gi", x, x) for x in batches], axis=0, dtype=np.float64)
         return np.asarray(powers + _damping(powers)[:, np.newaxis])
+
+    def moments(self, columns: slice) -> Moments:
+        """Return X'X and X'D for some inputs X of the rounded model. D is how far they are off."""
+        if columns.start not in self._latest:
+            both = (self.float_values, self.rounded_values)
+            exact, found = (self.sums.input_rows(values, self.batches) for values in both)
+            pairs = ((a[..., columns], x[..., columns]) for a, x in zip(exact, found, strict=True))
+            self._latest.clear()
+            self._latest[columns.start] = moments_of((x, a - x) for a, x in pairs)
+        return self._latest[columns.start]
+
+    def also_serve(self, sums: LayerSums) -> bool:
+        """Tell whether another layer has the same inputs, as attention's query and key do."""
+        both_dense = self.sums.node.op == sums.node.op == "fully_connected"
+        lengths = {
+            each.as_matrix(np.asarray(each.weights.data)).shape[1] for each in (self.sums, sums)
+        }
+        return both_dense and self.sums.data_name == sums.data_name and len(lengths) == 1
 
 
 def nearest_codes(choice: Choice) -> Tensor:
@@ -47,42 +60,34 @@ def nearest_codes(choice: Choice) -> Tensor:
     return _as_tensor(choice, encoded.codes, encoded.params)
 
 
-def weighted_codes(choice: Choice, inputs: Inputs) -> Tensor:
+def weighted_codes(choice: Choice, sums: LayerSums, inputs: Inputs) -> Tensor:
     """Search each block's scale, and count a weight's error by the power of its input."""
-    importance = _for_each_weight(inputs.sums, inputs.powers())
+    importance = _for_each_weight(sums, inputs.powers)
     encoded = _encoded(choice, np.asarray(choice.weights.data), importance)
     return _as_tensor(choice, encoded.codes, encoded.params)
 
 
-def gptq_codes(choice: Choice, inputs: Inputs) -> Tensor:
+def gptq_codes(choice: Choice, sums: LayerSums, inputs: Inputs) -> Tensor:
     """Search the scales as `weighted_codes` does, and then round with error feedback.
 
     The target is the float model's sums, so the layer also makes up for the errors before it.
     """
-    sums, code_type = inputs.sums, choice.format.grid.type_name
-    exact = _grouped(sums, np.asarray(choice.weights.data))
-    weights, params = exact.copy(), None
-    for columns in stretches(exact.shape[2]):
-        moments = moments_of(
-            (x[..., columns], _errors(float_x, exact, x, weights if params else exact))
-            for float_x, x in inputs.rows()
-        )
+    weights, params = _grouped(sums, np.asarray(choice.weights.data)).copy(), None
+    for columns in stretches(weights.shape[2]):
+        moments, wanted = inputs.moments(columns), weights[..., columns]
         gram = moments.damped(_damping(moments.powers))
-        weights[..., columns] += moments.correction(gram)
+        # The inputs are off by D, so the sums are off by D w.
+        off = moments._replace(cross=moments.cross.astype(np.float32) @ wanted.swapaxes(1, 2))
+        wanted += off.correction(gram)
         if params is None:
-            importance = _for_each_weight(sums, inputs.powers())
+            importance = _for_each_weight(sums, inputs.powers)
             params = _encoded(choice, _stored(sums, weights), importance).params
         nearest = _on_grid(choice, params, sums, columns)
-        rounded, _ = round_with_feedback(weights[..., columns], feedback_for(gram), nearest)
-        weights[..., columns] = polished(rounded, weights[..., columns], gram, nearest)
+        rounded, _ = round_with_feedback(wanted, feedback_for(gram), nearest)
+        weights[..., columns] = polished(rounded, wanted, gram, nearest, rounds=1)
     assert params is not None
-    return _as_tensor(choice, quantize(_stored(sums, weights), params, code_type), params)
-
-
-def _errors(float_x: Array, exact: Array, x: Array, weights: Array) -> Array:
-    """Return the float layer's sums minus those of `weights` on the rounded model's inputs."""
-    errors = (float_x - x) @ exact.swapaxes(1, 2)
-    return np.asarray(errors if weights is exact else errors + x @ (exact - weights).swapaxes(1, 2))
+    codes = quantize(_stored(sums, weights), params, choice.format.grid.type_name)
+    return _as_tensor(choice, codes, params)
 
 
 def _on_grid(choice: Choice, params: QuantParams, sums: LayerSums, columns: slice) -> Nearest:

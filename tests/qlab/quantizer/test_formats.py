@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import qlab
+from qlab.quantizer.format_budget import Rung, climb
 from qlab_ptq import least_squares
 
 RNG = np.random.default_rng(0)
@@ -185,3 +186,37 @@ def test_every_tool_takes_the_result(options):
     assert not {f.kind for f in audit.findings} & {"float-island", "invalid-parameters"}
     words = [text.get_text() for axes in qlab.plot.ranges(small, seen).axes for text in axes.texts]
     assert any(word.startswith(f"{info['conv2d_5'].format} weights") for word in words)
+
+
+def test_spare_bytes_go_where_they_take_away_most_harm():
+    def ladder(*rungs):
+        return [Rung(None, size, harm) for size, harm in rungs]
+
+    ladders = {
+        "a": ladder((10, 8), (12, 2), (20, 0)),  # 3 for each byte, and then 1/4
+        "b": ladder((100, 40), (120, 10)),  # 1.5
+        "c": ladder((10, 1), (12, 0)),  # 1/2
+    }
+    for spare, sizes in [
+        (1, [10, 100, 10]),
+        (3, [12, 100, 10]),
+        (21, [20, 100, 12]),  # b's step does not fit after a's
+        (22, [12, 120, 10]),
+        (99, [20, 120, 12]),
+    ]:
+        assert [rung.bytes for rung in climb(ladders, spare).values()] == sizes
+
+
+def test_a_budget_gives_the_wider_format_to_the_layer_that_matters(tmp_path):
+    b = qlab.Builder()
+    x, wide = b.input("x", "float32", (1, 64)), np.tile(W, (8, 1))
+    faint, loud = (b.op("fully_connected", x, b.constant(wide * size)) for size in (0.1, 1))
+    qlab.save(b.build(b.op("add", faint, loud)), path := tmp_path / "model.onnx")
+    model = qlab.load(path)
+    narrow = qlab.info(weights_only(model, "int4_block32")).file_bytes
+    mixed = weights_only(model, "int4_block32", X, max_bytes=narrow + 2500)
+    qlab.save(mixed, path)
+    assert formats(mixed) == ["int4_block32", "int8"]
+    assert path.stat().st_size <= narrow + 2500
+    with pytest.raises(qlab.Error, match=f"The least is {narrow // 1000},"):
+        weights_only(model, "int4_block32", X, max_bytes=1000)
