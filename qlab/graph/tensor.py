@@ -121,15 +121,17 @@ class Tensor:
 
     @property
     def stored_bytes(self) -> int:
-        """The size of a constant once packed, and of the scales of its blocks if it has those."""
+        """The size of a constant once packed, with its scales if it is in a number format."""
         if self.data is None:
             return 0
-        params = self.quant if self.needs_decoding else None
+        params = self.quant if self.has_format else None
         if params and params.format and params.blocks:
             return params.format.size(self.data.shape, params.blocks.along)
         bits = grid_of(self.data.dtype).bits if is_small_float(self.dtype) else self.bits
         size = math.ceil(self.data.size * (bits or 8 * self.data.itemsize) / 8)
-        return size + (params.scales().nbytes if params and params.blocks else 0)
+        if params and params.format:
+            return size + sum(each.nbytes for each in params.stored.values())
+        return size + (params.scales().nbytes if params else 0)
 
     @property
     def is_unrounded(self) -> bool:

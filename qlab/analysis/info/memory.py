@@ -18,7 +18,7 @@ def byte_count(tensor: Tensor) -> int | None:
         return sum(len(each) for each in tensor.data.flat if isinstance(each, bytes | str))
     if tensor.dtype is None or shape is None or None in shape:
         return None
-    if tensor.needs_decoding and tensor.data is not None:
+    if tensor.has_format and tensor.data is not None:
         return tensor.stored_bytes
     bits = tensor.bits or 8 * tensor.dtype.itemsize
     return int(math.prod(shape) * bits + 7) // 8
