@@ -1,4 +1,8 @@
-"""Run the float model on data, and measure each alpha by the error that rounding then causes."""
+"""Run the float model on data, and measure each alpha by the error that rounding then causes.
+
+A high alpha stretches each channel to the clamp, which is best on the samples that set the ranges
+and may clip badly on others. So each half of the samples is judged with the other half's ranges.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -19,11 +23,15 @@ _MOST_SAMPLES, _MOST_ROWS, _MOST_OUTPUTS = 128, 256, 256
 
 @dataclass(frozen=True)
 class Seen:
-    """What one tensor held: the least and the most in each channel, and some of its rows."""
+    """What one tensor held: the least and the most in each channel, and some of its rows.
+
+    `halves` has the same for the even samples and for the odd ones. A single sample is both.
+    """
 
     low: Array
     high: Array
     rows: Array
+    halves: tuple["Seen", ...] = ()
 
     @property
     def magnitudes(self) -> Array:
@@ -60,37 +68,53 @@ def observe(
                     some = rows[rng.permutation(len(rows))[:rows_per_sample]]
                     parts[name].append((rows.min(axis=0), rows.max(axis=0), some))
             advance(1)
-    seen = {}
-    for name, each in parts.items():
-        if each:
-            lows, highs, kept = zip(*each, strict=True)
-            seen[name] = Seen(np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(kept))
+    seen = {
+        name: _joined(each, _joined(each[::2]), _joined(each[1::2] or each))
+        for name, each in parts.items()
+        if each
+    }
     return {name: each for name, each in seen.items() if np.isfinite(each.magnitudes).all()}
 
 
+def _joined(parts: Sequence[tuple[Array, Array, Array]], *halves: Seen) -> Seen:
+    lows, highs, rows = zip(*parts, strict=True)
+    return Seen(np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(rows), halves)
+
+
 def best_choice(
-    seen: Seen, layers: Sequence[Array], alphas: Sequence[float], widths: Mapping[str, Any]
+    seen: Seen,
+    layers: Sequence[Array],
+    alphas: Sequence[float],
+    widths: Mapping[str, Any],
+    *,
+    is_dynamic: bool = False,
 ) -> Choice:
-    """Return the one of `alphas` at which the layers' outputs suffer least from rounding.
+    """Return the one of `alphas` at which the layers' outputs suffer least on unseen samples.
 
     Each of `layers` is weights, as (output, channel). `widths` has options of `rounding_error`.
+    A layer that `is_dynamic` takes its range from the samples that it gets, and never clips.
     """
     weight_ranges = np.max([np.abs(matrix).max(axis=0) for matrix in layers], axis=0)
     some = [some_outputs(matrix) for matrix in layers]
     if not widths["per_channel"]:  # the one scale turns on the largest weight, in whichever row
         some = list(layers)
 
-    def error_with(factors: Array) -> float:
-        s = factors.astype(np.float32)
-        span = float((seen.low / s).min()), float((seen.high / s).max())
-        return rounding_error(seen.rows / s, span, [matrix * s for matrix in some], **widths)
+    def error_on(unseen: Seen, known: Seen, alpha: float | None) -> float:
+        s = np.ones(len(weight_ranges), np.float32)
+        if alpha is not None:
+            s = smoothing_factors(known.magnitudes, weight_ranges, alpha).astype(np.float32)
+        ranged = unseen if is_dynamic else known
+        span = float((ranged.low / s).min()), float((ranged.high / s).max())
+        return rounding_error(unseen.rows / s, span, [matrix * s for matrix in some], **widths)
 
-    plain_error = error_with(np.ones(len(weight_ranges)))
-    choices = []
-    for alpha in alphas:
-        factors = smoothing_factors(seen.magnitudes, weight_ranges, alpha)
-        choices.append(Choice(alpha, factors, error_with(factors), plain_error))
-    return min(choices, key=lambda choice: choice.error)
+    def error_with(alpha: float | None) -> float:
+        even, odd = seen.halves
+        return math.hypot(error_on(even, odd, alpha), error_on(odd, even, alpha)) / math.sqrt(2)
+
+    errors = {alpha: error_with(alpha) for alpha in alphas}
+    best = min(errors, key=errors.__getitem__)
+    factors = smoothing_factors(seen.magnitudes, weight_ranges, best)
+    return Choice(best, factors, errors[best], error_with(None))
 
 
 def some_outputs(matrix: Array) -> Array:

@@ -70,7 +70,10 @@ def _choose_all(
         widths = {name: options[name] for name in ("weight_bits", "per_channel")}
         widths["input_type"] = "int16" if options["activations"] == "int16" else "int8"
         if all(np.isfinite(matrix).all() for matrix in layers):
-            choice = best_choice(seen, layers, _alphas(options["alpha"]), widths)
+            is_dynamic = options["activations"] == "dynamic"
+            choice = best_choice(
+                seen, layers, _alphas(options["alpha"]), widths, is_dynamic=is_dynamic
+            )
             choices[source] = choice, options["alpha"] == "auto"
     return {"choices": choices, "skipped": skip}
 
