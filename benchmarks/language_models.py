@@ -82,8 +82,27 @@ def their_perplexity(path: Path, text: Path) -> float:
     return float(match[1])
 
 
+def judge(graph: qlab.Graph, files: list[Path], text: Path) -> bool:
+    """Print a row for each file. Tell whether both programs agree on all perplexities."""
+    test = qlab.text_windows(graph, text, window=WINDOW, windows=TEST_WINDOWS)
+    print("| file | MB | KL | same top token | perplexity | second halves | in llama.cpp | apart |")
+    print("|---" * 8 + "|")
+    gaps = []
+    for path in files:
+        found = qlab.compare(graph, qlab.load(path), test, harm_tokens=0)
+        ours, theirs = perplexity_of_second_halves(found), their_perplexity(path, text)
+        gaps.append(theirs / ours - 1)
+        print(
+            f"| {path.stem} | {path.stat().st_size / 1e6:.1f} | {found.kl:.4f} "
+            f"| {found.agreement.value:.1%} | {found.perplexity.value:.3f} "
+            f"| {ours:.3f} | {theirs:.3f} | {gaps[-1]:+.2%} |",
+            flush=True,
+        )
+    return all(abs(gap) <= TOLERANCE for gap in gaps)
+
+
 def main() -> int:
-    """Print a row for each file."""
+    """Make the files that are missing, and judge all."""
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("calibration", "test", "folder"):
         parser.add_argument(name, type=Path)
@@ -99,21 +118,7 @@ def main() -> int:
     files = [float_file, *their_files(float_file, given.calibration)]
     files += our_files(graph, given.calibration, given.folder)
 
-    test = qlab.text_windows(graph, given.test, window=WINDOW, windows=TEST_WINDOWS)
-    print("| file | MB | KL | same top token | perplexity | second halves | in llama.cpp | apart |")
-    print("|---" * 8 + "|")
-    gaps = []
-    for path in files:
-        found = qlab.compare(graph, qlab.load(path), test, harm_tokens=0)
-        ours, theirs = perplexity_of_second_halves(found), their_perplexity(path, given.test)
-        gaps.append(theirs / ours - 1)
-        print(
-            f"| {path.stem} | {path.stat().st_size / 1e6:.1f} | {found.kl:.4f} "
-            f"| {found.agreement.value:.1%} | {found.perplexity.value:.3f} "
-            f"| {ours:.3f} | {theirs:.3f} | {gaps[-1]:+.2%} |",
-            flush=True,
-        )
-    return int(not all(abs(gap) <= TOLERANCE for gap in gaps))
+    return 0 if judge(graph, files, given.test) else 1
 
 
 if __name__ == "__main__":

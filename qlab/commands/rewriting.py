@@ -99,7 +99,7 @@ def quantize(
     options["activations"] = options["activations"] or ("float" if graph.language else "int8")
     if graph.language:
         check_language_job(graph, output, options)
-    if not data and options["activations"] != "float":
+    if not data and options["activations"] not in ("float", "dynamic"):
         raise qlab.Error("Quantizing needs some typical inputs. Give them with --data FILE.npy.")
     overrides: dict[Any, dict[str, Any]] = {}
     for argument in override:

@@ -5,7 +5,7 @@ own layer, and a large model gets only the first tokens of a few windows.
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby, islice
 
@@ -33,8 +33,10 @@ _AFFORDABLE_WORK = 3.65e12
 _FEWEST_TOKENS, _MOST_TOKENS = 32, 2048
 _SHORTEST_PIECE = 64  # a shorter context would be too unlike the real one
 _TOKENS_AT_ONCE = 512
-# Factors count as made up for if, all together, they cause less than this share of the divergence.
-_MOST_SHARE_OF_FACTORS = 0.25
+# All factors together may cause this share of the divergence that half of them cause, and of the
+# second model's own.
+_MOST_LEFT_OVER = 0.25
+_NEGLIGIBLE_KL = 1e-5
 
 
 @dataclass(frozen=True)
@@ -123,20 +125,24 @@ class _Swaps:
     def adopt_factors(self, tokens: Array) -> bool:
         """Rescale the first model like the second, but only if it then still computes the same.
 
-        Factors that nothing makes up for are a fault, and must show as harm.
+        The factors must make up for one another. Any that do not are a part of the harm.
         """
         rescaled, self._rescaled = self._rescaled, {}
         if not rescaled:
             return False
+        half = [*rescaled][::2]
         vectors = [pair for pair in self.pairs if self._model.weights[pair.places[0]].ndim == 1]
         rescaled |= {place: self._other(place) for pair in vectors for place in pair.places}
         given = self._input(tokens)
         reference = Reference(self._logits(self._model.run(given)))
-        of_factors, of_all = (
-            reference.divergence(self._logits(self._model.run(given, places, weights))).kl.mean()
-            for places, weights in ((rescaled, rescaled.__getitem__), (self._pair_at, self._other))
-        )
-        if not of_factors < _MOST_SHARE_OF_FACTORS * of_all + 1e-8:
+
+        def kl(places: Collection[Place], weights_at: Callable[[Place], Array]) -> float:
+            logits = self._logits(self._model.run(given, places, weights_at))
+            return float(reference.divergence(logits).kl.mean())
+
+        of_all_factors = kl(rescaled, rescaled.__getitem__)
+        of_half, of_everything = kl(half, rescaled.__getitem__), kl(self._pair_at, self._other)
+        if not of_all_factors < _MOST_LEFT_OVER * min(of_half, of_everything + _NEGLIGIBLE_KL):
             return False
         self._model.weights |= rescaled
         self.pairs = [pair for pair in self.pairs if pair not in vectors]

@@ -136,6 +136,11 @@ def test_a_factor_that_nothing_makes_up_for_is_the_worst_harm(graph, name, facto
     json.dumps(found.to_dict(), allow_nan=False)
 
 
+def test_a_slight_factor_is_no_rescaling_either(graph):
+    shrunk = with_values(graph, {"blk.0.attn_q.weight": lambda values: 0.98 * values})
+    assert qlab.compare(graph, quantized(shrunk), TOKENS).notes == ()
+
+
 def test_fewer_tokens_for_the_ranking(graph):
     few, none = (qlab.compare(graph, quantized(graph), TOKENS, harm_tokens=n) for n in (10, 0))
     assert (few.harm_tokens, len(few.layers), few.tokens) == (9, 4, 46)
