@@ -1,5 +1,7 @@
 """GGUF's tensor types: from a tensor's bytes to a constant, and back."""
 
+from typing import Any
+
 import numpy as np
 
 from qlab import Array, Error, Shape, Tensor, unpack
@@ -59,9 +61,15 @@ def packed_bytes(constant: Tensor) -> Array:
         return np.ascontiguousarray(constant.data).view(np.uint8)
     number_format = params.format
     # Only the stored scales are written, so they must be the ones that the graph computes with.
-    stored_scales = number_format.load(params.stored).scale
-    if not np.array_equal(stored_scales.ravel(), params.scales().ravel(), equal_nan=True):
-        raise Error(f"The scales of {constant.name} have been changed. Encode it again.")
+    scale, _, offset = number_format.load(params.stored)
+    for stored, used in ((scale, params.scales()), (offset, params.offset), (0, params.zero_point)):
+        if used is not None and not _is_same(stored, used):
+            raise Error(f"The scales of {constant.name} have been changed. Encode it again.")
     rows = constant.data.reshape(-1, constant.data.shape[-1])
     content = number_format.layout.to_bytes(rows, number_format.grid, params.stored)
     return np.frombuffer(content, np.uint8)
+
+
+def _is_same(stored: Any, used: Any) -> bool:
+    first, second = np.ravel(stored), np.ravel(used)
+    return bool(np.all((first == second) | (np.isnan(first) & np.isnan(second))))

@@ -65,7 +65,8 @@ class Weights:
     def find(self, ref: NodeRef) -> str:
         """Return the name of a layer that is given in any way that names a node, or its weights."""
         for layer, (tensor, _) in self.tensors.items():
-            if isinstance(ref, str) and ref in (layer, tensor):
+            stored = decoder.inputs if (decoder := self.graph.producer(tensor)) else ()
+            if isinstance(ref, str) and ref in (layer, tensor, *stored):
                 return layer
         nodes = self.graph.nodes_named(ref)
         for name in (name for node in nodes for name in (node.name, *node.inputs)):
@@ -80,7 +81,7 @@ class Weights:
             if not node.present_inputs:
                 break
             tensor = self.graph.tensors[node.present_inputs[0]]
-        return tensor.format_name if tensor.is_quantized else ""
+        return tensor.format_name if tensor.is_quantized else tensor.packed_as
 
     def matrix(self, layer: str) -> Array:
         """Return a layer's real weights, with a row for each output channel."""

@@ -151,6 +151,7 @@ def test_a_name_on_the_hub_fetches_the_weights_only_of_a_model_that_can_run(tmp_
         qlab.load("hf:one")
 
 
+@pytest.mark.large
 def test_a_base_install_imports_none_of_the_packages_and_names_the_extra():
     program = """
 import sys, qlab

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import qlab
+from qlab.analysis.formats.matrices import Weights
 from support.gguf_files import keys_in, rewritten, tensors_in, with_format, with_values
 from support.llamas import TOKENS, write_folder
 
@@ -100,6 +101,17 @@ def test_a_model_that_we_lack_shows_its_weights_but_does_not_run(tmp_path, f32, 
             use()
     qlab.save(loaded, tmp_path / "again.gguf")
     assert (tmp_path / "again.gguf").read_bytes() == path.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["Q4_0", "Q5_1"])
+def test_the_views_find_a_weight_of_any_file_by_its_name(tmp_path, f32, kind):
+    keys = {"general.architecture": "gemma3"}
+    path = rewritten(f32, tmp_path / "other.gguf", keys=keys, types=lambda *_: kind)
+    weights = Weights.of(qlab.load(path))
+    (stored,) = (tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name == DOWN)
+    expected = gguf.dequantize(stored.data, stored.tensor_type)
+    np.testing.assert_array_equal(weights.matrix(weights.find(DOWN)), expected)
+    assert weights.quantized_as(weights.find(DOWN)) == kind.lower()
 
 
 @pytest.mark.parametrize(

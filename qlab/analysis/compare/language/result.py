@@ -32,8 +32,8 @@ class TensorHarm(LayerError):  # noqa: N818  # it is no exception
 
     @property
     def name(self) -> str:
-        """The tensor's name."""
-        return shorten(self.tensor)
+        """The tensor's name in the first model. A pass may have changed that in the second."""
+        return shorten(self.twin_tensor)
 
     def to_dict(self) -> dict[str, Any]:
         """Give the figures as plain Python values."""
@@ -102,8 +102,8 @@ class LanguageComparison(Comparison):
         return tuple(sorted(self.layers, key=lambda t: -np.nan_to_num(t.kl.value, nan=math.inf)))
 
     def __getitem__(self, node: NodeRef) -> TensorHarm:
-        """Give the harm of a tensor, by its own name or by that of a node which reads it."""
-        by_name = {harm.tensor: harm for harm in self.layers}
+        """Give the harm of a tensor, by its name in either model, or by a node that reads it."""
+        by_name = {name: each for each in self.layers for name in (each.twin_tensor, each.tensor)}
         if isinstance(node, str) and node in by_name:
             return by_name[node]
         wanted = self.graph.node(node)
@@ -135,7 +135,7 @@ class LanguageComparison(Comparison):
         if worst.kl.value > _MOST_CANCELLING * self.kl.value + 0.01:
             found = (
                 f"{worst.name} is far from the first model's, but other tensors make up for that. "
-                "Were channels reordered or rotated? Then the ranking says little."
+                "Were channels rescaled or reordered? Then the ranking says little."
             )
         else:
             tokens = counted(self.harm_tokens, "token")

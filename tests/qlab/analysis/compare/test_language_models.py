@@ -173,7 +173,7 @@ def test_what_cannot_be_compared(graph, tmp_path):
         qlab.compare(graph, graph, TOKENS, metric=np.mean)
 
 
+@pytest.mark.large
 def test_the_ranking_can_be_drawn(found):
     labels = [label.get_text() for label in qlab.plot.ranking(found).axes[0].get_yticklabels()]
-    assert len(labels) == 4
-    assert labels[0].endswith("down.weight")
+    assert (len(labels), labels[0]) == (4, "blk.1.ffn_down.weight")
