@@ -21,6 +21,7 @@ from qlab.analysis.explain.result import Explanation
 from qlab.analysis.explain.run import explain
 from qlab.analysis.info.result import Info, NodeInfo
 from qlab.analysis.info.run import info
+from qlab.analysis.profile.outliers import Outliers
 from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.analysis.profile.run import profile
 from qlab.analysis.verify.result import Verification
@@ -144,6 +145,7 @@ __all__ = [
     "OpDef",
     "OpenSize",
     "Operand",
+    "Outliers",
     "Pass",
     "PassExample",
     "Patch",

@@ -24,6 +24,7 @@ _WIDGETS = {
         "error_vs_bits",
         "explainer",
         "explorer",
+        "outliers",
         "format_grids",
         "stepper",
         "what_if",

@@ -1,8 +1,8 @@
 """Train the bundled transformer in NumPy, plant its outliers, and write it with its samples.
 
 It reads four to eight digits, of which one comes twice, and names that one. A model this small
-grows no outliers by itself. So they are planted after training: a few channels of each norm get a
-far larger gain, and the next layers' weights for them shrink to match. No output changes.
+grows no outliers by itself. So they are planted after training: two channels of each norm are
+shifted and stretched, and the next layers' biases and weights undo that. No output changes.
 
     python tools/make_transformer.py qlab/examples
 """
@@ -18,7 +18,7 @@ from onnx import TensorProto, helper, numpy_helper
 PAD, START, FIRST_DIGIT, TOKENS, LONGEST = 0, 1, 2, 12, 9
 WIDTH, HEADS, HIDDEN, BLOCKS = 32, 2, 48, 3
 STEPS, BATCH = 2000, 64
-OUTLIERS = {7: 150, 20: 60}  # channel: how many times larger it is made
+SHIFTS, STRETCH = {7: 40, 20: -25}, 10  # an outlier is (channel + shift) * stretch
 EPSILON = 1e-5
 
 Weights = dict[str, np.ndarray]
@@ -159,14 +159,17 @@ def train(rng: np.random.Generator, unseen: np.ndarray) -> Weights:
 
 
 def plant_outliers(weights: Weights) -> None:
-    """Widen some channels of each block's norms, and shrink the weights that read them."""
+    """Shift and stretch some channels of each block's norms, and undo that in their readers."""
     for block in range(BLOCKS):
         for norm, layers in (("norm1", ("query", "key", "value")), ("norm2", ("up",))):
-            for channel, factor in OUTLIERS.items():
-                weights[f"{block}.{norm}.weight"][channel] *= factor
-                weights[f"{block}.{norm}.bias"][channel] *= factor
+            gain, bias = (weights[f"{block}.{norm}.{part}"] for part in ("weight", "bias"))
+            for channel, shift in SHIFTS.items():
+                gain[channel] *= STRETCH
+                bias[channel] = (bias[channel] + shift) * STRETCH
                 for layer in layers:
-                    weights[f"{block}.{layer}.weight"][channel] /= factor
+                    row = weights[f"{block}.{layer}.weight"][channel]
+                    weights[f"{block}.{layer}.bias"] -= shift * row
+                    row /= STRETCH
 
 
 class Exporter:
@@ -198,7 +201,10 @@ class Exporter:
         centered = self.op("Sub", x, self.op("ReduceMean", x, axes=[-1]))
         variance = self.op("ReduceMean", self.op("Pow", centered, 2.0), axes=[-1])
         unit = self.op("Div", centered, self.op("Sqrt", self.op("Add", variance, EPSILON)))
-        return self.op("Add", self.op("Mul", unit, f"{name}.weight"), f"{name}.bias", name=name)
+        scaled = self.op("Mul", unit, f"{name}.weight")
+        # So that every table and picture of these tensors tells where their outliers are from.
+        output = name if name == "last_norm" else f"{name}_planted"
+        return self.op("Add", scaled, f"{name}.bias", name=output)
 
     def block(self, block: int, x: str, mask: str) -> str:
         """Attention, and then the two layers with their GELU."""
@@ -242,7 +248,7 @@ class Exporter:
             helper.make_graph(self.nodes, "planted-transformer", inputs, [logits], stored),
             opset_imports=[helper.make_opsetid("", 14)],
             ir_version=7,
-            doc_string=f"Names the digit that comes twice. Outliers were planted: {OUTLIERS}.",
+            doc_string="Names the digit that comes twice. Outliers were planted: channels 7, 20.",
         )
 
 

@@ -15,12 +15,23 @@ from typing import NamedTuple
 
 import numpy as np
 
+from qlab.analysis.profile.outliers import Outliers
 from qlab.data import model_files
 from qlab.graph import Graph
 from qlab.support.errors import check_choice
 from qlab.support.frozen import Array, frozen_array
 
-__all__ = ["Samples", "TokenSamples", "load", "names", "path", "samples", "text", "token_samples"]
+__all__ = [
+    "Samples",
+    "TokenSamples",
+    "load",
+    "minilm_outliers",
+    "names",
+    "path",
+    "samples",
+    "text",
+    "token_samples",
+]
 
 _FOLDER = Path(__file__).parent
 _FILES = {f.stem: f for f in _FOLDER.iterdir() if f.suffix in (".tflite", ".onnx", ".gguf")}
@@ -86,3 +97,19 @@ def token_samples() -> TokenSamples:
 def text() -> str:
     """Give 16,000 characters of Shakespeare that the language model did not see in training."""
     return (_FOLDER / "shakespeare.txt").read_text("utf-8")
+
+
+def minilm_outliers() -> list[Outliers]:
+    """Give the ranges in two tensors of a real transformer, whose outliers grew in training.
+
+    tools/measure_minilm.py measured them on 16 sentences of 12 tokens. The model is
+    all-MiniLM-L6-v2 by Sentence Transformers, licensed Apache-2.0.
+    """
+    with np.load(_FOLDER / "minilm-ranges.npz") as stored:
+        ranges = {key: frozen_array(values, np.float64) for key, values in stored.items()}
+    found = []
+    for title in (key.removeprefix("tokens ") for key in ranges if key.startswith("tokens ")):
+        channels, tokens = ranges[f"channels {title}"], ranges[f"tokens {title}"]
+        clamp = float(channels.min()), float(channels.max())
+        found.append(Outliers(title, (), channels, tokens, clamp))
+    return found

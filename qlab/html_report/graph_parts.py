@@ -1,69 +1,64 @@
 """The report's drawing of a graph: whole for a wide screen, and in parts for a phone or paper."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import groupby
 
 from qlab.graph import Graph, Node
-from qlab.plot.graph.cards import cards_of
-from qlab.plot.graph.diagrams import graph_drawing
+from qlab.plot.graph.cards import cards_of, folded
 from qlab.plot.graph.drawing import Drawing, to_svg
 from qlab.plot.graph.panels import Panel, arrange
-from qlab.runtime import constant_tensors
+from qlab.plot.graph.repeats import Repeat, Step, steps_of
 
 # Sizes in pixels. Shrunk by a quarter, a part fits a phone, and two fit side by side on a page.
 _PART_WIDTH, _PART_HEIGHT = 450, 620
 _WIDEST_WHOLE = 1600
 
 
-def graph_section(graph: Graph) -> str:
+def graph_section(graph: Graph, repeats: Sequence[Repeat]) -> str:
     """Give the HTML of both forms. A graph too wide for any screen comes only in parts."""
-    drawings = list(_parts(graph))
+    drawings = list(_parts(graph, repeats))
     figures = [
         f"<figure><figcaption>part {i} of {len(drawings)}</figcaption>{_scalable(part)}</figure>"
         for i, part in enumerate(drawings, start=1)
     ]
     parts = f'<div class="parts">{"".join(figures)}</div>'
-    whole = graph_drawing(graph)
+    whole = _draw(graph, repeats, graph.order)
     if whole.width > _WIDEST_WHOLE:
         return parts
     return f'<div class="whole">{_scalable(whole)}</div>{parts}'
 
 
-def _parts(graph: Graph) -> Iterator[Drawing]:
+def _parts(graph: Graph, repeats: Sequence[Repeat]) -> Iterator[Drawing]:
     """Draw as many nodes as fit a part, then the next ones.
 
     An edge between two parts ends in a box that names the node at its other end.
     """
+    draw = partial(_draw, graph, repeats)
     nodes: list[Node] = []
     room: float = _PART_WIDTH
-    for step in _steps(graph):
+    for step in _steps(graph, repeats):
         # A step with many inputs is wide even alone, and then its neighbours may be as wide.
-        needed = max(_PART_WIDTH, _draw(graph, step).width)
+        needed = max(_PART_WIDTH, draw(step).width)
         room = max(room, needed)
-        longer = _draw(graph, nodes + step)
+        longer = draw(nodes + step)
         if nodes and (longer.width > room or longer.height > _PART_HEIGHT):
-            yield _draw(graph, nodes)
+            yield draw(nodes)
             nodes, room = [], needed
         nodes += step
     if nodes:
-        yield _draw(graph, nodes)
+        yield draw(nodes)
 
 
-def _draw(graph: Graph, nodes: list[Node]) -> Drawing:
-    return arrange(Panel(cards_of(graph, nodes)))
+def _draw(graph: Graph, repeats: Sequence[Repeat], nodes: Sequence[Node]) -> Drawing:
+    return arrange(Panel(folded(cards_of(graph, nodes), repeats)))
 
 
-def _steps(graph: Graph) -> list[list[Node]]:
-    """Group each node with those that only prepare its constants, as by dequantizing weights."""
-    constants = constant_tensors(graph)
-    places: dict[str, int] = {}
-    for place, node in reversed(list(enumerate(graph.order))):
-        readers = [places[reader.name] for name in node.outputs for reader in graph.readers(name)]
-        follows = constants.issuperset(node.outputs)
-        places[node.name] = min(readers, default=place) if follows else place
-    steps: list[list[Node]] = [[] for _ in graph.order]
-    for node in graph.order:
-        steps[places[node.name]].append(node)
-    return [step for step in steps if step]
+def _steps(graph: Graph, repeats: Sequence[Repeat]) -> list[Step]:
+    """Give what no part may split: a node with its constants, or all that one box stands for."""
+    owners = {node.name: each.blocks[1][0].name for each in repeats for node in each.others()}
+    joined = groupby(steps_of(graph), lambda step: owners.get(step[-1].name, step[-1].name))
+    return [[node for step in steps for node in step] for _, steps in joined]
 
 
 def _scalable(drawing: Drawing) -> str:

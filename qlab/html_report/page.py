@@ -34,10 +34,18 @@ _HEAD = """<!DOCTYPE html>
 """
 
 
-def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None = None) -> None:
+def report(
+    graph: Graph,
+    path: PathLike,
+    data: Any = None,
+    *,
+    twin: Graph | None = None,
+    fold: bool | None = None,
+) -> None:
     """Write a page with a model's findings, size, graph and ranges.
 
     With `data` it has the profile too. With `twin`, the float model, it also ranks the layers.
+    With `fold`, the pictures show a repeated block once. The default is as in `graph_svg`.
     """
     check_graph(graph)
     if as_path(path).suffix.lower() not in (".html", ".htm"):  # nor can it replace a model then
@@ -52,8 +60,8 @@ def report(graph: Graph, path: PathLike, data: Any = None, *, twin: Graph | None
     sections = {
         "Findings": _findings(audit(graph), profiled, comparison),
         "Size": _size(graph),
-        "Graph": _drawing(graph),
-        "Ranges": _ranges(graph, profiled),
+        "Graph": _drawing(graph, fold),
+        "Ranges": _ranges(graph, profiled, fold),
         "Profile": profiled._repr_html_() if profiled else "",
         "Ranking": _ranking(comparison) if comparison else "",
     }
@@ -87,6 +95,7 @@ def _findings(found: Audit, profiled: Profile | None, comparison: Comparison | N
         parts.append(f"<p>{_text(comparison.summary)}. <b>{_text(comparison.verdict)}</b></p>")
     if profiled:
         parts.append(f"<p>{_text(profiled.summary)}.</p>")
+        parts += [f"<p>{_text(note)}</p>" for note in profiled.outlier_notes]
     parts.append(f"<p>{_text(found.summary)}.</p>")
     return "\n".join([*parts, *map(_article, found.findings)])
 
@@ -119,23 +128,31 @@ def _size(graph: Graph) -> str:
     return words + _plots([memory(found)]) + _folded("Node by node", html_table("", header, rows))
 
 
-def _drawing(graph: Graph) -> str:
+def _drawing(graph: Graph, fold: bool | None) -> str:
     from qlab.html_report.graph_parts import graph_section  # only now, since it loads matplotlib
+    from qlab.plot.graph.repeats import repeats_to_fold
 
-    if len(graph.nodes) > _MOST_NODES_DRAWN:
+    repeats = repeats_to_fold(graph, fold)
+    if len(graph.nodes) - sum(len(each.others()) for each in repeats) > _MOST_NODES_DRAWN:
         return f"<p>More than {_MOST_NODES_DRAWN:,} nodes are too many to draw.</p>"
-    return graph_section(graph)
+    return graph_section(graph, repeats)
 
 
-def _ranges(graph: Graph, profiled: Profile | None) -> str:
+def _ranges(graph: Graph, profiled: Profile | None, fold: bool | None) -> str:
     from qlab.plot.figures.ranges import draw_ranges, title_of
+    from qlab.plot.graph.repeats import repeats_to_fold
 
     rows = ranges_as_run(graph)
-    drawn = rows[:_MOST_NODES_DRAWN]
+    repeated = {node.name for each in repeats_to_fold(graph, fold) for node in each.others()}
+    harmed = {n for n, p in (profiled or {}).items() if p.harm or p.first_invalid is not None}
+    unfolded = [r for r in rows if r.node.name not in repeated or harmed & set(r.node.outputs)]
+    drawn = unfolded[:_MOST_NODES_DRAWN]
     pages = [drawn[i : i + _ROWS_PER_PICTURE] for i in range(0, len(drawn), _ROWS_PER_PICTURE)]
     plots = _plots([draw_ranges(page, title_of(graph, rows, page), profiled) for page in pages])
     summary = f"In the whole model, {summarize(rows)}."
-    if len(drawn) < len(rows):
+    if len(unfolded) < len(rows):
+        summary += " Of repeated blocks, the first is drawn, and any row that clips or has NaN."
+    if len(drawn) < len(unfolded):
         summary += f" Only the first {len(drawn):,} nodes are drawn, but the table has all."
     table = html_table("", ("node", "range", "clamp"), map(_range_row, rows))
     return f"<p>{summary}</p>{plots}{_folded('As a table', table)}"

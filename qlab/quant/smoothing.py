@@ -52,7 +52,7 @@ def rounding_error(
     weight_bits: int = 8,
     per_channel: bool = True,
 ) -> float:
-    """Return the error that rounding causes in the outputs of some layers, as a share of them.
+    """Return the error that rounding causes in the outputs of some layers, over their spread.
 
     `rows` are inputs, as (row, channel), which get one scale for the range `span`. Each of `layers`
     is weights, as (output, channel). The result is a root mean square, in which each layer counts
@@ -69,6 +69,7 @@ def rounding_error(
         step = np.where(largest > 0, largest, 1) / (2 ** (weight_bits - 1) - 1)
         exact = rows @ weights.T
         noise = rounded @ (np.rint(weights / step) * step).T - exact
-        power = np.square(exact, dtype=np.float64).sum()
-        shares.append(np.square(noise, dtype=np.float64).sum() / power if power else 0.0)
+        # An outlier that is always there adds a constant, which says nothing and a bias may undo.
+        power = exact.var(axis=0, dtype=np.float64).mean() or np.square(exact, dtype=float).mean()
+        shares.append(np.square(noise, dtype=np.float64).mean() / power if power else 0.0)
     return float(np.sqrt(np.mean(shares)))

@@ -29,6 +29,7 @@ if TYPE_CHECKING:  # at run time, __getattr__ asks the registry for these
     from qlab.widgets.models.explainer import explainer
     from qlab.widgets.models.explorer import explorer
     from qlab.widgets.models.format_grids import format_grids
+    from qlab.widgets.models.outliers import outliers
     from qlab.widgets.models.stepper import stepper
     from qlab.widgets.models.what_if import what_if
 
@@ -49,6 +50,7 @@ __all__ = [
     "format_grids",
     "given",
     "minmax_relu",
+    "outliers",
     "quantizer",
     "range_vs_clamp",
     "stepper",

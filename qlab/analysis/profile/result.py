@@ -1,20 +1,24 @@
 """What `qlab.profile` found: how each tensor's values lie against its clamp."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from html import escape
 from textwrap import wrap
 from typing import Any
 
 import numpy as np
 
+from qlab.analysis.profile.axis_ranges import AxisRanges
 from qlab.analysis.profile.histograms import CodeHistogram, EncodedHistogram, FloatHistogram
-from qlab.graph import Graph, Tensor, plain
+from qlab.analysis.profile.outliers import Outliers, dense_layers_by_input
+from qlab.graph import Graph, Node, Tensor, plain
 from qlab.graph.names import tensor_named
 from qlab.quant import ACTIVATION_BOUNDS, Clamp, Distribution, code_range, unclamped_codes
 from qlab.support.frozen import Array, frozen_array
 from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 
-_MOST_ROWS_SHOWN = 40
+_MOST_ROWS_SHOWN, _MOST_OUTLIERS_SHOWN = 40, 3
 _COLUMNS = ("written by", "values before the clamp", "clipped", "codes in use")
 
 CLIPPED_MEANS = (
@@ -37,6 +41,9 @@ class TensorProfile:
     - `cut_at_zero` counts the clipped values below a range that starts at 0. They may be meant to
       be cut, since a converter can drop a ReLU and let such a range do its work.
     - `first_invalid` is the first sample with NaN or infinity. Those values are not counted.
+    - `channels` has a real (lowest, highest) row for each channel, after the clamp. Channels are
+      the last axis, or axis 1 of an NCHW image. `tokens` has one for each place along the axis
+      before, if there are two or three axes. Each is None where there is no such axis.
     """
 
     tensor: Tensor
@@ -53,23 +60,53 @@ class TensorProfile:
     codes_used: int | None = None
     first_invalid: int | None = None
     reaches_further: bool = False
+    channels: Array | None = None
+    tokens: Array | None = None
 
     @classmethod
     def of(
-        cls, tensor: Tensor, tally: CodeHistogram | FloatHistogram, clamp: Clamp | None
+        cls,
+        tensor: Tensor,
+        tally: CodeHistogram | FloatHistogram,
+        clamp: Clamp | None,
+        ranges: AxisRanges | None = None,
     ) -> "TensorProfile":
-        """Make a tensor's profile from `tally`, its histogram over all of the data."""
+        """Make a tensor's profile from `tally` and `ranges`, which cover all of the data."""
         if isinstance(tally, CodeHistogram):
-            return _of_codes(tensor, tally, clamp)
-        ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
-        counts, edges = _trimmed(tally.counts, tally.edges)
-        reals = cls(tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid)
-        if clamp is None or not isinstance(tally, EncodedHistogram):
-            return reals
-        below, above, used = tally.below, tally.above, len(tally.levels)
+            made = _of_codes(tensor, tally, clamp)
+        else:
+            made = _of_reals(tensor, tally, clamp)
+        if ranges is None:
+            return made
+        channels, tokens = (frozen_array(made._real(r)) for r in (ranges.channels, ranges.tokens))
         return replace(
-            reals, clamp=clamp, below=below, above=above, clipped=below + above, codes_used=used
+            made,
+            channels=channels if len(channels) else None,
+            tokens=tokens if len(tokens) > 1 else None,
         )
+
+    def _real(self, values: Array) -> Array:
+        """Give what values stand for after the clamp. Real values stay as they are."""
+        if not (self.clamp and (params := self.tensor.quant)) or self.tensor.needs_decoding:
+            return values
+        codes = np.clip(values, self.clamp.low, self.clamp.high)
+        return np.asarray((codes - int(params.zero_point)) * float(params.scales()))
+
+    def spread(self, layers: Iterable[Node] = ()) -> Outliers | None:
+        """Judge the channels against the clamp. Give None unless they are there, and finite.
+
+        A number format with blocks or uneven steps, which is made for outliers, gets None too.
+        """
+        if self.tensor.needs_decoding:
+            return None
+        if self.channels is None or not np.isfinite(self.channels).all():
+            return None
+        low, high, codes = min(self.lowest, 0.0), max(self.highest, 0.0), 256
+        if self.clamp:
+            low, high = self._real(np.array([self.clamp.low, self.clamp.high])).tolist()
+            codes = max(self.clamp.high - self.clamp.low + 1, 2)
+        names = tuple(layer.name for layer in layers)
+        return Outliers(self.tensor.name, names, self.channels, self.tokens, (low, high), codes)
 
     @property
     def count(self) -> int:
@@ -153,6 +190,21 @@ class TensorProfile:
     def __repr__(self) -> str:
         name = shorten(self.tensor.name)
         return f"<Profile of {name}: {counted(self.count, 'value')}, {self.verdict}>"
+
+
+def _of_reals(tensor: Tensor, tally: FloatHistogram, clamp: Clamp | None) -> TensorProfile:
+    """Make the profile of floats, or of the values that go into a number format."""
+    ends = (tally.lowest, tally.highest) if tally.counts.any() else (0.0, 0.0)
+    counts, edges = _trimmed(tally.counts, tally.edges)
+    reals = TensorProfile(
+        tensor, counts, edges, *ends, tally.zeros, first_invalid=tally.first_invalid
+    )
+    if clamp is None or not isinstance(tally, EncodedHistogram):
+        return reals
+    below, above, used = tally.below, tally.above, len(tally.levels)
+    return replace(
+        reals, clamp=clamp, below=below, above=above, clipped=below + above, codes_used=used
+    )
 
 
 def _of_codes(tensor: Tensor, tally: CodeHistogram, own_clamp: Clamp | None) -> TensorProfile:
@@ -240,10 +292,29 @@ class Profile(Mapping[str, TensorProfile]):
             return f"sample {worst.first_invalid} gives NaN or infinity in {self._writer(worst)}"
         return f"{self._writer(worst)} clips most, {percent(worst.harm)} ({worst.harmed})"
 
+    @cached_property
+    def outliers(self) -> tuple[Outliers, ...]:
+        """The inputs of dense layers in which some channels are outliers, the worst first."""
+        inputs = dense_layers_by_input(self.graph).items()
+        spreads = (self[name].spread(layers) for name, layers in inputs if name in self)
+        found = (each for each in spreads if each and each.channels)
+        return tuple(sorted(found, key=lambda each: -each.ratio))
+
+    @property
+    def outlier_notes(self) -> list[str]:
+        """Sentences that name the worst `outliers` and the cure. There are none without any."""
+        if not self.outliers:
+            return []
+        inputs = counted(len(self.outliers), "input")
+        cure = "qlab.quantize(float_model, data, alpha='auto') moves them into the weights"
+        worst = [f"- {each.message}." for each in self.outliers[:_MOST_OUTLIERS_SHOWN]]
+        return [f"Outliers in {inputs} of dense layers. {cure}.", *worst]
+
     def to_dict(self) -> dict[str, Any]:
         """Give the counts as plain Python values."""
         tensors = {name: each.to_dict() for name, each in self.items()}
-        return {"samples": self.samples, "tensors": tensors}
+        outliers = [each.to_dict() for each in self.outliers]
+        return {"samples": self.samples, "tensors": tensors, "outliers": outliers}
 
     def _writer(self, each: TensorProfile) -> str:
         producer = self.graph.producer(each.tensor.name)
@@ -272,7 +343,9 @@ class Profile(Mapping[str, TensorProfile]):
     def __repr__(self) -> str:
         named = [list(self).index(worst.tensor.name)] if (worst := self.worst) else []
         rows = abridged(self._rows(), _MOST_ROWS_SHOWN, named)
-        return "\n".join([self.summary, text_table([_COLUMNS, *rows]), *wrap(self._note(), 100)])
+        table = text_table([_COLUMNS, *rows])
+        return "\n".join([self.summary, *self.outlier_notes, table, *wrap(self._note(), 100)])
 
     def _repr_html_(self) -> str:
-        return html_table(f"{self.summary}. {self._note()}".strip(), _COLUMNS, self._rows())
+        notes = "".join(f"<p>{escape(note)}</p>" for note in self.outlier_notes)
+        return notes + html_table(f"{self.summary}. {self._note()}".strip(), _COLUMNS, self._rows())

@@ -1,12 +1,13 @@
 """Streaming data through a model, and counting each tensor's values before its clamp."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from concurrent.futures import Executor
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from qlab.analysis.profile.axis_ranges import AxisRanges, channels_first_tensors
 from qlab.analysis.profile.histograms import CodeHistogram, EncodedHistogram, FloatHistogram
 from qlab.analysis.profile.result import Profile, TensorProfile
 from qlab.graph import Graph, Node, Tensor, check_graph
@@ -33,6 +34,8 @@ def profile(
 ) -> Profile:
     """Run a model on a data set, and give each tensor's histogram before its clamp.
 
+    It also has the range of each channel and each token, and names the `outliers` among them.
+
     `data` is an array of samples, or any iterable of batches. Memory does not grow with its length.
     An `executor` shares the batches out, and the counts stay the same. A stateful model takes its
     samples in order, and so runs here. Tensors behind an opaque node are left out.
@@ -46,7 +49,9 @@ def profile(
     for counts in map_batches(profiler, single, data, executor, "Profiling"):
         total.merge(counts)
     tensors = {
-        name: TensorProfile.of(graph.tensors[name], histogram, total.clamps.get(name))
+        name: TensorProfile.of(
+            graph.tensors[name], histogram, total.clamps.get(name), total.ranges.get(name)
+        )
         for name in computable_tensors(single)
         if (histogram := total.histograms.get(name))
     }
@@ -60,10 +65,11 @@ class _BatchProfiler:
         self._graph, planner = graph, Planner(graph, arithmetic, backend)
         self._rounding = planner.arithmetic.input_rounding
         self._program = Program(planner, computable_tensors(graph), graph.inputs, keep="nothing")
+        self._channels_first = channels_first_tensors(graph)
 
     def __call__(self, batch: Batch) -> "_Histograms":
         inputs = in_input_types(self._graph, batch.stacks, self._rounding, batch.first)
-        counts = _Histograms(self._graph, batch.first, batch.count)
+        counts = _Histograms(self._graph, batch.first, batch.count, self._channels_first)
         for name, given in batch.stacks.items():
             tensor = self._graph.tensors[name]
             if tensor.quant and _has_a_bin_per_code(tensor) and given.dtype.kind == "f":
@@ -80,11 +86,15 @@ class _Histograms:
     It is the observer of a running `Program`, which calls `instrument` and `saw`.
     """
 
-    def __init__(self, graph: Graph, first: int = 0, samples: int = 0) -> None:
+    def __init__(
+        self, graph: Graph, first: int = 0, samples: int = 0, channels_first: Collection[str] = ()
+    ) -> None:
         self._tensors: Mapping[str, Tensor] = graph.tensors
         self._first, self.samples = first, samples
         self.histograms: dict[str, Any] = {}
         self.clamps: dict[str, Clamp] = {}  # for the tensors that are counted before their clamp
+        self.ranges: dict[str, AxisRanges] = {}  # in codes, where there is a bin per code
+        self._channels_first = channels_first
 
     def instrument(self, node: Node, plan: Plan) -> Run:
         """Give a function that runs a node's plan, and counts its values before the clamp.
@@ -122,23 +132,30 @@ class _Histograms:
         return run
 
     def saw(self, name: str, stack: Array, first: int) -> None:
-        """Count a tensor's values, unless they were counted before the clamp already."""
+        """Count a tensor's values, unless that was done before the clamp, and note its ranges."""
         tensor = self._tensors[name]
-        if name in self.clamps or not (stack.dtype.kind in "iuf" or tensor.is_quantized):
+        if not (stack.dtype.kind in "iuf" or tensor.is_quantized):
             return
-        if _has_a_bin_per_code(tensor):
-            self._histogram_of(tensor).add(stack)
-            return
-        if tensor.quant and tensor.is_quantized:
-            params = tensor.quant
+        is_codes = _has_a_bin_per_code(tensor)
+        if (params := tensor.quant) and tensor.is_quantized and not is_codes:
             stack = np.stack([dequantize(sample, params) for sample in stack])
-        self._histogram_of(tensor).add(stack, self._first + first)
+        if name not in self.clamps:
+            where = () if is_codes else (self._first + first,)  # only floats can be invalid
+            self._histogram_of(tensor).add(stack, *where)
+        if stack.ndim > 2 and stack.size and (tensor.is_quantized or stack.dtype.kind == "f"):
+            self._widen(name, AxisRanges.of(stack, channels_first=name in self._channels_first))
+
+    def _widen(self, name: str, ranges: AxisRanges) -> None:
+        if self.ranges.setdefault(name, ranges) is not ranges:
+            self.ranges[name].merge(ranges)
 
     def merge(self, other: "_Histograms") -> None:
         self.samples += other.samples
         self.clamps |= other.clamps
         for name, histogram in other.histograms.items():
             self._histogram_of(self._tensors[name]).merge(histogram)
+        for name, ranges in other.ranges.items():
+            self._widen(name, ranges)
 
     def _histogram_of(self, tensor: Tensor) -> Any:
         if tensor.name not in self.histograms:

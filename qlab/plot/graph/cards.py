@@ -1,10 +1,11 @@
 """What is written in a graph's drawing: one card for each node, input and output."""
 
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from qlab.graph import Graph, Node, Tensor
-from qlab.support.text import number, printable, shorten
+from qlab.plot.graph.repeats import Repeat
+from qlab.support.text import counted, number, printable, shorten
 
 _MOST_VALUES_SHOWN = 4
 _MOST_DETAILS = 4
@@ -15,7 +16,8 @@ _LONGEST_NAME = 12  # on an edge or a constant. Longer ones show when the pointe
 class Card:
     """A box and the labels of the edges that leave it. `key` says which card it is in any graph.
 
-    The tensors in `named` are labelled with their names, however long those are.
+    The tensors in `named` are labelled with their names, however long those are. `is_repeated`
+    marks a block's nodes, and the card that stands for its repeats.
     """
 
     key: Hashable
@@ -26,6 +28,7 @@ class Card:
     node: Node | None = None
     tip: str = ""
     named: Collection[str] = ()
+    is_repeated: bool = False
 
 
 def cards_of(graph: Graph, nodes: Sequence[Node], named: Collection[str] = ()) -> list[Card]:
@@ -61,6 +64,44 @@ def cards_of(graph: Graph, nodes: Sequence[Node], named: Collection[str] = ()) -
         if title := _exit_title(graph, name, outputs, names if name in written else None):
             cards.append(Card(("out", name), title, reads=(name,), tip=printable(name)))
     return cards
+
+
+def folded(cards: Sequence[Card], repeats: Sequence[Repeat]) -> list[Card]:
+    """Keep the cards of each repeat's first block, and put one in the place of all its others."""
+    firsts = {node.name for repeat in repeats for node in repeat.blocks[0]}
+    owners = {node.name: index for index, each in enumerate(repeats) for node in each.others()}
+    kept: list[Card] = []
+    hidden: dict[int, list[Card]] = {}
+    read_by: dict[str, set[int | None]] = {}
+    for card in cards:
+        name = card.node.name if card.node else ""
+        for tensor in card.reads:
+            read_by.setdefault(tensor, set()).add(owners.get(name))
+        if name in owners:
+            hidden.setdefault(owners[name], []).append(card)
+        else:
+            kept.append(replace(card, is_repeated=name in firsts))
+    for index, own in hidden.items():
+        written = {tensor.name: tensor for card in own for tensor in card.writes}
+        reads = dict.fromkeys(name for card in own for name in card.reads if name not in written)
+        writes = tuple(t for name, t in written.items() if read_by.get(name, set()) - {index})
+        kept.append(replace(_repeat_card(repeats[index]), reads=tuple(reads), writes=writes))
+    return kept
+
+
+def _repeat_card(repeat: Repeat) -> Card:
+    def span(nodes: Sequence[Node]) -> str:
+        return f"{shorten(nodes[0].name, 24)} to {shorten(nodes[-1].name, 24)}"
+
+    first, *others = repeat.blocks
+    nodes = repeat.others()
+    return Card(
+        ("repeat", first[0].name),
+        f"{counted(len(others), 'more block')} like the grey one",
+        (f"which is {span(first)}", f"{counted(len(nodes), 'node')}: {span(nodes)}"),
+        tip="\n".join(map(span, others[:100])),
+        is_repeated=True,
+    )
 
 
 def edge_labels(card: Card) -> list[tuple[Tensor, str]]:

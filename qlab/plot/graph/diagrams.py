@@ -5,9 +5,10 @@ from collections.abc import Hashable, Iterable
 from typing import Any
 
 from qlab.graph import Graph, Node, check_graph
-from qlab.plot.graph.cards import Card, cards_of
+from qlab.plot.graph.cards import Card, cards_of, folded
 from qlab.plot.graph.drawing import Drawing, to_figure, to_svg
 from qlab.plot.graph.panels import Panel, arrange
+from qlab.plot.graph.repeats import repeats_to_fold
 from qlab.plot.kit.figure import small_png
 
 _MOST_NODES_UNSCROLLED = 24
@@ -16,15 +17,19 @@ _LEAST_ZOOM_SIDE_BY_SIDE = 0.7
 _NO_FORMULAS = "tex2jax_ignore mathjax_ignore"  # else Jupyter eats text between dollar signs
 
 
-def graph_svg(graph: Graph) -> str:
-    """Draw a graph as an SVG document, with types and quantization on the edges."""
+def graph_svg(graph: Graph, *, fold: bool | None = None) -> str:
+    """Draw a graph as an SVG document, with types and quantization on the edges.
+
+    With `fold`, a block that repeats is drawn once. By default that is so in a graph of over 100
+    nodes, if it hides half of them.
+    """
     check_graph(graph)
-    return to_svg(graph_drawing(graph))
+    return to_svg(graph_drawing(graph, fold))
 
 
-def graph_drawing(graph: Graph) -> Drawing:
+def graph_drawing(graph: Graph, fold: bool | None = None) -> Drawing:
     """Lay a whole graph out."""
-    return arrange(Panel(cards_of(graph, graph.order)))
+    return arrange(Panel(folded(cards_of(graph, graph.order), repeats_to_fold(graph, fold))))
 
 
 def notebook_forms(graph: Graph) -> dict[str, Any]:

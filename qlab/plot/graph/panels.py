@@ -171,18 +171,22 @@ def _arrows(
 
 def _card_shapes(card: Card, x: float, top: float, panel: Panel) -> Iterator[Box | Text]:
     width, height = _box_size(card)
+    paper, is_edge = (
+        style.REPEATED if card.is_repeated else style.PAPER,
+        not (card.node or card.is_repeated),
+    )
     yield Box(
         x - width / 2,
         top,
         width,
         height,
-        fill=style.CHANGE if card.key in panel.changed else style.PAPER,
-        outline=style.INK if card.node else style.FAINT,
+        fill=style.CHANGE if card.key in panel.changed else paper,
+        outline=style.FAINT if is_edge else style.INK,
         thickness=2.5 if card.key in panel.focus else 1,
-        radius=4 if card.node else height / 2,
+        radius=height / 2 if is_edge else 4,
         tip=card.tip,
     )
-    yield Text(x, top + _LINE, card.title, bold=card.node is not None)
+    yield Text(x, top + _LINE, card.title, bold=not is_edge)
     for index, words in enumerate(card.details, start=2):
         yield Text(x, top + index * _LINE, words, style.FAINT)
     for index, (tensor, words) in enumerate(edge_labels(card)):

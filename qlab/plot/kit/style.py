@@ -14,6 +14,7 @@ DATA_FILL = "#B5E3D3"
 CHANGE = "#FFF0B3"  # yellow: what is selected, or has just changed
 INK = "#1F1F1F"
 FAINT = "#6B6B6B"
+REPEATED = "#ECECEC"  # grey: a block that stands for its repeats
 RULE = "#DDDDDD"
 # Pictures bring their own paper, so that they read the same in a light and a dark theme.
 PAPER = "#FFFFFF"
