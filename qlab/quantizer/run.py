@@ -15,6 +15,7 @@ from qlab.quantizer.checks import (
     for_target,
     nothing_to_quantize,
 )
+from qlab.quantizer.float16_models import in_float32
 from qlab.quantizer.format_budget import conversion_within
 from qlab.quantizer.formats import computes_in_float, has_few_bits, with_formats_settled
 from qlab.quantizer.pipeline import Conversion
@@ -140,6 +141,7 @@ def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[
     if given["data"] is None and not needs_no_data:
         raise Error("Quantizing needs data: some typical inputs, from which it takes the ranges.")
     check_has_float_layers(float_graph)
+    float_graph = in_float32(float_graph)
     options = {name: value for name, value in given.items() if name not in ("target", "max_bytes")}
     if options.get("alpha") is None:  # each pipeline has a default of its own
         options.pop("alpha", None)

@@ -3,6 +3,7 @@
 import pickle
 import re
 import warnings
+from contextlib import suppress
 from copy import deepcopy
 from functools import cache
 
@@ -46,6 +47,29 @@ def as_array(value):
     )
 
 
+def check_case(graph, case):
+    for inputs, outputs in case.data_sets:
+        feed = {
+            n: as_array(x).astype(graph.tensors[n].dtype)
+            for n, x in zip(graph.inputs, inputs, strict=True)
+        }
+        for found, expected in zip(
+            run_on_both(graph, feed).outputs,
+            map(as_array, outputs[: len(graph.outputs)]),
+            strict=True,
+        ):
+            assert found.shape == expected.shape, case.name
+            if is_small_float(expected.dtype):
+                assert found.dtype == expected.dtype, case.name
+                np.testing.assert_array_equal(found.astype(float), expected.astype(float))
+            elif found.dtype.kind == "f":
+                np.testing.assert_allclose(
+                    found, expected, case.rtol, case.atol, err_msg=case.name, strict=True
+                )
+            else:
+                assert found.tolist() == expected.astype(found.dtype).tolist(), case.name
+
+
 @pytest.mark.parametrize(
     "kind",
     sorted(TRANSLATORS.keys() - {*contrib.TRANSLATORS, *blocked_weights.TRANSLATORS, "Quant"}),
@@ -59,26 +83,23 @@ def test_node_cases(kind):
             del case.model.graph.node[0].output[1:], case.model.graph.output[1:]
         graph = load_model(case.model)
         assert graph.nodes[0].op in qlab.current_registry().ops, case.name
-        for inputs, outputs in case.data_sets:
-            feed = {
-                n: as_array(x).astype(graph.tensors[n].dtype)
-                for n, x in zip(graph.inputs, inputs, strict=True)
-            }
-            for found, expected in zip(
-                run_on_both(graph, feed).outputs,
-                map(as_array, outputs[: len(graph.outputs)]),
-                strict=True,
-            ):
-                assert found.shape == expected.shape, case.name
-                if is_small_float(expected.dtype):
-                    assert found.dtype == expected.dtype, case.name
-                    np.testing.assert_array_equal(found.astype(float), expected.astype(float))
-                elif found.dtype.kind == "f":
-                    np.testing.assert_allclose(
-                        found, expected, case.rtol, case.atol, err_msg=case.name, strict=True
-                    )
-                else:
-                    assert found.tolist() == expected.astype(found.dtype).tolist(), case.name
+        check_case(graph, case)
+
+
+# These turn on where float steps round. docs/onnx.md tells how.
+TOO_FINE = re.compile("(logsoftmax_small_log_probability.*|attention_4d_causal_fp16)_expanded")
+
+
+@pytest.mark.large
+def test_most_cases_pass_and_the_others_are_refused():
+    passed = 0
+    for case in node_cases():
+        are_arrays = not any(isinstance(x, list | None) for x in case.data_sets[0][0])
+        if are_arrays and not TOO_FINE.search(case.name):
+            with suppress(qlab.Error):
+                check_case(load_model(case.model), case)
+                passed += 1
+    assert passed >= 1400
 
 
 def test_no_case_of_a_quantization_op_is_left_out():

@@ -1,12 +1,14 @@
 """The small ops that exports of transformers and speech models have, against ONNX Runtime."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import qlab
 from support import oracle
 from support.draws import Draw
-from support.onnx_files import check_against_runtime, from_text, load_model, one_node
+from support.onnx_files import check_against_runtime, from_text, load_model, one_node, saved
 
 DRAW = Draw(0)
 X, IMAGE = DRAW.values("float32", (2, 3, 4)), DRAW.values("float32", (1, 2, 9, 7))
@@ -109,3 +111,19 @@ def test_float16_is_computed_in_float32_and_rounded_once(call):
     ((expected,),) = oracle.outputs(model.SerializeToString(), [[x]], "onnx")
     (found,) = qlab.run(load_model(model), x).outputs
     np.testing.assert_allclose(found, expected, rtol=2**-10, atol=2**-20, strict=True)
+
+
+def test_a_float16_model_is_quantized_as_its_float32_twin():
+    body = """(float16[N, 4] x) => (float16[N, 3] y) {
+        sums = Gemm(x, w)  wide = Cast<to = 1>(sums)  bent = Tanh(wide)  y = Cast<to = 10>(bent)
+    }"""
+    weights, x = np.float16(X[0].T / 8), np.float16(DRAW.values("float32", (40, 4), -1, 1))
+    model = from_text(body, {"w": weights})
+    twin = load_model(model)
+    with warnings.catch_warnings(action="ignore", category=qlab.QualityWarning):
+        graph = qlab.quantize(twin, x, float_edges=True)
+    assert any(tensor.is_quantized for tensor in graph.tensors.values())
+    ((expected,),) = oracle.outputs(model.SerializeToString(), [[x]], "onnx")
+    ((found,),) = oracle.outputs(saved(graph), [[np.float32(x)]], "onnx")
+    np.testing.assert_allclose(found, expected, atol=0.02)
+    assert qlab.compare(twin, graph, x).sqnr > 30
