@@ -26,7 +26,9 @@ _WIDGETS = {
         "explorer",
         "outliers",
         "format_grids",
+        "next_tokens",
         "stepper",
+        "tensor_map",
         "what_if",
     ),
 }

@@ -29,8 +29,10 @@ if TYPE_CHECKING:  # at run time, __getattr__ asks the registry for these
     from qlab.widgets.models.explainer import explainer
     from qlab.widgets.models.explorer import explorer
     from qlab.widgets.models.format_grids import format_grids
+    from qlab.widgets.models.next_tokens import next_tokens
     from qlab.widgets.models.outliers import outliers
     from qlab.widgets.models.stepper import stepper
+    from qlab.widgets.models.tensor_map import tensor_map
     from qlab.widgets.models.what_if import what_if
 
 __all__ = [
@@ -50,10 +52,12 @@ __all__ = [
     "format_grids",
     "given",
     "minmax_relu",
+    "next_tokens",
     "outliers",
     "quantizer",
     "range_vs_clamp",
     "stepper",
+    "tensor_map",
     "what_if",
 ]
 

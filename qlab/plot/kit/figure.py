@@ -8,6 +8,7 @@ from matplotlib import figure
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.font_manager import findfont, get_font
 from PIL import Image
 
 from qlab.plot.kit import style
@@ -72,6 +73,15 @@ class Figure(figure.Figure):
 
     def __repr__(self) -> str:
         return f"<Figure: {self.summary}>"
+
+
+def drawable(text: str) -> str:
+    """Spell out each letter that the pictures' font lacks. It would be drawn as an empty box."""
+    font = get_font(findfont("DejaVu Sans Mono"))
+    return "".join(
+        char if char.isascii() or font.get_char_index(ord(char)) else ascii(char)[1:-1]
+        for char in text
+    )
 
 
 def small_png(pixels: Array) -> bytes:

@@ -12,7 +12,7 @@ from traitlets import TraitError
 from qlab.plot.graph.diagrams import fitting_html
 from qlab.plot.graph.drawing import to_figure
 from qlab.plot.kit import style
-from qlab.plot.kit.figure import Figure, small_png
+from qlab.plot.kit.figure import Figure, drawable, small_png
 from qlab.plot.kit.live import LiveFigure
 from qlab.support import ipython
 from qlab.support.errors import Error, check_choice
@@ -252,7 +252,7 @@ def _parts_of(widget: Any) -> list[Any]:
 def _caption(text: str) -> Array:
     lines = [
         part
-        for line in text.splitlines()
+        for line in drawable(text).splitlines()
         for part in textwrap.wrap(line, _LETTERS_PER_LINE, subsequent_indent="    ")
     ]
     figure = Figure(8.0, 0.17 * len(lines) + 0.15)

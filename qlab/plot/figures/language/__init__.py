@@ -1,0 +1,1 @@
+"""Pictures of a language model: its tensors, and its text."""
