@@ -15,7 +15,7 @@ _PACKAGES = ("gguf", "huggingface_hub", "safetensors", "tokenizers")
 
 def _require_extra() -> None:
     if missing := [name for name in _PACKAGES if find_spec(name) is None]:
-        raise Error(f"Language models need qlab's extra [llm]: pip install {' '.join(missing)}")
+        raise Error("Language models need qlab's extra [llm]: pip install " + " ".join(missing))
 
 
 def _is_model_folder(folder: Path) -> bool:

@@ -103,6 +103,8 @@ class Plan:
     whose plan has one. `difference` is also shown as a result's caveat, but stops no pass: the
     runtime is known to have the op, and only its float error differs.
 
+    A plan for float16 has `in_float32`, which is `run` without the last rounding.
+
     The rest only serves speed. `footprint` is about how many bytes the plan works on for each
     output value, by which the runner cuts batches to fit the cache. `tallied` spares
     `qlab.profile` the detour through `unclamped`.
@@ -117,6 +119,7 @@ class Plan:
     footprint: int = 32
     tallied: Tallied | None = None
     difference: str | None = None
+    in_float32: Run | None = None
 
     @classmethod
     def clamped(cls, unclamped: Unclamped, clamp: Clamp, output: Operand, **fields: Any) -> "Plan":

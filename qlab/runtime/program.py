@@ -12,10 +12,11 @@ import numpy as np
 from qlab.graph import Node
 from qlab.records import Plan, Run
 from qlab.runtime.blas import one_blas_thread
+from qlab.runtime.float16 import unrounded_name
 from qlab.runtime.planning import Planner
 from qlab.runtime.schedule import make_schedule
 from qlab.runtime.step import Step, join_stacks
-from qlab.support.frozen import Array
+from qlab.support.frozen import Array, read_only_view
 from qlab.support.progress import Advance
 
 Stacks = Mapping[str, Array]
@@ -172,6 +173,7 @@ class Program:
             for name in read_last:
                 if not self._is_kept(name):
                     del stacks[name]
+                stacks.pop(unrounded_name(name), None)
         for tensor in schedule.state:
             stacks[tensor.name] = state[tensor.name][np.newaxis]
         for name in schedule.per_sample.intersection(self.kept):
@@ -182,5 +184,12 @@ class Program:
 
 def _run_step(step: Step, stacks: dict[str, Array], observer: Observer | None = None) -> None:
     inputs = [stacks.get(name) for name in step.node.inputs]
+    if step.widens:
+        named = zip(step.node.inputs, inputs, strict=True)
+        inputs = [stacks.get(unrounded_name(name), stack) for name, stack in named]
     outputs = step(inputs, observer.instrument if observer else None)
     stacks.update(zip(step.node.outputs, outputs, strict=True))
+    for due in step.choice.outputs if step.widens and step.choice else ():
+        if due.dtype == np.float16:
+            stacks[unrounded_name(due.name)] = stacks[due.name]
+            stacks[due.name] = read_only_view(stacks[due.name].astype(np.float16))

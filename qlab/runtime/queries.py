@@ -32,10 +32,14 @@ def encoded_weights(graph: Graph, node: Node) -> Tensor | None:
 
     The node may read them through a conversion. Any other weights give None.
     """
+    ops = current_registry().ops
     data, weights, _ = inputs_by_role(node, graph.tensors)
-    for tensor in weights[:1] or {"gather": data[:1], "matmul": data[1:]}.get(node.op, []):
+    own = ops.get(node.op)
+    # A table is data to the op that looks it up, and so is a matrix to a plain product.
+    others = data if own and (own.multiply_adds or own.positions(node, "index")) else []
+    for tensor in weights[:1] or others:
         writer = graph.producer(tensor.name)
-        op = current_registry().ops.get(writer.op) if writer else None
+        op = ops.get(writer.op) if writer else None
         codes = graph.tensors[writer.inputs[0]] if writer and op and op.converts else tensor
         if codes.data is not None and codes.data.size and codes.has_format:
             return codes

@@ -5,12 +5,15 @@ samples. A value that all samples share is a stack of one. Kernels never see tha
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from qlab.graph import Node
+from qlab.graph import Node, Tensor
+from qlab.quant import DType
 from qlab.records import Operand, Plan, Run, at_node
+from qlab.runtime.float16 import needs_widening
 from qlab.runtime.planning import Choice, Planner
 from qlab.support.errors import Error
 from qlab.support.frozen import Array, read_only_view
@@ -29,6 +32,7 @@ class Step:
         self.passes_on, self.shapes_from_data = definition.passes_on, definition.shapes_from_data
         self._planner = planner
         self._tensors = [planner.graph.tensors.get(name) for name in self.node.inputs]
+        self.widens = needs_widening(definition, self._tensors)
         self.computed_settings = {
             position
             for position in definition.positions(self.node, "setting")
@@ -51,7 +55,9 @@ class Step:
         signature, latest = self._signature(arrays), self._latest
         if latest is None or latest[0] != signature:
             operands = [
-                Operand.of(tensor, a.dtype, a.shape, a if i in self.computed_settings else None)
+                Operand.of(
+                    tensor, _type_of(tensor, a), a.shape, a if i in self.computed_settings else None
+                )
                 if tensor and a is not None
                 else None
                 for i, (tensor, a) in enumerate(zip(self._tensors, arrays, strict=True))
@@ -66,7 +72,10 @@ class Step:
     def __call__(
         self, stacks: Sequence[Array | None], instrument: Instrument = None
     ) -> list[Array]:
-        """Run the node on a stack for each input, and give a stack for each output."""
+        """Run the node on a stack for each input, and give a stack for each output.
+
+        A step that `widens` takes float32 in place of float16, and gives that.
+        """
         outputs: list[Any] = self._compute(stacks, instrument)
         for position, source in self.passes_on.items():
             outputs[position] = stacks[source]
@@ -94,7 +103,10 @@ class Step:
     ) -> list[Array]:
         culprit = choice.culprit
         with at_node(self.node, culprit):
-            run = instrument(self.node, choice.plan) if instrument else choice.plan.run
+            plan = choice.plan
+            if self.widens and plan.in_float32:
+                plan = replace(plan, run=plan.in_float32)
+            run = instrument(self.node, plan) if instrument else plan.run
             answer = run(*arrays)
             results = answer if isinstance(answer, tuple | list) else (answer,)
             if len(results) != len(choice.outputs):
@@ -105,13 +117,20 @@ class Step:
                 held = 1 if position in self.passes_on else count
                 one = result.shape if self.shapes_from_data else output.shape
                 shape = (held * one[0], *one[1:]) if held > 1 else one
-                if (result.dtype, result.shape) != (output.dtype, shape):
+                dtype = _type_of(output, result) if self.widens else result.dtype
+                if (dtype, result.shape) != (output.dtype, shape):
                     raise Error(
                         f"{culprit} gave {result.dtype} {result.shape} "
                         f"where {output.dtype} {shape} is due."
                     )
                 stacks.append(read_only_view(result.reshape(held, *one)))
             return stacks
+
+
+def _type_of(tensor: Tensor, array: Array) -> DType:
+    """Give an array's type, or float16 if it holds such a tensor's values before their rounding."""
+    is_unrounded = array.dtype == np.float32 and tensor.type_name == "float16"
+    return np.dtype(np.float16) if is_unrounded else array.dtype
 
 
 def _sample(stacks: Sequence[Array | None], index: int) -> list[Array | None]:

@@ -63,7 +63,7 @@ class Info:
 
     @property
     def weight_bytes(self) -> int:
-        """The bytes of all weights, biases and other constants. Only number formats' scales count."""
+        """The bytes of weights, biases and other constants. Only number formats' scales count."""
         return sum(each.weight_bytes for each in self.nodes)
 
     @property

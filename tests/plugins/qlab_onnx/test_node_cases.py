@@ -87,7 +87,7 @@ def test_node_cases(kind):
 
 
 # These turn on where float steps round. docs/onnx.md tells how.
-TOO_FINE = re.compile("(logsoftmax_small_log_probability.*|attention_4d_causal_fp16)_expanded")
+TOO_FINE = re.compile("(logsoftmax_small.*_float(32|64)_.*|attention_4d_causal_fp16)_expanded")
 
 
 @pytest.mark.large

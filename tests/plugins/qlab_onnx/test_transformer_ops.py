@@ -113,6 +113,13 @@ def test_float16_is_computed_in_float32_and_rounded_once(call):
     np.testing.assert_allclose(found, expected, rtol=2**-10, atol=2**-20, strict=True)
 
 
+def test_a_float16_square_that_only_a_mean_reads_does_not_overflow():
+    x = np.float16([[300, 1, 2, 3]])
+    model = from_text("(float16[1, 4] x) => (float16[1, 1] y) { s = Mul(x, x) y = ReduceMean(s) }")
+    ((expected,),) = oracle.outputs(model.SerializeToString(), [[x]], "onnx")
+    assert qlab.run(load_model(model), x).outputs[0] == expected == np.float16(90_014 / 4)
+
+
 def test_a_float16_model_is_quantized_as_its_float32_twin():
     body = """(float16[N, 4] x) => (float16[N, 3] y) {
         sums = Gemm(x, w)  wide = Cast<to = 1>(sums)  bent = Tanh(wide)  y = Cast<to = 10>(bent)
