@@ -8,6 +8,7 @@ from qlab.exercises import (
     on_codes,
     on_fitting,
     on_formats,
+    on_outliers,
     on_pipelines,
     on_plugins,
     on_rounding,
@@ -33,6 +34,7 @@ _EXERCISES = FrozenMap(
         **on_weights.EXERCISES,
         **on_fitting.EXERCISES,
         **on_formats.EXERCISES,
+        **on_outliers.EXERCISES,
     },
     kind="exercise",
 )

@@ -53,6 +53,7 @@ TO_FIND = {
         "rounds to a whole number of steps": "np.rint(",
         "where the steps stop shrinking": "np.maximum(exponent, self._facts.minexp)",
     },
+    19: {"the headroom that is added": "inputs + headroom *", "quiet in calibration": "quiet in"},
 }
 
 

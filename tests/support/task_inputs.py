@@ -42,6 +42,18 @@ def reals(rng, *shape):
     return (rng.normal(size=shape) + pick(rng, 0, 0, 3, -3)) * size(rng, -2, 2)
 
 
+def smoothing_factors(rng):
+    channels = whole(rng, 1, 9)
+    x, weights = (reals(rng, whole(rng, 1, 9), channels) for _ in range(2))
+    return x, weights, pick(rng, 0.0, 1.0, rng.random(), rng.random())
+
+
+def fold_factors(rng):
+    channels = whole(rng, 1, 9)
+    weights, factors = reals(rng, whole(rng, 1, 9), channels), 10 ** rng.uniform(-1, 2, channels)
+    return reals(rng, channels), reals(rng, channels), weights, factors
+
+
 def to_code(rng):
     step = 2.0 ** whole(rng, -6, 3)
     x, step = pick(rng, (whole(rng, -1200, 1200) / 4 * step, step), (reals(rng, 1)[0], scale(rng)))
@@ -240,4 +252,7 @@ DRAW_INPUT = {
     "float_levels": lambda rng: (whole(rng, 1, 4), whole(rng, 0, 3)),
     "round_to_float": lambda rng: (float(reals(rng, 1)[0]), whole(rng, 0, 7)),
     "mxfp4_clamp": lambda rng: (reals(rng, whole(rng, 1, 32)),),
+    "steps_per_channel": lambda rng: (reals(rng, whole(rng, 1, 9), whole(rng, 1, 9)),),
+    "smoothing_factors": smoothing_factors,
+    "fold_factors": fold_factors,
 }

@@ -21,7 +21,7 @@ def graph_svg(graph: Graph, *, fold: bool | None = None) -> str:
     """Draw a graph as an SVG document, with types and quantization on the edges.
 
     With `fold`, a block that repeats is drawn once. By default that is so in a graph of over 100
-    nodes, if it hides half of them.
+    nodes, if one fold hides a quarter of them.
     """
     check_graph(graph)
     return to_svg(graph_drawing(graph, fold))

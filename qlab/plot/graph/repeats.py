@@ -48,7 +48,7 @@ def steps_of(graph: Graph) -> list[Step]:
 def repeats_to_fold(graph: Graph, fold: bool | None = None) -> list[Repeat]:
     """Give a graph's repeats, in order.
 
-    By default there are none unless it has over 100 nodes, and folding hides half of them.
+    By default there are none unless it has over 100 nodes, and one fold hides a quarter of them.
 
     Each step becomes a number, the same for steps that are alike. A block of p steps repeats where
     that row of numbers equals itself shifted by p. Where two overlap, the larger fold wins.
@@ -66,7 +66,7 @@ def repeats_to_fold(graph: Graph, fold: bool | None = None) -> list[Repeat]:
         if sum(map(len, blocks[1:])) >= _FEWEST_NODES_HIDDEN:
             taken[starts[0] : starts[-1] + period] = True
             found[starts[0]] = Repeat(tuple(blocks))
-    if fold is None and 2 * sum(len(each.others()) for each in found.values()) < len(graph.nodes):
+    if fold is None and all(4 * len(each.others()) < len(graph.nodes) for each in found.values()):
         return []
     return [found[start] for start in sorted(found)]
 

@@ -23,7 +23,7 @@ from qlab.widgets.kit.scene import Scene
 from qlab.widgets.kit.view import View
 
 # The error is measured again at each tick, so it is measured on a part of the layer's work.
-_MOST_SAMPLES, _MOST_ROWS, _MOST_OUTPUTS = 32, 256, 128
+_MOST_SAMPLES, _MOST_ROWS, _MOST_OUTPUTS = 32, 256, 256
 
 
 def outliers(

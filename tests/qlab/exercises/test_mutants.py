@@ -35,8 +35,13 @@ def behaviour(answer, arguments):
 def alike(found, right, error=1e-12):
     try:
         found, right = np.asarray(found), np.asarray(right)
-    except ValueError:  # parts of different shapes, which no solution returns
-        return False
+    except ValueError:  # parts of different shapes
+        are_tuples = isinstance(found, tuple) and isinstance(right, tuple)
+        return (
+            are_tuples
+            and len(found) == len(right)
+            and all(map(alike, found, right, [error] * len(right)))
+        )
     if found.shape != right.shape:
         return False
     if found.dtype.kind in "biuf" and right.dtype.kind in "biuf":

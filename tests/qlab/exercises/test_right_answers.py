@@ -100,6 +100,12 @@ ANSWERS = [
     ("multiply_adds", lambda weights, output: math.prod(output) * math.prod(weights[1:])),
     ("bits_per_value", lambda n, block, bits: (n * bits + 16 * len(range(0, n, block))) / n),
     ("q4_0_codes", lambda w: qlab.encode(w, "q4_0", pad=True).codes),
+    ("steps_per_channel", lambda x: 255 * np.ptp(x, axis=0) / np.ptp(np.append(x, 0))),
+    (
+        "smoothing_factors",
+        lambda x, w, alpha: qlab.quant.smoothing_factors(abs(x).max(0), abs(w).max(0), alpha, 0),
+    ),
+    ("fold_factors", lambda g, b, w, s: [g * s**-1, b * s**-1, np.einsum("oc,c->oc", w, s)]),
     ("mxfp4_clamp", lambda w: qlab.encode(w, "mxfp4").clamps[1][0]),
     (
         "float_levels",
