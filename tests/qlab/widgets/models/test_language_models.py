@@ -131,7 +131,8 @@ def test_rescaled_channels_are_drawn_with_their_factors(graph):
     factors = np.float32(np.geomspace(0.25, 4, 256))
     scaled = graph.tensors[DOWN].data * factors
     other = with_format(with_values(graph, {DOWN: lambda _: scaled}), DOWN, "q8_0")
-    view = widgets.tensor_map(qlab.compare(graph, other, TEXT, harm_tokens=0), tensor=DOWN)
+    view = widgets.tensor_map(qlab.compare(graph, other, TEXT, harm_tokens=0))
+    view.set(tensor=f"codes of {DOWN}")
     np.testing.assert_allclose(curve(view, "row")[1], scaled[0], 0.03)
     assert "channel factors" in row(view, "rescaled")
 
