@@ -46,6 +46,7 @@ from qlab.records import (
     Declined,
     Finding,
     Format,
+    Gradient,
     GraphView,
     Input,
     Kernel,
@@ -65,6 +66,7 @@ from qlab.records import (
     ViewDef,
     Watch,
     audit_rule,
+    gradient,
     pass_example,
     rule,
 )
@@ -94,6 +96,7 @@ from qlab.support.frozen import Array
 from qlab.support.limits import Limits, current_limits, set_limits
 from qlab.support.mapping import FileContent, map_file
 from qlab.support.progress import progress
+from qlab.training.run import finetune
 
 if TYPE_CHECKING:
     from qlab import exercises as exercises
@@ -127,6 +130,7 @@ __all__ = [
     "FileContent",
     "Finding",
     "Format",
+    "Gradient",
     "Graph",
     "GraphView",
     "Info",
@@ -187,6 +191,8 @@ __all__ = [
     "encoded_weights",
     "examples",
     "explain",
+    "finetune",
+    "gradient",
     "hookimpl",
     "infer",
     "infer_node",

@@ -9,7 +9,7 @@ from typing import NoReturn
 import click
 
 import qlab
-from qlab.commands import inspecting, lab, measuring, plugins, rewriting
+from qlab.commands import finetuning, inspecting, lab, measuring, plugins, rewriting
 from qlab.support.text import printable
 
 _USER_ERROR, _INTERRUPTED = 2, 130
@@ -24,6 +24,7 @@ _COMMANDS = (
     inspecting.report,
     rewriting.transform,
     rewriting.quantize,
+    finetuning.finetune,
     plugins.plugins,
     plugins.new_plugin,
     lab.lab,

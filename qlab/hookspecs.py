@@ -21,6 +21,7 @@ from qlab.records import (
     Calibrator,
     DataReader,
     Format,
+    Gradient,
     Kernel,
     OpDef,
     Pass,
@@ -41,6 +42,11 @@ def qlab_ops() -> Iterable[OpDef]:
 @hookspec
 def qlab_kernels() -> Iterable[Kernel]:
     """Give kernels. They add up: all for one op are tried, in order, until one does not decline."""
+
+
+@hookspec
+def qlab_gradients() -> Iterable[Gradient]:
+    """Give gradients, one per op. `qlab.finetune` can only train through an op that has one."""
 
 
 @hookspec
@@ -86,6 +92,7 @@ def qlab_views() -> Iterable[ViewDef]:
 RECORD_TYPES: dict[str, tuple[type[Any], ...]] = {
     "qlab_ops": (OpDef,),
     "qlab_kernels": (Kernel,),
+    "qlab_gradients": (Gradient,),
     "qlab_passes": (Pass, Pipeline),
     "qlab_formats": (Format,),
     "qlab_number_formats": (NumberFormat,),

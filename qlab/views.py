@@ -29,6 +29,7 @@ _WIDGETS = {
         "next_tokens",
         "stepper",
         "tensor_map",
+        "training",
         "what_if",
     ),
 }

@@ -1,6 +1,6 @@
 """The commands that make a new model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -84,7 +84,13 @@ def transform(
 @click.option("--alpha", metavar="VALUE", help="SmoothQuant's strength: 0 to 1, auto or off.")
 @click.option("--float-edges", is_flag=True, help="Let the model still take and give floats.")
 @shared_options.as_json
-def quantize(
+def quantize(**arguments: Any) -> None:
+    """Quantize a float model, and print the audit of the result."""
+    make_and_save(qlab.quantize, **arguments)
+
+
+def make_and_save(
+    make: Callable[..., qlab.Graph],
     model: str,
     data: DataFiles,
     output: str,
@@ -93,7 +99,7 @@ def quantize(
     as_json: bool,
     **options: Any,
 ) -> None:
-    """Quantize a float model, and print the audit of the result."""
+    """Call `make` as `qlab.quantize` is called, save its model, and print the audit of the file."""
     graph = load_model(model)
     check_output(output, [model_path(model), *data.paths(graph)])
     options["activations"] = options["activations"] or ("float" if graph.language else "int8")
@@ -109,7 +115,7 @@ def quantize(
         overrides.setdefault(_selector(graph, node), {}).update(parse_options([option]))
     skipped = [_selector(graph, node) for node in skip]
     samples = data.stream(graph) if data else None
-    qlab.save(qlab.quantize(graph, samples, skip=skipped, overrides=overrides, **options), output)
+    qlab.save(make(graph, samples, skip=skipped, overrides=overrides, **options), output)
     saved = replace(qlab.load(output), arithmetic=options["target"] or graph.arithmetic)
     found = qlab.audit(saved, target=options["target"])
     shared_options.show(found, as_json, f"Wrote {printable(output)}.\n{found}")

@@ -31,7 +31,8 @@ class Source:
 
     Attributes:
         name: The name that was asked for.
-        kind: "op", "pass", "pipeline", "rescaling rule", "calibrator" or "number format".
+        kind: "op", "gradient", "pass", "pipeline", "rescaling rule", "calibrator" or "number
+            format".
         excerpts: Each piece of code with its `path`, the main one first.
         other_kernels: An op's other kernels: the name for `kernel=`, the file, and when it is used.
     """
@@ -85,7 +86,11 @@ class Source:
 
 
 def source(
-    name: str | FunctionType, *, kernel: str | None = None, helper: str | None = None
+    name: str | FunctionType,
+    *,
+    kernel: str | None = None,
+    helper: str | None = None,
+    gradient: bool = False,
 ) -> Source:
     """Show the source of an op's plain kernel, a pass, a rescaling rule, a calibrator or a format.
 
@@ -97,8 +102,11 @@ def source(
             share a name, the one that comes first above is shown. It may also be any function.
         kernel: For an op, another of its kernels. The result lists their names.
         helper: The name of a function that this code calls, however indirectly, to show instead.
+        gradient: For an op, whether to show its gradient in place of a kernel.
     """
     if isinstance(name, FunctionType):
+        if gradient:
+            raise Error("gradient= goes with the name of an op, not a function.")
         if kernel or helper:
             raise Error("kernel= and helper= go with the name of an op or a pass, not a function.")
         functions = with_helpers([name], same_file=True)
@@ -120,7 +128,11 @@ def source(
         raise Error(f"{name!r} is a {found.kind}, and only an op has kernels. Leave kernel= out.")
 
     called: list[Any]
-    if found.kind == "op":
+    if gradient:
+        if kernel is not None:
+            raise Error("An op has one gradient, whichever kernel runs it. Leave kernel= out.")
+        found, called = replace(found, kind="gradient"), [registry.gradients[name].backward]
+    elif found.kind == "op":
         kernels = _by_short_name(registry.kernels.get(name, ()))
         chosen = kernels.pop(_choose_kernel(name, kernels, kernel))
         others = tuple((key, _file_of(each.prepare), _note(each)) for key, each in kernels.items())

@@ -12,6 +12,7 @@ from qlab.exercises import (
     on_pipelines,
     on_plugins,
     on_rounding,
+    on_training,
     on_types,
     on_weights,
 )
@@ -35,6 +36,7 @@ _EXERCISES = FrozenMap(
         **on_fitting.EXERCISES,
         **on_formats.EXERCISES,
         **on_outliers.EXERCISES,
+        **on_training.EXERCISES,
     },
     kind="exercise",
 )

@@ -12,7 +12,7 @@ from qlab.quant.convert import (
 )
 from qlab.quant.distribution import Distribution
 from qlab.quant.encoding import Encoded
-from qlab.quant.fake_quantization import fake_quant, fake_quant_range
+from qlab.quant.fake_quantization import fake_quant, fake_quant_range, straight_through
 from qlab.quant.fixed_point import (
     Multiplier,
     high_multiply,
@@ -82,6 +82,7 @@ __all__ = [
     "shift_half_up",
     "smoothing_factors",
     "steps_of",
+    "straight_through",
     "unclamped_codes",
     "wrap_int32",
 ]

@@ -59,3 +59,24 @@ def fake_quant(
     floats = np.asarray(array_of_numbers(values, "values"), np.float32)
     steps = (np.clip(floats, first, last) - first) / scale
     return np.asarray(np.floor(steps - zero + 0.5) * scale)
+
+
+def straight_through(dy: Array, x: Array, y: Array, low: float, high: float) -> tuple[Array, Array]:
+    """Take a gradient `dy` back through y = s * clamp(round(x / s)), to x and to the scale s.
+
+    A staircase has the slope 0 nearly everywhere, which would teach nothing. The straight-through
+    estimator (STE) takes the slope of `round` to be 1, and keeps the true slope of the clamp.
+    Learned step sizes (LSQ) apply the product rule to s under the same pretence:
+
+                          dy/dx     dy/d(log s)
+        inside the clamp    1       y - x,  the rounding error
+        outside             0       y,      since the clamp moves with the scale
+
+    x is inside from `low` to `high`. Return the gradient of x, and each value's share in that of
+    log s. Learning the logarithm keeps a scale positive.
+
+    >>> straight_through(np.ones(2), np.array([0.75, 9]), np.array([1, 1]), -1.5, 1.5)
+    (array([1., 0.]), array([0.25, 1.  ]))
+    """
+    inside = (low <= x) & (x <= high)
+    return dy * inside, dy * (y - np.where(inside, x, 0))

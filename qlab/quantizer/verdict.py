@@ -16,7 +16,7 @@ from qlab.support.errors import Error
 from qlab.support.text import counted
 
 # At 20 dB the error is a tenth of the signal. Who asks for fewer bits expects more of it.
-_LEAST_SQNR, _LEAST_SQNR_BELOW_8_BITS = 20, 12
+LEAST_SQNR, LEAST_SQNR_BELOW_8_BITS = 20, 12
 _MORE_BITS = (
     "Try a format with more bits or shorter blocks, or activations='float'. "
     "qlab.compare(float_model, model, data) ranks the layers, and overrides= widens single ones."
@@ -43,7 +43,7 @@ def complaints(
             + breakdown_and_cure(conversion, trial)
         )
         return
-    if sqnr < (least := _LEAST_SQNR_BELOW_8_BITS if has_few_bits else _LEAST_SQNR):
+    if sqnr < (least := LEAST_SQNR_BELOW_8_BITS if has_few_bits else LEAST_SQNR):
         yield (
             f"The quantized model is poor: on {counted(len(trial.samples), 'sample')} of the data, "
             f"its output has an SQNR of {sqnr:.1f} dB, where {least} dB or more is expected. "

@@ -6,6 +6,7 @@ from qlab.records.data_readers import DataReader, DataRequest
 from qlab.records.decisions import Check, Decision
 from qlab.records.error_context import at_node, blaming
 from qlab.records.extensions import Calibrator, Format
+from qlab.records.gradients import Gradient, gradient
 from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape
 from qlab.records.pass_examples import Menu, PassExample, Slider, pass_example
@@ -26,6 +27,7 @@ __all__ = [
     "Declined",
     "Finding",
     "Format",
+    "Gradient",
     "GraphView",
     "Input",
     "Kernel",
@@ -49,6 +51,7 @@ __all__ = [
     "audit_rule",
     "blaming",
     "broadcast_shape",
+    "gradient",
     "pass_example",
     "rule",
 ]

@@ -16,6 +16,7 @@ from qlab.records import (
     Calibrator,
     DataReader,
     Format,
+    Gradient,
     Kernel,
     OpDef,
     Pass,
@@ -29,6 +30,7 @@ from qlab.support.frozen import FrozenMap
 _KINDS = {
     OpDef: "op",
     Kernel: "kernel",
+    Gradient: "gradient of",
     Pass: "pass",
     Pipeline: "pass",
     Format: "file format",
@@ -50,6 +52,7 @@ class Registry:
 
     ops: Mapping[str, OpDef]
     kernels: Mapping[str, tuple[Kernel, ...]]  # by op, in the order in which they are tried
+    gradients: Mapping[str, Gradient]  # by op
     passes: Mapping[str, Pass | Pipeline]
     formats: Mapping[str, Format]
     number_formats: Mapping[str, NumberFormat]
@@ -157,6 +160,7 @@ class Registry:
             return FrozenMap(by_name, kind)
 
         self.ops = winners("op", OpDef)
+        self.gradients = winners("gradient for the op", Gradient)
         self.passes = winners("pass", Pass, Pipeline)
         self.formats = winners("file format", Format)
         self.number_formats = winners("number format", NumberFormat)

@@ -56,10 +56,10 @@ def check_kernel(
             )
         )
 
-    try_each(partial(_one_node, op, types) if isinstance(op, str) else op, trials, find_fault)
+    try_each(partial(one_node, op, types) if isinstance(op, str) else op, trials, find_fault)
 
 
-def _one_node(op: str, types: Sequence[str], draw: Draw) -> Graph:
+def one_node(op: str, types: Sequence[str], draw: Draw) -> Graph:
     """Build a random graph of one node, whose inputs share a shape and a type."""
     definition, dtype, shape = current_registry().ops[op], draw.pick(*types), draw.shape()
     inputs = [draw.tensor(dtype, shape) for each in definition.inputs if not each.optional]

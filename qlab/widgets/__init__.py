@@ -33,6 +33,7 @@ if TYPE_CHECKING:  # at run time, __getattr__ asks the registry for these
     from qlab.widgets.models.outliers import outliers
     from qlab.widgets.models.stepper import stepper
     from qlab.widgets.models.tensor_map import tensor_map
+    from qlab.widgets.models.training import training
     from qlab.widgets.models.what_if import what_if
 
 __all__ = [
@@ -58,6 +59,7 @@ __all__ = [
     "range_vs_clamp",
     "stepper",
     "tensor_map",
+    "training",
     "what_if",
 ]
 

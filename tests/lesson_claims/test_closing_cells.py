@@ -54,6 +54,11 @@ TO_FIND = {
         "where the steps stop shrinking": "np.maximum(exponent, self._facts.minexp)",
     },
     19: {"the headroom that is added": "inputs + headroom *", "quiet in calibration": "quiet in"},
+    22: {
+        "the loop from the last node to the first": "reversed(nodes)",
+        "where the gradient passes the rounding": "straight_through(",
+        "the sum for a tensor that several nodes read": "gradients[name] + dx",
+    },
 }
 
 

@@ -12,7 +12,8 @@ class Lesson:
     """A lesson whose first code cell has run. `lesson["graph"]` gives one of its variables."""
 
     def __init__(self, number):
-        self._cells, self._variables = cells_of(NOTEBOOKS[number]), {}
+        (path,) = (each for each in NOTEBOOKS if each.name.startswith(f"{number:02}-"))
+        self._cells, self._variables = cells_of(path), {}
         self._code = [cell["source"] for cell in self._cells if cell["cell_type"] == "code"]
         self._execute(self._code[0])
 

@@ -195,6 +195,11 @@ def multiply_adds(rng):
     return (channels, *window), (height, width, channels)
 
 
+def weight_on_a_grid(rng):
+    top, step = pick(rng, 1, 3, 7, 127), scale(rng)
+    return float(rng.uniform(-top - 2, top + 2) * step), step, top
+
+
 def layers_to_narrow(rng):
     # All differ, since the slip of taking the largest first has no one order otherwise.
     savings = rng.choice(range(1, 30), whole(rng, 1, 9), replace=False).tolist()
@@ -255,4 +260,7 @@ DRAW_INPUT = {
     "steps_per_channel": lambda rng: (reals(rng, whole(rng, 1, 9), whole(rng, 1, 9)),),
     "smoothing_factors": smoothing_factors,
     "fold_factors": fold_factors,
+    "weight_slope": weight_on_a_grid,
+    "scale_slope": weight_on_a_grid,
+    "flips_back": lambda rng: (rng.integers(-2, 3, whole(rng, 1, 30)).tolist(),),
 }

@@ -206,4 +206,4 @@ def test_every_machine_gets_the_same_inputs():
         for case in exercise.cases
     ]
     assert max(map(len, inputs)) < 300
-    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "9b425040e29a"
+    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "651558d3f097"

@@ -183,6 +183,12 @@ ANSWERS = [
     ("abs_on_codes", lambda q, z: np.where(q < z, 2.0 * z - q, q).clip(-128, 127).astype(np.int8)),
     ("shift_toward_zero", lambda x, bits: (x + (x < 0) * (2**bits - 1)).astype(np.int32) >> bits),
     ("bias_change", lambda w, r, x: np.mean(np.float32(x @ w.T) - np.float32(x @ r.T), axis=0)),
+    ("weight_slope", lambda w, s, top: float(-top <= np.rint(w / s) <= top)),
+    (
+        "scale_slope",
+        lambda w, s, top: np.clip(away(w / s), -top, top) - w / s * (abs(away(w / s)) <= top),
+    ),
+    ("flips_back", lambda q: np.count_nonzero(np.diff([d > 0 for d in np.diff(q) if d]))),
 ]
 
 

@@ -4,28 +4,12 @@ import numpy as np
 import pytest
 
 import qlab
-from support import corpus, oracle
-from support.agreement import assert_identical
+from support import corpus
+from support.agreement import decibels, outputs_in_litert
 
 X, Y = qlab.examples.samples()
 DIGITS = qlab.examples.load("digits-float")
 LAYERS = ("conv2d", "depthwise_conv2d", "fully_connected")
-
-
-def outputs_in_litert(graph, x, folder):
-    """Save the model, check qlab's run of the file against LiteRT's, and give the real outputs."""
-    qlab.save(graph, path := folder / "model.tflite")
-    saved = qlab.load(path)
-    assert not any(tensor.quant_fault for tensor in saved.tensors.values())
-    run = qlab.run(saved, x, keep=saved.inputs)
-    calls = [[sample[np.newaxis]] for sample in run[saved.inputs[0]]]
-    theirs = np.concatenate([each[0] for each in oracle.outputs(path.read_bytes(), calls)])
-    assert_identical(run.outputs[0], theirs)
-    return run.real(saved.outputs[0])
-
-
-def decibels(found, exact):
-    return 10 * np.log10(np.sum(exact**2) / np.sum((found - exact) ** 2))
 
 
 def weights_of(graph):

@@ -1,0 +1,1 @@
+"""`qlab.finetune`: training a quantized model through its rounding."""
