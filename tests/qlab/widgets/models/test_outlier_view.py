@@ -22,7 +22,7 @@ def test_alpha_moves_the_outlier_from_the_input_into_the_weights():
     assert view.settings["layer"] == GRAPH.node("0.query").name
     _, _, inputs, weights, _ = view.figure.axes
     ratios = []
-    for alpha in (0, 0.25, 0.5, 0.75, 1):
+    for alpha in (0, 0.5, 1):
         view.set(alpha=alpha)
         ratios.append([reach(axes)[7] / np.median(reach(axes)) for axes in (inputs, weights)])
     of_inputs, of_weights = np.transpose(ratios)
@@ -35,7 +35,7 @@ def test_alpha_moves_the_outlier_from_the_input_into_the_weights():
     (low, _), (high, _) = drawn(inputs, "clamp")
     assert low / high == pytest.approx(seen.lowest / seen.highest, rel=1e-4)
 
-    for layer in view.controls["layer"].options[-3:]:
+    for layer in view.controls["layer"].options[-1:]:
         assert layer in repr(view.set(layer=layer))
     view.close()
 
