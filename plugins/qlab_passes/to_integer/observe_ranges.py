@@ -42,7 +42,7 @@ def calibrate(
         _calibrator(each)  # a misspelt name shows before the long run
     if data is None:
         return {"seen": {}}
-    profiles = profile(graph, data, executor)
+    profiles = profile(graph, data, executor, leave_out=_never_rounded(graph))
     floats = {name: each for name, each in profiles.items() if is_float(each.tensor)}
     for name, each in list(floats.items()):  # a mask may well hold minus infinity
         if each.first_invalid is not None and _may_be_infinite(graph, each.tensor):
@@ -63,13 +63,21 @@ def calibrate(
     return {"seen": seen}
 
 
+def _never_rounded(graph: Graph) -> set[str]:
+    """Return a transformer's computed float parts that no layer reads. They need no range."""
+    read = {
+        tensor.name
+        for roles in (inputs_by_role(node, graph.tensors) for node in graph.nodes)
+        for tensor in (roles.data if roles.weights else ())
+    }
+    computed = (name for node in graph.nodes for name in node.outputs)
+    return {name for name in computed if graph.tensors[name].is_unrounded} - read
+
+
 def _may_be_infinite(graph: Graph, tensor: Tensor) -> bool:
-    """Tell whether a tensor is to stay float, and neither the data nor a layer is at stake."""
-    if graph.producer(tensor.name) is None:
-        return tensor.float_because == SENTINEL
-    readers = graph.readers(tensor.name)
-    feeds_a_layer = any(inputs_by_role(each, graph.tensors).weights for each in readers)
-    return is_kept_exact(tensor) or (bool(tensor.float_because) and not feeds_a_layer)
+    """Tell whether a tensor is kept exact. Of the model's inputs, only a mask may be infinite."""
+    is_input = graph.producer(tensor.name) is None
+    return tensor.float_because == SENTINEL if is_input else is_kept_exact(tensor)
 
 
 def _calibrator(choice: str | Calibrator) -> Calibrator:

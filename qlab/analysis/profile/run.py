@@ -31,6 +31,7 @@ def profile(
     *,
     arithmetic: str | Arithmetic | None = None,
     backend: str = "auto",
+    leave_out: Collection[str] = (),
 ) -> Profile:
     """Run a model on a data set, and give each tensor's histogram before its clamp.
 
@@ -38,13 +39,14 @@ def profile(
 
     `data` is an array of samples, or any iterable of batches. Memory does not grow with its length.
     An `executor` shares the batches out, and the counts stay the same. A stateful model takes its
-    samples in order, and so runs here. Tensors behind an opaque node are left out.
+    samples in order, and so runs here. Tensors behind an opaque node are left out, as are those
+    named in `leave_out`, which saves the time to count them.
     """
     check_graph(graph)
     single = for_one_sample(graph)
     planner = Planner(single, arithmetic, backend)
     executor = None if any(map(planner.is_stateful, graph.nodes)) else executor
-    profiler = partial(_BatchProfiler, single, arithmetic, backend)
+    profiler = partial(_BatchProfiler, single, arithmetic, backend, frozenset(leave_out))
     total = _Histograms(single)
     for counts in map_batches(profiler, single, data, executor, "Profiling"):
         total.merge(counts)
@@ -53,7 +55,7 @@ def profile(
             graph.tensors[name], histogram, total.clamps.get(name), total.ranges.get(name)
         )
         for name in computable_tensors(single)
-        if (histogram := total.histograms.get(name))
+        if name not in leave_out and (histogram := total.histograms.get(name))
     }
     return Profile(graph, total.samples, FrozenMap(tensors, "profiled tensor"))
 
@@ -61,7 +63,14 @@ def profile(
 class _BatchProfiler:
     """Runs a model on a batch, and gives the histograms of its tensors."""
 
-    def __init__(self, graph: Graph, arithmetic: str | Arithmetic | None, backend: str) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        arithmetic: str | Arithmetic | None,
+        backend: str,
+        leave_out: Collection[str],
+    ) -> None:
+        self._leave_out = leave_out
         self._graph, planner = graph, Planner(graph, arithmetic, backend)
         self._rounding = planner.arithmetic.input_rounding
         self._program = Program(planner, computable_tensors(graph), graph.inputs, keep="nothing")
@@ -69,7 +78,9 @@ class _BatchProfiler:
 
     def __call__(self, batch: Batch) -> "_Histograms":
         inputs = in_input_types(self._graph, batch.stacks, self._rounding, batch.first)
-        counts = _Histograms(self._graph, batch.first, batch.count, self._channels_first)
+        counts = _Histograms(
+            self._graph, batch.first, batch.count, self._channels_first, self._leave_out
+        )
         for name, given in batch.stacks.items():
             tensor = self._graph.tensors[name]
             if tensor.quant and _has_a_bin_per_code(tensor) and given.dtype.kind == "f":
@@ -87,14 +98,19 @@ class _Histograms:
     """
 
     def __init__(
-        self, graph: Graph, first: int = 0, samples: int = 0, channels_first: Collection[str] = ()
+        self,
+        graph: Graph,
+        first: int = 0,
+        samples: int = 0,
+        channels_first: Collection[str] = (),
+        leave_out: Collection[str] = (),
     ) -> None:
         self._tensors: Mapping[str, Tensor] = graph.tensors
         self._first, self.samples = first, samples
         self.histograms: dict[str, Any] = {}
         self.clamps: dict[str, Clamp] = {}  # for the tensors that are counted before their clamp
         self.ranges: dict[str, AxisRanges] = {}  # in codes, where there is a bin per code
-        self._channels_first = channels_first
+        self._channels_first, self._leave_out = channels_first, leave_out
 
     def instrument(self, node: Node, plan: Plan) -> Run:
         """Give a function that runs a node's plan, and counts its values before the clamp.
@@ -134,7 +150,7 @@ class _Histograms:
     def saw(self, name: str, stack: Array, first: int) -> None:
         """Count a tensor's values, unless that was done before the clamp, and note its ranges."""
         tensor = self._tensors[name]
-        if not (stack.dtype.kind in "iuf" or tensor.is_quantized):
+        if name in self._leave_out or not (stack.dtype.kind in "iuf" or tensor.is_quantized):
             return
         is_codes = _has_a_bin_per_code(tensor)
         if (params := tensor.quant) and tensor.is_quantized and not is_codes:

@@ -137,6 +137,13 @@ def test_compare_and_profile_take_the_result(activations, reloaded):
     assert qlab.profile(graph, OTHER).samples == 3
 
 
+def test_only_what_a_layer_reads_gets_a_range():
+    tensors = qlab.transform(twin(), "to-integer", data=DATA, alpha="off").graph.tensors
+    assert tensors["g"].real_range
+    assert tensors["up"].real_range is None
+    assert "up" not in dict(qlab.profile(twin(), DATA, leave_out=["up"]).items())
+
+
 def test_padding_is_not_judged():
     trial = Trial.of(twin(), DATA)
     kept = trial.without_padding(trial.expected)
