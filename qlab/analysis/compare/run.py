@@ -53,7 +53,7 @@ def compare(
 
     Two language models give a `LanguageComparison`, and both may be quantized. `data` is text or
     token ids. Each tensor that differs is tried alone on `harm_tokens` tokens: by default as many
-    as take a minute or two, and with 0 on none.
+    as take about two minutes, and with 0 on none.
     """
     for each in (float_graph, graph):
         check_graph(each)

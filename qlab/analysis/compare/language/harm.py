@@ -115,7 +115,7 @@ class _Swaps:
         self._sums = {pair: _Sums() for pair in self.pairs}
 
     def affordable_tokens(self) -> int:
-        """Give the number of tokens that keeps the ranking to a minute or two."""
+        """Give the number of tokens that keeps the ranking to about two minutes."""
         weights = sum(
             self._model.weights[pair.places[0]].size for pair in {*self._pair_at.values()}
         )
