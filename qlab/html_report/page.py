@@ -63,7 +63,7 @@ def report(
         "Graph": _drawing(graph, fold),
         "Ranges": _ranges(graph, profiled, fold),
         "Profile": profiled._repr_html_() if profiled else "",
-        "Ranking": _ranking(comparison) if comparison else "",
+        "Ranking": _ranking(comparison) if comparison and comparison.layers else "",
     }
     write_file(path, _page(graph, {name: html for name, html in sections.items() if html}).encode())
 

@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from qlab.analysis.compare.result import CAUSES, Comparison
+from qlab.analysis.compare.language.result import LanguageComparison, TensorHarm
+from qlab.analysis.compare.result import CAUSES, Comparison, LayerError
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import Figure
-from qlab.support.errors import check_type
+from qlab.support.errors import Error, check_type
 from qlab.support.text import shorten
 
 _ROW, _HEAD, _FOOT = 0.24, 1.15, 0.15  # inches
@@ -22,14 +23,23 @@ _LOOKS: tuple[dict[str, Any], ...] = (
 
 
 def ranking(comparison: Comparison) -> Figure:
-    """Plot each layer's share of the noise at the output, split as its own error is by cause."""
+    """Plot each layer's share of the noise at the output, split as its own error is by cause.
+
+    For language models it is each tensor's share of the KL divergence.
+    """
     check_type("comparison", comparison, Comparison, "qlab.compare(float_graph, graph, data)")
-    noise = [10 ** -(np.clip(each.output_sqnr, -300, 300) / 10) for each in comparison.worst_first]
+    if not comparison.layers:
+        raise Error(f"There is no ranking to draw. {comparison.verdict}")
+    title, measure = comparison.summary, "noise at the output, each layer"
+    if isinstance(comparison, LanguageComparison):
+        title = f"{shorten(comparison.graph.name)}: a KL divergence of {comparison.kl}"
+        measure = "KL divergence, each tensor"
+    noise, figures = zip(*map(_harm, comparison.worst_first), strict=True)
     layers = comparison.worst_first[:_MOST_ROWS]
-    parts = np.array(noise[:_MOST_ROWS]) / sum(noise)
+    parts = np.array(noise[:_MOST_ROWS]) / (sum(noise) or 1)
     parts *= [layer.cause != "none" for layer in layers]
     height, rows = _ROW * len(layers), range(len(layers))
-    figure = Figure(9.0, _HEAD + height + _FOOT, comparison.summary)
+    figure = Figure(9.0, _HEAD + height + _FOOT, title)
     axes = figure.axes_at(2.2, _FOOT, 6.5, height)
     left = np.zeros(len(layers))
     for cause, look in zip(CAUSES, _LOOKS, strict=True):
@@ -38,11 +48,11 @@ def ranking(comparison: Comparison) -> Figure:
         left += widths
     right = 1.15 * left.max() or 1
     for row, layer in enumerate(layers):
-        words = "no error" if layer.cause == "none" else f"{layer.output_sqnr:.1f} dB"
+        words = "no error" if layer.cause == "none" else figures[row]
         look = {"color": style.FAINT, "fontsize": style.FONT_SIZE, "verticalalignment": "center"}
         axes.text(left[row] + 0.01 * right, row, words, **look)
     axes.set(xlim=(0, right), ylim=(len(layers) - 0.5, -0.5))
-    axes.set_xlabel("share of the noise at the output, each layer being quantized alone")
+    axes.set_xlabel(f"share of the {measure} being quantized alone")
     axes.set_yticks(rows, [shorten(layer.name, 26) for layer in layers], parse_math=False)
     axes.spines["bottom"].set_visible(False)
     axes.tick_params(left=False, bottom=False, labeltop=True, labelbottom=False)
@@ -51,3 +61,10 @@ def ranking(comparison: Comparison) -> Figure:
     axes.set_xticks([tick for tick in axes.get_xticks() if tick <= min(right, 1.001)])
     figure.add_heading({cause: Patch(**look) for cause, look in zip(CAUSES, _LOOKS, strict=True)})
     return figure
+
+
+def _harm(layer: LayerError) -> tuple[float, str]:
+    """Give a layer's harm as a number that adds up over the layers, and in words."""
+    if isinstance(layer, TensorHarm):
+        return float(np.nan_to_num(layer.kl.value, nan=1e30, posinf=1e30)), f"{layer.kl.value:.2g}"
+    return 10 ** -(np.clip(layer.output_sqnr, -300, 300) / 10), f"{layer.output_sqnr:.1f} dB"

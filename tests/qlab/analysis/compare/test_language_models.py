@@ -174,6 +174,10 @@ def test_what_cannot_be_compared(graph, tmp_path):
 
 
 @pytest.mark.large
-def test_the_ranking_can_be_drawn(found):
-    labels = [label.get_text() for label in qlab.plot.ranking(found).axes[0].get_yticklabels()]
-    assert (len(labels), labels[0]) == (4, "blk.1.ffn_down.weight")
+def test_the_ranking_is_drawn_by_divergence(found):
+    (axes,) = qlab.plot.ranking(found).axes
+    harms = np.array([harm.kl.value for harm in found.worst_first])
+    assert axes.get_yticklabels()[0].get_text() == "blk.1.ffn_down.weight"
+    assert [bar.get_width() for bar in axes.patches[:4]] == pytest.approx(harms / harms.sum())
+    with pytest.raises(qlab.Error, match="no ranking to draw"):
+        qlab.plot.ranking(replace(found, layers=()))
