@@ -10,7 +10,6 @@ import numpy as np
 
 from qlab import Array, Error, QuantParams, current_limits
 from qlab.quant import Blocks
-from qlab_onnx.protos import named_type
 from qlab_onnx.read.translation import Translation, Translator, UnsupportedError
 
 _REAL_TYPES = ("float32", "float16", "bfloat16")
@@ -52,6 +51,8 @@ def _dequantize(t: Translation) -> None:
 
 def _stated_or_of_the_scale(t: Translation, attr: str) -> str:
     """Return the type that an attribute names. Its default is the type of the scale."""
+    from qlab_onnx.protos import named_type  # it imports onnx, which loading the plugin must not
+
     return str(named_type(t.attr(attr))) if t.attr(attr) else t.tensors[t.inputs[1]].type_name
 
 

@@ -31,7 +31,7 @@ class Inputs:
     def powers(self) -> Array:
         """Each input's sum of squares in the rounded model, as (group, input), with the damping."""
         batches = self.sums.input_rows(self.rounded_values, self.batches)
-        powers = np.sum([np.einsum("gpi,gpi->gi", x, x) for x in batches], axis=0, dtype=np.float64)
+        powers = np.array([np.einsum("gpi,gpi->gi", x, x) for x in batches], np.float64).sum(axis=0)
         return np.asarray(powers + _damping(powers)[:, np.newaxis])
 
     def moments(self, columns: slice) -> Moments:

@@ -34,7 +34,7 @@ def memory(model: Graph | Info) -> Figure:
 
     has_names = len(alive) <= _MOST_NODES_NAMED
     below = 1.4 if has_names else 0.5
-    amount = f"{'at least ' * (None in sizes.values())}{peak:,} bytes"
+    amount = f"{peak:,} bytes{' or more' * (None in sizes.values())}"
     figure = Figure(
         8.0, below + 2.8, f"Activations peak at {amount}, in {shorten(counted.peak_node.name, 32)}"
     )
