@@ -259,8 +259,7 @@ def test_a_plugin_brings_its_gradient_and_an_op_with_none_is_named():
             qlab.finetune(small("cube"), SOME, steps=1)
         with qlab.register(qlab.Gradient("cube", lambda dy, x: 3 * x * x * dy), "its gradient"):
             assert (
-                gain(small("cube"), ROWS[:100], ROWS[100:], steps=20, learning_rate=0.04, **ROUGH)
-                > 0.5
+                gain(small("cube"), SOME, ROWS[200:], steps=80, learning_rate=0.04, **ROUGH) > 0.5
             )
 
 
