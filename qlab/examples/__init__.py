@@ -22,6 +22,7 @@ from qlab.support.errors import check_choice
 from qlab.support.frozen import Array, frozen_array
 
 __all__ = [
+    "RealOutlier",
     "Samples",
     "TokenSamples",
     "load",
@@ -29,6 +30,7 @@ __all__ = [
     "names",
     "path",
     "samples",
+    "smollm2_outlier",
     "text",
     "token_samples",
 ]
@@ -56,6 +58,28 @@ class TokenSamples(NamedTuple):
     calibration: dict[str, Array]
     x: dict[str, Array]
     y: Array
+
+
+class RealOutlier(NamedTuple):
+    """Figures about the input of one dense layer, a matrix of tokens by channels.
+
+    Attributes:
+        spread: The range of each channel and of each token, for `qlab.plot.outliers`.
+        rows: All values of the first two tokens.
+        median: The median magnitude in the whole matrix.
+        layer_peaks: The largest magnitude in this tensor of each layer, up to this one.
+        in_place: The outlier's channel at each of the first 64 tokens.
+        as_first: The same, if that token is the first of a window.
+        divergences: The model's KL divergence if this tensor alone is rounded to 8 bits, by method.
+    """
+
+    spread: Outliers
+    rows: Array
+    median: float
+    layer_peaks: Array
+    in_place: Array
+    as_first: Array
+    divergences: dict[str, float]
 
 
 def names(reading: str = "images") -> list[str]:
@@ -113,3 +137,29 @@ def minilm_outliers() -> list[Outliers]:
         clamp = float(channels.min()), float(channels.max())
         found.append(Outliers(title, (), channels, tokens, clamp))
     return found
+
+
+def smollm2_outlier() -> RealOutlier:
+    """Give figures about a language model's activation that is 56,000 times the median.
+
+    The model is SmolLM2-135M-Instruct by Hugging Face, licensed Apache-2.0. The tensor is the input
+    of blk.11.ffn_down. tools/measure_outlier.py measured it on 512 tokens of WikiText-2 (Merity
+    and others, 2016; CC BY-SA), and rounded its values to float16.
+    """
+    with np.load(_FOLDER / "smollm2-outlier.npz") as stored:
+        methods = stored["treatments"].tolist()
+        found = {k: frozen_array(stored[k], np.float64) for k in stored if k != "treatments"}
+    channels, tokens = found["channel_ranges"].T, found["token_ranges"].T
+    reach = float(np.abs(channels).max())
+    spread = Outliers(
+        "blk.11.ffn_mul", ("blk.11.ffn_down",), channels, tokens, (-reach, reach), 255
+    )
+    return RealOutlier(
+        spread,
+        found["rows"],
+        float(found["median"]),
+        found["layer_peaks"],
+        found["in_place"],
+        found["as_first"],
+        dict(zip(methods, found["divergences"].tolist(), strict=True)),
+    )

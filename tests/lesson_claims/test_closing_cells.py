@@ -54,6 +54,11 @@ TO_FIND = {
         "where the steps stop shrinking": "np.maximum(exponent, self._facts.minexp)",
     },
     19: {"the headroom that is added": "inputs + headroom *", "quiet in calibration": "quiet in"},
+    20: {"the table of levels": "_TABLE = (", "a block's 18 bytes": '("places", "u1", 16)'},
+    21: {
+        "one row for each token": "x.reshape(-1, length)",
+        "comes from its largest magnitude": "reach = np.abs(sample).max(",
+    },
     22: {
         "the loop from the last node to the first": "reversed(nodes)",
         "where the gradient passes the rounding": "straight_through(",

@@ -35,6 +35,11 @@ class Lesson:
             source = source.replace(*edit)
         return self._execute(source)
 
+    def unrun_lines(self):
+        """Give the code that the text shows for a real model."""
+        (text,) = [c["source"] for c in self._cells if "## On a real model" in c["source"]]
+        return re.search(r"```python\n(.*)```", text, re.DOTALL)[1]
+
     def solve(self, exercise):
         """Run an exercise's solution."""
         self._execute(EXERCISES[exercise][1])

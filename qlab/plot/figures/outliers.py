@@ -16,7 +16,7 @@ from qlab.plot.kit.live import LiveFigure
 from qlab.plot.kit.marks import label, line, roomy_limit, sample_line
 from qlab.support.errors import Error, check_type
 from qlab.support.frozen import Array
-from qlab.support.text import shorten
+from qlab.support.text import counted, shorten
 
 _MOST_LABELS = 3
 _LEAST_ERROR = 0.01  # in percent. A logarithmic axis cannot reach 0.
@@ -32,7 +32,8 @@ def outliers(found: Outliers | TensorProfile) -> Figure:
             raise Error(f"{found.tensor.name!r} has no channels of finite floats or plain codes.")
         found = spread
     check_type("first argument", found, Outliers, "qlab.profile(graph, data)[name]")
-    title = f"{shorten(found.tensor, 48)}: the median channel spans {found.typical_codes:,} codes"
+    codes = counted(found.typical_codes, "code")
+    title = f"{shorten(found.tensor, 48)}: the median channel spans {codes}"
     figure = Figure(9.0, 3.3, f"{title} of {found.codes:,}")
     figure.add_heading(_legend())
     low, high = found.clamp

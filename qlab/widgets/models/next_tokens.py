@@ -23,8 +23,9 @@ from qlab.widgets.kit.view import View
 
 _CHOICES = 5
 _USUAL_LENGTH, _MOST_LENGTH = 16, 64
-# Weights times tokens, for one continuation. 135 million weights get 5 tokens after 256.
+# Weights times tokens, for one continuation. 135 million weights get 3 tokens after 256.
 _AFFORDABLE_WORK = 2e11
+_OVERHEAD = 128  # even the shortest run takes about as long as so many tokens add
 _LETTERS_PER_COLUMN = 44
 
 
@@ -62,7 +63,7 @@ def next_tokens(
     )
     if length is None:
         weights = sum(t.data.size for t in graphs[0].tensors.values() if t.data is not None)
-        length = int(np.clip(_AFFORDABLE_WORK / weights / (token + 1), 1, _USUAL_LENGTH))
+        length = int(np.clip(_AFFORDABLE_WORK / weights / (token + _OVERHEAD), 1, _USUAL_LENGTH))
     sliders["length"] = controls.integer_slider(
         "length", length, 1, _MOST_LENGTH, help="How many tokens each model writes."
     )

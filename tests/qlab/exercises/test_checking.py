@@ -119,6 +119,9 @@ def test_the_solution_passes_and_the_blank_does_not(name):
         ("q4_0_codes", "), 7)", "), 8)", "no code 8"),
         ("float_levels", " if e else f", "", "no leading 1"),
         ("round_to_float", "np.floor", "int", "cuts toward 0"),
+        ("read_q4_0", ".astype(int)", "", "wraps around"),
+        ("kl_divergence", "np.sum", "np.mean", "Add the terms up"),
+        ("dynamic_layer", "axis=1", "axis=None", "a scale of its own"),
         ("mxfp4_clamp", "6 * ", "", "That is the scale"),
     ],
 )
@@ -206,4 +209,4 @@ def test_every_machine_gets_the_same_inputs():
         for case in exercise.cases
     ]
     assert max(map(len, inputs)) < 300
-    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "651558d3f097"
+    assert hashlib.sha256("\n".join(inputs).encode()).hexdigest()[:12] == "749bf10c5cd8"

@@ -106,6 +106,11 @@ ANSWERS = [
         lambda x, w, alpha: qlab.quant.smoothing_factors(abs(x).max(0), abs(w).max(0), alpha, 0),
     ),
     ("fold_factors", lambda g, b, w, s: [g * s**-1, b * s**-1, np.einsum("oc,c->oc", w, s)]),
+    ("tensor_bytes", lambda rows, n: rows * n * (5.5 if n % 256 else 4.5) / 8),
+    ("read_q4_0", lambda s, packed: [s * ((int(b) >> n & 15) - 8) for n in (0, 4) for b in packed]),
+    ("kl_divergence", lambda p, q: p @ (np.log(p) - np.log(q))),
+    ("lost_share", lambda x: np.mean(np.abs(x) < np.abs(x).max() / 254)),
+    ("dynamic_layer", lambda x, w: qlab.encode(x, "int8_channel").decode() @ w.T),
     ("mxfp4_clamp", lambda w: qlab.encode(w, "mxfp4").clamps[1][0]),
     (
         "float_levels",
