@@ -14,12 +14,13 @@ from qlab.quant.scales import Scales
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 
+_MOST_BITS = 16  # a wider grid, such as an int32 bias's, has too many levels to list
 _LAYER_NUMBER = re.compile(r"(?<=\.)\d{1,6}(?=\.)")
 
 
 @dataclass(frozen=True, eq=False)
 class StoredRow:
-    """One row of a tensor, with the blocks that cover it. A row of plain numbers has none.
+    """One row of a tensor, with the blocks that cover it. Plain or 32-bit numbers have none.
 
     Attributes:
         decoded: The real values that the file holds.
@@ -124,7 +125,10 @@ class StoredTensor:
         levels = by_block.split(np.asarray(grid.decode(codes), np.float32))
         with np.errstate(all="ignore"):
             decoded = scales.part(slice(len(levels))).real(levels)
-        return StoredRow(by_block.join(decoded, codes.shape), width, scales, grid)
+        decoded = by_block.join(decoded, codes.shape)
+        if grid.bits > _MOST_BITS:
+            return StoredRow(decoded)
+        return StoredRow(decoded, width, scales, grid)
 
 
 def stored_tensors(graph: Graph) -> dict[str, StoredTensor]:

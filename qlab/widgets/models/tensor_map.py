@@ -108,7 +108,7 @@ class _Contents:
         elif not (np.isfinite(values).all() and np.isfinite(found.decoded).all()):
             facts, found = [*facts, ("row", "it holds NaN or infinity, so it is not drawn")], None
         elif found.scales is None:
-            facts += [("weight", f"{found.decoded[column]:.6g}, a plain number with no scale")]
+            facts += [("weight", f"{found.decoded[column]:.6g}, with no grid to draw")]
         else:
             block = found.block(column, values)
             facts += _about_block(found, block, column, has_twin=before is not None)

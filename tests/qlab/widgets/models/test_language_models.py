@@ -162,6 +162,11 @@ def test_a_scale_for_each_channel():
     np.testing.assert_allclose(curve(view, "row")[1], weights.data[..., 2].ravel() * scale, 1e-6)
     np.testing.assert_allclose(curve(view, "clamp")[0][::3], [-128 * scale, 127 * scale], 1e-6)
 
+    bias = graph.tensors[node.inputs[2]]  # int32, whose levels would fill the memory
+    view.set(tensor=bias.name, row=2)
+    np.testing.assert_allclose(curve(view, "row")[1], bias.data[2] * bias.quant.scale[2], 1e-6)
+    assert not marks(view, "levels")
+
 
 class Page(HTMLParser):
     """The tags of some HTML, and each token's attributes with its text."""
