@@ -7,10 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from qlab.analysis.formats.block import Block
-from qlab.graph import Graph, Tensor
+from qlab.graph import Graph, Node, Tensor
 from qlab.quant.blocks import PER_CHANNEL, PER_TENSOR, Blocks
 from qlab.quant.grid import Grid
 from qlab.quant.scales import Scales
+from qlab.runtime import inputs_by_role
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
 
@@ -136,20 +137,33 @@ def stored_tensors(graph: Graph) -> dict[str, StoredTensor]:
 
     Small settings of its nodes, such as a new shape, are left out.
     """
-    found = {}
+    found, decoders = {}, dict[str, Tensor]()
     for node in graph.order:
-        for tensor in (graph.tensors[name] for name in node.present_inputs):
+        inputs = [decoders.get(name, graph.tensors[name]) for name in node.present_inputs]
+        if len(inputs) == 1 and inputs[0].data is not None and graph.readers(node.outputs[0]):
+            decoders[node.outputs[0]] = inputs[0]  # it takes its place at the node that uses it
+            continue
+        for read, tensor in zip(node.present_inputs, inputs, strict=True):
             name, data = tensor.name, tensor.data
             if data is None or not (data.ndim and data.size) or name in found:
                 continue
             is_named = "weight" in name or "bias" in name
             if is_named or data.ndim > 1 or tensor.is_quantized or node.unsupported:
                 # Of packed bytes, only their decoder knows how many values they hold.
-                real = graph.tensors[node.outputs[0]] if tensor.packed_as else tensor
-                shape = tuple(size for size in real.shape or data.shape if isinstance(size, int))
-                number = _LAYER_NUMBER.search(name)
-                layer, kind = int(number[0]) if number else None, _LAYER_NUMBER.sub("N", name, 1)
+                sizes = graph.tensors[read].shape if tensor.packed_as else None
+                shape = tuple(size for size in sizes or data.shape if isinstance(size, int))
+                place = _place(graph, node, tensor)
+                number = _LAYER_NUMBER.search(place)
+                layer, kind = int(number[0]) if number else None, _LAYER_NUMBER.sub("N", place, 1)
                 found[name] = StoredTensor(tensor, shape, layer, kind, tensor.stored_bytes)
     if not found:
         raise Error(f"{graph.name} has no weights.")
     return found
+
+
+def _place(graph: Graph, reader: Node, tensor: Tensor) -> str:
+    """Give a tensor's name. If a pass has renamed a language model's, name it by its reader."""
+    if not graph.language or reader.unsupported or tensor.name.endswith((".weight", ".bias")):
+        return tensor.name
+    is_bias = any(bias is tensor for bias in inputs_by_role(reader, graph.tensors).bias)
+    return f"{reader.name}.{'bias' if is_bias else 'weight'}"

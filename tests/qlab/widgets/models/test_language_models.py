@@ -137,6 +137,11 @@ def test_rescaled_channels_are_drawn_with_their_factors(graph):
     assert "channel factors" in row(view, "rescaled")
 
 
+def test_a_renamed_tensor_keeps_its_cell(graph):
+    places = widgets.tensor_map(graph.with_tensors_renamed({DOWN: "c7"})).figure.places
+    assert places["c7"] == (1, places["blk.1.ffn_down.weight"][1])
+
+
 def test_odd_tensors_of_an_unknown_architecture(tmp_path):
     odd = {
         "v.blk.7.<b>$x^$\u4e2d": np.float32([[1, np.nan]]),
