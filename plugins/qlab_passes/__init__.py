@@ -100,9 +100,9 @@ _TO_DYNAMIC: _Stages = {
 }
 _TO_FORMATS: _Stages = {
     "find the types": (propagate_data_types,),
-    "simplify": (fold_constants, matmul_to_dense, fold_batch_norm),
+    "find the layers": (fold_constants, recognize_linear, matmul_to_dense, fold_batch_norm),
     "enlarge the weights that matter": ("awq",),
-    "encode the weights": ("encode-weights",),
+    "encode the weights that have a format": ("encode-weights",),
     "round the layers' inputs": (quantize_layer_inputs,),
 }
 _FOLD_QDQ: _Stages = {

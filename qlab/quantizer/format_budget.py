@@ -6,7 +6,7 @@ where a wider one takes away most harm for each byte.
 
 import heapq
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -51,8 +51,8 @@ def conversion_within(
     wider = [each for each in by_bits if each.grid.bits > narrowest.grid.bits]
     unfitted = {**options, "data": None, "activations": "float", "weight_rounding": "nearest"}
     # Named one by one, the embedding tables get the narrowest format too.
-    free = _layers(float_graph, options)
-    probe = _converted(float_graph, unfitted, dict.fromkeys(free, narrowest)).graph
+    free, quick = _layers(float_graph, options), replace(narrowest, searches=False)
+    probe = _converted(float_graph, unfitted, dict.fromkeys(free, quick)).graph
     if (least := saved_size(probe)) > max_bytes:
         raise _too_small(float_graph, max_bytes, least)
 
@@ -61,7 +61,7 @@ def conversion_within(
     for node in (node for node in probe.order if node.name in harms and node.name in free):
         if codes := encoded_weights(probe, node):
             share = _LEFT_BY_FITTING if is_fitted and node.op != "gather" else 1
-            ladders[node.name] = _ladder(codes, share * harms[node.name], wider)
+            ladders[node.name] = _ladder(codes, share * harms[node.name], narrowest, wider)
     del probe  # the fitting needs its memory
 
     spare = max_bytes - least - _PADDING * len(ladders)
@@ -130,14 +130,16 @@ def _harms(float_graph: Graph, probe: Graph, trial: Trial) -> dict[str, float]:
     }
 
 
-def _ladder(codes: Tensor, harm: float, wider: list[NumberFormat]) -> list[Rung]:
+def _ladder(
+    codes: Tensor, harm: float, narrowest: NumberFormat, wider: list[NumberFormat]
+) -> list[Rung]:
     """Return a layer's rungs, from the format of its `codes` up. Each bit leaves a quarter."""
     params, shape = codes.quant, np.shape(np.asarray(codes.data))
     assert params is not None
     assert params.format is not None
     others = tuple(axis for axis in range(len(shape)) if axis != params.axis)
     along = params.blocks.along if params.blocks else others
-    own = params.format
+    own = narrowest if params.format.name == narrowest.name else params.format
     fitting = (each for each in wider if not each.fallback or each.blocks(along).divide(shape))
     return [
         Rung(each, each.size(shape, along), harm / 4 ** (each.grid.bits - own.grid.bits))

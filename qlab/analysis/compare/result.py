@@ -14,7 +14,7 @@ from qlab.support.text import abridged, counted, html_table, percent, shorten, t
 CAUSES = ("weight rounding", "activation rounding", "clipping")
 _ADVICE = {
     "weight rounding": "Give its weights more bits or a scale per channel, and check its bias.",
-    "activation rounding": "Narrow its output's range, or give it int16 activations.",
+    "activation rounding": "Narrow the range of what it rounds, or give it int16 activations.",
     "clipping": "Widen its output's range, or calibrate on data that is more like this.",
 }
 _MOST_ROWS_SHOWN = 10

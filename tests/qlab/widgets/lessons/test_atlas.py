@@ -176,11 +176,15 @@ def test_a_pass_with_no_example_says_how_to_give_it_one():
 def test_the_notebook_shows_every_pass_once_and_names_it_under_each_of_its_stages():
     text = "\n".join(cell["source"] for cell in cells_of(ATLAS))
     assert sorted(re.findall(r'^qlab\.widgets\.atlas\("([\w-]+)"', text, re.M)) == sorted(PASSES)
+    told = []
     for pipeline in (each for each in REGISTERED.values() if isinstance(each, qlab.Pipeline)):
         chapter = text.split(f"\n## The pipeline `{pipeline.name}`\n")[1].split("\n## ")[0]
         sections = [part.partition("\n") for part in chapter.split("\n### ")[1:]]
-        assert [title.lower() for title, _, _ in sections] == list(pipeline.stages)
-        for (_, _, words), names in zip(sections, pipeline.stages.values(), strict=True):
+        # A stage that an earlier chapter has told of is not told again.
+        stages = dict(stage for stage in pipeline.stages.items() if stage not in told)
+        told += stages.items()
+        assert [title.lower() for title, _, _ in sections] == list(stages)
+        for (_, _, words), names in zip(sections, stages.values(), strict=True):
             assert all(f"`{name}`" in words for name in names)
 
 
