@@ -39,7 +39,12 @@ class IntegerGrid:
     @property
     def bits(self) -> int:
         """The width of a code."""
-        return int(self.bounds[1] - self.bounds[0]).bit_length()
+        return (self.size - 1).bit_length()
+
+    @property
+    def size(self) -> int:
+        """The number of levels, which may be far too many to list."""
+        return int(self.bounds[1] - self.bounds[0]) + 1
 
     @property
     def levels(self) -> Array:
@@ -104,6 +109,11 @@ class FloatGrid:
         finite = self._all_values[np.isfinite(self._all_values)]
         return np.unique(finite + 0)  # -0 becomes 0
 
+    @property
+    def size(self) -> int:
+        """The number of levels."""
+        return len(self.levels)
+
     @cached_property
     def overflow(self) -> float:
         """What too large a value becomes without saturation: infinity, NaN, or the top level."""
@@ -167,7 +177,12 @@ class TableGrid:
     @property
     def bits(self) -> int:
         """The width of a code."""
-        return (len(self.table) - 1).bit_length()
+        return (self.size - 1).bit_length()
+
+    @property
+    def size(self) -> int:
+        """The number of levels."""
+        return len(self.table)
 
     @property
     def levels(self) -> Array:

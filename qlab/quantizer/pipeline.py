@@ -75,7 +75,7 @@ class Conversion:
 
     @cached_property
     def successors(self) -> dict[str, str]:
-        """For each float tensor that has become codes, their name in `short_named`."""
+        """For each float tensor that has become codes, or was rescaled, their name in `short_named`."""
         before, after = self.trace.original, self.trace.graph
         old_nodes, new_nodes = ({node.name: node for node in g.nodes} for g in (before, after))
         successors: dict[str, str] = {}
@@ -85,7 +85,18 @@ class Conversion:
                 for was, now in zip(old_nodes.get(name, new).inputs, new.inputs, strict=False):
                     if now and after.tensors[now].data is not None:
                         successors.setdefault(was, now)
+        for name in (n for n in old_nodes if n in new_nodes and self.computes_in_float):
+            for was, now in zip(old_nodes[name].inputs, new_nodes[name].inputs, strict=False):
+                if was and before.tensors[was].data is not None and (own := _stored(after, now)):
+                    successors.setdefault(was, own)
         return successors
+
+
+def _stored(graph: Graph, name: str) -> str | None:
+    """Return the constant that a tensor is, or that it is decoded from."""
+    writer = graph.producer(name) if name else None
+    source = writer.inputs[0] if writer and writer.op == "dequantize" else name
+    return source if source and graph.tensors[source].data is not None else None
 
 
 def _without_plans(tensor: Tensor) -> Tensor:

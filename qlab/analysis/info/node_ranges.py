@@ -119,7 +119,7 @@ def _clamp(planner: Planner, node: Node, output: Tensor) -> Clamp | None:
     if output.quant is None or not output.is_quantized or output.quant_fault:
         return None
     if output.has_format:
-        highest = len(output.quant.grid(output.type_name).levels) - 1
+        highest = output.quant.grid(output.type_name).size - 1
         return Clamp(0, highest, 0, highest)
     with suppress(Error):
         if clamp := planner.choose_as_declared(node).plan.clamp:

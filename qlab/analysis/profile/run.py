@@ -138,7 +138,7 @@ class _Histograms:
         """Give a function that runs a conversion into a number format, and counts what goes in."""
         assert output.quant is not None
         params, grid = output.quant, output.quant.grid(output.type_name)
-        highest = len(grid.levels) - 1
+        highest = grid.size - 1
         self.clamps[output.name] = Clamp(0, highest, 0, highest)
 
         def run(x: Array) -> Any:

@@ -34,6 +34,7 @@ def test_the_default_rounding_is_the_best_on_unseen_text_and_all_can_be_saved(
     found = {}
     for rounding in ("nearest", "importance", "awq", "auto"):
         small = qlab.quantize(model, windows[:8], weights="q4_0", weight_rounding=rounding)
+        assert {"blk.0.ffn_down.weight", "blk.0.ffn_norm.weight"} <= set(small.tensors)
         types = types_in_file(small, tmp_path / "small.gguf")
         assert types.pop("token_embd.weight") == "Q8_0"
         assert set(types.values()) == {"Q4_0"}
