@@ -75,7 +75,7 @@ class Conversion:
 
     @cached_property
     def successors(self) -> dict[str, str]:
-        """For each float tensor that has become codes, or was rescaled, their name in `short_named`."""
+        """The name in `short_named` of each float tensor that has become codes, or was rescaled."""
         before, after = self.trace.original, self.trace.graph
         old_nodes, new_nodes = ({node.name: node for node in g.nodes} for g in (before, after))
         successors: dict[str, str] = {}
