@@ -100,7 +100,15 @@ _TO_DYNAMIC: _Stages = {
 }
 _TO_FORMATS: _Stages = {
     "find the types": (propagate_data_types,),
-    "find the layers": (fold_constants, recognize_linear, matmul_to_dense, fold_batch_norm),
+    "find the layers": (
+        fold_constants,
+        recognize_normalization,
+        recognize_gelu,
+        recognize_attention,
+        recognize_linear,
+        matmul_to_dense,
+        fold_batch_norm,
+    ),
     "enlarge the weights that matter": ("awq",),
     "encode the weights that have a format": ("encode-weights",),
     "round the layers' inputs": (quantize_layer_inputs,),

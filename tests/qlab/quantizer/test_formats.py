@@ -220,3 +220,14 @@ def test_a_budget_gives_the_wider_format_to_the_layer_that_matters(tmp_path):
     assert path.stat().st_size <= narrow + 2500
     with pytest.raises(qlab.Error, match=f"The least is {narrow // 1000},"):
         weights_only(model, "int4_block32", X, max_bytes=1000)
+
+
+def test_a_transformer_gets_the_format_in_every_layer_and_can_be_compared():
+    model, samples = qlab.examples.load("planted-transformer"), qlab.examples.token_samples()[0]
+    x = {name: values[:4] for name, values in samples.items()}
+    small = weights_only(model, "q8_0")
+    assert "matmul" not in {node.op for node in small.nodes}
+    assert set(formats(small)) == {"q8_0"}
+    exact, found = (qlab.run(each, x).outputs[0] for each in (model, small))
+    expected = 10 * np.log10(np.square(exact).sum() / np.square(found - exact).sum())
+    assert qlab.compare(model, small, x).sqnr == pytest.approx(expected, abs=0.1)
