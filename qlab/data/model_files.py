@@ -37,6 +37,7 @@ _LOOK_ALIKES = {
     rb"\x93NUMPY": "a NumPy array, which is data for a model",
 }
 _TELLING_BYTES = 512
+_MOST_BYTES_TO_ASK = 256 << 20
 _START_BYTES = 4096  # what a format that reads by path is shown of a file
 
 
@@ -88,17 +89,25 @@ def _format_read_by_path(path: Path) -> Format | None:
     if not (is_folder or os.path.isfile(path)):  # noqa: PTH113  # a pipe can be read only once
         return None
     start = b"" if is_folder else read_file(path, _START_BYTES)
-    claimed: set[str] = set()  # by formats that come earlier, and have to see a file whole
+    earlier: list[Format] = []  # they have to see a file whole
     for each in registry.formats.values():
         if each.read_path is None:
-            claimed.update(each.suffixes)
+            earlier.append(each)
             continue
         with blaming(registry.culprit(each)):
             if is_folder and each.recognizes_folder and each.recognizes_folder(path):
                 return each
-            if not is_folder and each.recognizes(start):
-                return None if claimed.intersection(each.suffixes) else each
+            is_its_own = not is_folder and each.recognizes(start)
+        if is_its_own:
+            return None if _is_claimed(path, earlier, each) else each
     return None
+
+
+def _is_claimed(path: Path, earlier: list[Format], later: Format) -> bool:
+    """Tell whether a format that comes first takes a file. A large one goes by the suffixes."""
+    if not earlier or path.stat().st_size > _MOST_BYTES_TO_ASK:
+        return any(set(each.suffixes) & set(later.suffixes) for each in earlier)
+    return _format_read_whole(read_file(path)) is not later
 
 
 def _format_read_whole(content: bytes) -> Format | None:

@@ -102,7 +102,8 @@ def dequantize(codes: ArrayLike, params: QuantParams, dtype: DTypeLike = np.floa
     levels = params.table.decode(codes) if params.table else codes
     zero_points = params.spread(params.zero_points(), codes.shape)
     scales = params.spread(params.scales(), codes.shape)
-    # Narrow codes and their differences are exact in float32, so its product rounds only once too.
+    # The codes are widened, since in int8, 127 - (-128) would wrap. For narrow ones float32 is
+    # exact, and its product rounds only once too.
     is_narrow = codes.itemsize <= 2 and np.abs(params.zero_points()).max() < 2**16
     exact = np.float32 if is_narrow and np.dtype(dtype) == np.float32 else np.float64
     with np.errstate(over="ignore", invalid="ignore"):

@@ -222,5 +222,5 @@ def grid_of(dtype: DTypeLike) -> IntegerGrid | FloatGrid:
     >>> grid_of("float4_e2m1fn").levels[7:]
     array([0. , 0.5, 1. , 1.5, 2. , 3. , 4. , 6. ], dtype=float32)
     """
-    name = dtype if isinstance(dtype, str) else np.dtype(dtype).name
+    name = dtype if isinstance(dtype, str) else parse_type(dtype)[0].name
     return FloatGrid(name) if is_small_float(dtype) else IntegerGrid(name)

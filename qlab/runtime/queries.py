@@ -40,7 +40,8 @@ def encoded_weights(graph: Graph, node: Node) -> Tensor | None:
     for tensor in weights[:1] or others:
         writer = graph.producer(tensor.name)
         op = ops.get(writer.op) if writer else None
-        codes = graph.tensors[writer.inputs[0]] if writer and op and op.converts else tensor
+        sources = writer.present_inputs if writer and op and op.converts else ()
+        codes = graph.tensors[sources[0]] if sources else tensor
         if codes.data is not None and codes.data.size and codes.has_format:
             return codes
     return None

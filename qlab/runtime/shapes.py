@@ -158,7 +158,9 @@ def _values(
     present = [tensor for tensor in inputs if tensor]
     if definition.reads_only_shapes:
         shape = present[0].symbolic_shape
-        return None if shape is None else [_as_values(shape, outputs[0])]
+        if shape is None or len(shape) != math.prod(size or 0 for size in outputs[0].shape or ()):
+            return None  # unknown, or wrongly declared
+        return [_as_values(shape, outputs[0])]
     if not (present and all(map(_has_values, present))):
         return None
     for trials in trials_for(present):

@@ -8,11 +8,11 @@ from support.student import Lesson
 # For each lesson: its words, and the code that answers them.
 TO_FIND = {
     1: {
-        "the division by the scale": "floats / scales",
+        "the division by the scale": "divided(floats, scales)",
         "the rounding": "round_to_whole(",
-        "the zero point being added": "+ params.zero_points(",
+        "the zero point being added": "+ params.spread(params.zero_points(",
     },
-    2: {"where the codes are widened": "# int64"},
+    2: {"where the codes are widened": "np.subtract(levels, zero_points, dtype=exact)"},
     3: {"the activation is all in `output_clamp`": "output_clamp(site, activation="},
     4: {"one on real values": "def _compare_real_values", "one on codes": "def _compare_codes"},
     5: {"where a node waits": "waiting=True", "the `return None`": "return None"},
@@ -41,7 +41,7 @@ TO_FIND = {
     11: {"counts in from each end": "np.cumsum(values.counts[::-1])"},
     12: {"must share its parameters": "def _tied_to", "the biases of the": "rescaled_bias("},
     13: {"an output with another scale": "over=s_y", "through `watch`": "watch("},
-    14: {"first corrected for the errors so far": "wanted = ", "then rounded": "np.rint(wanted"},
+    14: {"first corrected for the errors so far": "wanted = ", "then rounded": "nearest(wanted"},
     16: {"the loop that takes them": "if saved < needed:", "their 8 bits back": "chosen.remove("},
     17: {
         "the block's shape": "block=(1, 32)",

@@ -19,7 +19,6 @@ from qlab import (
     Watch,
 )
 from qlab.quant import (
-    SMALL_FLOATS,
     FloatGrid,
     IntegerGrid,
     code_range,
@@ -127,7 +126,8 @@ def prepare_dequantize(site: Site, x: Operand) -> Plan:
 
     A constant input needs no care here: the runner computes any node on constants only once.
     """
-    _require_codes(x, "input", "float16", *SMALL_FLOATS)
+    if not is_small_float(x.dtype):
+        _require_codes(x, "input", "float16")
     require_type(site.output, "output", ["float32"])
     if x.type_name == "float16":
         return Plan(lambda x: x.astype(np.float32), rows_of(site, x))

@@ -104,7 +104,8 @@ def _dense_products(site: Site, x: Operand, weights: Operand) -> Products:
     depth = weights.shape[1 - axis]
     # One product per sample: BLAS would order a float sum differently for each batch size.
     rows, left_over = divmod(math.prod(x.shape[1:]), depth)
-    rows = rows if rows and not left_over and x.rank > 2 else 1
+    # A few rows gain little from that, and one by one their sums are nearer to LiteRT's.
+    rows = rows if rows >= 8 and not left_over and x.rank > 2 else 1
 
     def sums(x: Array, weights: Array) -> Array:
         samples = np.ascontiguousarray(x).reshape(-1, rows, depth)

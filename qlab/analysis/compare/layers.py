@@ -57,7 +57,7 @@ class Layers:
 
     SmoothQuant may put a product with a constant in front of dense layers, which the float model
     lacks. With `joins_scalings`, such a product is part of the layers behind it. The default is
-    whether the graph has one on floats.
+    whether the graph has one on floats, or has one and a normalization.
     """
 
     def __init__(
@@ -75,7 +75,9 @@ class Layers:
         self._inner |= {n for n in self._computable if None in (graph.tensors[n].shape or ())}
         scalings = [node for node in graph.nodes if self._scales_for_dense_layers(node)]
         if joins_scalings is None:
-            joins_scalings = any(not graph.tensors[n.outputs[0]].is_quantized for n in scalings)
+            has_norm = any(node.op in ("layer_norm", "rms_norm") for node in graph.nodes)
+            on_floats = (not graph.tensors[node.outputs[0]].is_quantized for node in scalings)
+            joins_scalings = bool(scalings) and (has_norm or any(on_floats))
         self.joins_scalings = joins_scalings
         self._scalings = {node.name for node in scalings if joins_scalings}
 

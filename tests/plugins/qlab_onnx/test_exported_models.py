@@ -113,7 +113,8 @@ def test_every_layer_is_quantized_and_compared(name, options):
     assert not doubts(run)
     expected = oracle.outputs(saved(graph), [[codes]], "onnx")[0][0]
     # Ops that the runtime computes in float may tip a near tie, and later layers pass that on.
-    assert np.abs(run.outputs[0] - np.int32(expected)).mean() < 0.05
+    step = np.ptp(expected) / 255 if expected.dtype.kind == "f" else 1  # a transformer gives floats
+    assert np.abs(run.outputs[0] - np.float64(expected)).mean() < 0.05 * step
 
 
 @pytest.mark.parametrize("pipeline", ["fold-qdq", "low-precision"])

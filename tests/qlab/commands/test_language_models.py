@@ -61,6 +61,6 @@ def test_quantize_keeps_the_activations_float_and_writes_a_file_that_reads_text(
     ],
 )
 def test_a_job_that_could_not_be_saved_is_refused_before_it_starts(monkeypatch, options, message):
-    monkeypatch.delattr(qlab, "quantize")
+    monkeypatch.setattr(qlab, "quantize", None)
     status, _, err = qlab_command("quantize", "shakespeare", *DATA, *options)
     assert (status, message in err) == (2, True)

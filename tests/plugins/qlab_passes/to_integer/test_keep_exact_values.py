@@ -146,7 +146,8 @@ def test_a_layer_normalization_that_is_spelt_out(faintness, tmp_path):
     data = DATA * np.float32([[faintness], *[[1]] * 31])  # one faint sample
     graph, exact, found = both_in_the_runtime(text, data, tmp_path)
     assert decibels(exact[1:], found[1:]) > 25
-    assert graph.tensors["n"].type_name == "float32"
+    (norm,) = graph.select("op:layer_norm")
+    assert graph.tensors[norm.outputs[0]].type_name == "float32"
     marked = qlab.transform(load_model(from_text(text, STORED)), "keep-exact-values", data=data)
     assert marked.graph.tensors["variance"].float_because
     assert np.abs(found[0]).max() < 2 * np.abs(exact).max()
