@@ -55,7 +55,7 @@ def recognize_normalization(mean: str, runtime: str) -> Graph:
     variance = b.op(
         "mean", b.op("mul", x, x, name="squares"), last, keep_dims=True, name="variance"
     )
-    root = b.op("sqrt", b.op("add", variance, b.constant(1e-5), name="padded"), name="root")
+    root = b.op("sqrt", variance, name="root")  # an epsilon would be one row too many to plot
     return replace(b.build(b.op("div", x, root, name="y")), arithmetic=runtime)
 
 
