@@ -1,5 +1,6 @@
 """Text as data: it is cut into windows of token ids, with a language model's own tokenizer."""
 
+import io
 import os
 import re
 from numbers import Integral
@@ -88,9 +89,9 @@ def check_window_count(windows: int | None) -> None:
 
 
 def read_text(path: PathLike) -> str:
-    """Give the text of a file in UTF-8."""
+    """Give the text of a file in UTF-8, with any system's line ends turned into newlines."""
     try:
-        return read_file(path).decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(read_file(path)), "utf-8-sig").read()
     except UnicodeDecodeError as problem:
         raise Error(f"{path} is not text in UTF-8: see byte {problem.start:,}.") from None
 

@@ -78,3 +78,9 @@ def test_another_model_takes_no_text(tmp_path):
         qlab.text_windows(digits, TEXT)
     with pytest.raises(qlab.Error, match="Only a language model's data"):
         qlab.load_data(tmp_path, digits, windows=2)
+
+
+@pytest.mark.parametrize("line_end", ["\r\n", "\r"])
+def test_line_ends_do_not_change_the_tokens(graph, line_end, tmp_path):
+    (file := tmp_path / "play.txt").write_text(TEXT, "utf-8", newline=line_end)
+    assert np.array_equal(qlab.text_windows(graph, file), qlab.text_windows(graph, TEXT))
