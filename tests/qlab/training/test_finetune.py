@@ -300,10 +300,11 @@ def test_a_byte_budget_still_holds(tmp_path):
 
 
 @pytest.mark.large
-def test_two_bit_resnet_in_a_short_run(tmp_path):
-    """benchmarks/finetune_resnet.py has the full run, and its stricter demands."""
-    x, model = np.float32(corpus.sample("cifar10.npz")["x"]), corpus.load("mlperf_resnet8_f32")
-    start = qlab.quantize(model, x[:250], weight_bits=2)
-    graph = qlab.finetune(model, x[:250], weight_bits=2, steps=300)
+def test_two_bit_resnet_gains_a_decibel_in_litert(tmp_path):
+    images, model = corpus.sample("cifar10.npz"), corpus.load("mlperf_resnet8_f32")
+    x, y = np.float32(images["x"]), images["y"][250:]
+    start = reals(qlab.quantize(model, x[:250], weight_bits=2), x[250:])
+    graph = qlab.finetune(model, x[:250], weight_bits=2)
     found, exact = outputs_in_litert(graph, x[250:], tmp_path), reals(model, x[250:])
-    assert decibels(found, exact) > decibels(reals(start, x[250:]), exact)
+    assert np.mean(found.argmax(1) == y) >= np.mean(start.argmax(1) == y)
+    assert decibels(found, exact) >= decibels(start, exact) + 1
