@@ -209,7 +209,7 @@ b = qlab.Builder()
 x = b.input("x", "int8", (1,), qlab.QuantParams(0.1))
 for _ in range(120):
     x = b.op("relu", x)
-widgets.explorer(b.build(x))
+widgets.explorer(b.build(x), fold=False)
 """
 MARKER_IS_IN_VIEW = """() => {
     const marker = document.querySelector(".widget-gridbox .widget-html-content div");

@@ -138,5 +138,7 @@ def _slope(
         moved = (old != new) & ~(np.isnan(old) & np.isnan(new))
         change += np.sum(dy * (new - old), where=moved)
         doubt += _FLOAT_ERROR * np.linalg.norm((dy * np.maximum(np.abs(old), 1))[moved])
+        if not moved.any():  # a change below the last place cannot show, as far out on a tanh
+            doubt += np.abs(dy * np.spacing(new)).max(initial=0, where=np.isfinite(new))
     step = np.float64(nudged[at]) - point[name][at]
     return change / step, doubt / abs(step)
