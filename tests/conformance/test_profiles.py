@@ -8,6 +8,8 @@ from support.agreement import ARITHMETICS, TRIALS, assert_same, on_each_backend
 from support.cases import CASES
 from support.draws import Draw
 
+pytestmark = pytest.mark.large
+
 
 def claims(name, arithmetic):
     graph = CASES[name](Draw(0)).graph()

@@ -18,6 +18,8 @@ from support.agreement import (
 )
 from support.tflite_files import pack, unpack
 
+pytestmark = pytest.mark.large
+
 RUNNABLE = [*corpus.TFLITE_EXAMPLES, *corpus.RUNNABLE_MODELS]
 
 

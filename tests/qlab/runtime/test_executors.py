@@ -11,6 +11,8 @@ import pytest
 
 import qlab
 
+pytestmark = pytest.mark.large
+
 X, Y = qlab.examples.samples()
 TWIN, GRAPH = qlab.examples.load("digits-float"), qlab.examples.load("digits-int8")
 

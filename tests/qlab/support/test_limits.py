@@ -13,6 +13,8 @@ from qlab_tflite.tables import Table, pack_model, unpack_model
 from support.onnx_files import one_node, onnx
 from support.tflite_files import OneOp, Spec, fed, options, pack, result, schema, stored
 
+pytestmark = pytest.mark.large
+
 HUGE = 2**31 - 1
 IMAGE = np.zeros((1, 8, 8, 1), np.float32)
 CAPPED = """
