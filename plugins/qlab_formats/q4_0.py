@@ -19,7 +19,8 @@ from qlab_formats.bit_fields import stacked, unstacked
 
 def rounding(steps: Array) -> Array:
     """Round ties up. The sum is a float32, whose own rounding is part of the format."""
-    return np.asarray(np.floor(steps + 8.5) - 8)
+    unsigned = (steps + 8.5).astype(np.int8)  # never negative, so cutting off rounds down
+    return np.asarray(unsigned - 8)
 
 
 def pack(codes: Array) -> dict[str, Array]:

@@ -226,7 +226,7 @@ def _rounded_by_definition(blocks: Array, number_format: NumberFormat) -> Iterat
         reciprocals[np.isinf(reciprocals)] = 0
         shifted = chunk if scales.offset is None else chunk - scales.offset[:, np.newaxis]
         whole = number_format.rounding(shifted * reciprocals[:, np.newaxis])
-        codes = whole.clip(*number_format.grid.bounds)
+        codes = whole.clip(*map(whole.dtype.type, number_format.grid.bounds))
         yield scales, codes, codes != whole
 
 
