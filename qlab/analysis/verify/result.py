@@ -40,7 +40,7 @@ class Counterexample:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Verification:
-    """The outcome. `changes` has, for each step that was run, how far any output moved."""
+    """The outcome. `changes` has, for each step that was checked, how far any output moved."""
 
     samples: int
     changes: Mapping[int, float]

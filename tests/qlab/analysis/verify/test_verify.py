@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -69,3 +70,59 @@ def test_the_step_that_drops_a_real_clamp_is_named(guarantee):
         assert np.flatnonzero(list(outcome.changes.values())).tolist() == [3, 4]
     else:
         assert outcome.counterexample.decision.node.name == "conv2d_6"
+
+
+def chain(op, length):
+    b = qlab.Builder()
+    y = b.input("x", "float32", (1,))
+    for _ in range(length):
+        y = b.op(op, y)
+    return b.build(y)
+
+
+def changing_outputs(**changes):
+    def rule(graph, node):
+        old = graph.tensors[node.outputs[0]]
+        new = replace(old, **changes)
+        return None if new == old else Decision(node, "change", [], Patch(tensors=[new]))
+
+    return qlab.Pass("change", rule, "bit-exact")
+
+
+def test_each_graph_runs_once_and_a_mere_note_costs_no_run():
+    calls = []
+
+    @qlab.op("counted", attrs={"seen": qlab.Attr(False)})
+    def counted(site, x):
+        return qlab.Plan(lambda x: calls.append(1) or x)
+
+    def mark(graph, node):
+        patch = Patch([node.with_attrs(seen=True)])
+        return None if node.attrs.get("seen") else Decision(node, "mark", [], patch)
+
+    with qlab.register(counted):
+        passes = qlab.Pass("mark", mark, "bit-exact"), changing_outputs(float_because="a note")
+        outcome = qlab.verify(qlab.transform(chain("counted", 3), *passes), np.float32([1]))
+    assert list(outcome.changes.values()) == [0] * 6
+    assert len(calls) == 4 * 3  # the first graph and three new ones, of three nodes each
+
+
+def test_a_patch_that_changes_only_a_scale_is_run():
+    b = qlab.Builder()
+    graph = b.build(b.op("quantize", b.input("x", "float32", (1,)), quant=QuantParams(0.25)))
+    trace = qlab.transform(graph, changing_outputs(quant=QuantParams(1.0)))
+    case = qlab.verify(trace, np.float32([1.25])).counterexample
+    assert (case.before, case.after) == (1.25, 1)
+
+
+def test_each_step_is_measured_against_the_one_before():
+    def halve(graph, node):
+        if node.op != "abs":
+            return None
+        b = qlab.PatchBuilder(graph)
+        return Decision(
+            node, "halve", [], b.replace(node, b.op("div", *node.inputs, b.constant(2.0)))
+        )
+
+    trace = qlab.transform(chain("abs", 3), qlab.Pass("halve", halve, "lossy"))
+    assert list(qlab.verify(trace, np.float32([8, 16])).changes.values()) == [8, 4, 2]
