@@ -13,8 +13,9 @@ from qlab.analysis.explain.result import Explanation, Step
 from qlab.analysis.isolated_node import IsolatedNode
 from qlab.analysis.real_values import real_values
 from qlab.graph import Graph, NodeRef, Shape, Tensor
-from qlab.quant import bias_params
+from qlab.quant import bias_params, code_range
 from qlab.records import Arithmetic, Operand, Watch, at_node
+from qlab.records.ops import broadcast_shape
 from qlab.registry import current_registry
 from qlab.runtime import Planner, encoded_weights, inputs_by_role, prepare, samples_of
 from qlab.support.errors import Error, check_numbers
@@ -100,7 +101,9 @@ def explain_isolated(
             unclamped = int(plan.unclamped(watch, *arrays)[index])
         low, high = plan.clamp.low, plan.clamp.high
         value = np.asarray(min(max(unclamped, low), high), tensor.dtype)
-        watch.note(f"clamped to [{low}, {high}]", value)
+        is_plain_number = not tensor.is_quantized and tensor.type_name in ("int32", "int64")
+        is_idle = is_plain_number and (low, high) == code_range(tensor.type_name)
+        watch.note(isolated.node.op if is_idle else f"clamped to [{low}, {high}]", value)
     else:
         if plan.unclamped and not plan.clamp:  # it sums integers, and gives floats
             plan.unclamped(watch, *arrays)
@@ -143,7 +146,8 @@ def _watch_inputs(
 ) -> None:
     """Record what one element is computed from, in a kernel that reports no steps of its own."""
     node, first = isolated.node, arrays[0] if arrays else None
-    if first is not None and current_registry().ops[node.op].converts:
+    definition = current_registry().ops[node.op]
+    if first is not None and definition.converts:
         source = isolated.tensors[node.inputs[0]]
         if source.needs_decoding or output.needs_decoding:
             watch_conversion(watch, source, first, output)
@@ -151,6 +155,10 @@ def _watch_inputs(
     if weights:
         watch_weights(watch, node, weights)
         return
+    if definition.shapes is not broadcast_shape:  # so it is not elementwise
+        # A normalization starts from the value at the same place. A product or a move does not.
+        keeps_places = not (definition.only_moves or definition.multiply_adds)
+        arrays = arrays[:1] if keeps_places and np.shape(first) == output.shape else ()
     for position, array in enumerate(arrays):
         if array is not None and _broadcasts(array.shape, output.shape):
             watch(f"input {position}", array)

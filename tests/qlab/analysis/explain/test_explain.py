@@ -137,3 +137,27 @@ def test_the_c_header_compiles_and_holds_the_case(tmp_path):
 def test_slips(arguments, message):
     with pytest.raises(qlab.Error, match=message):
         qlab.explain(DIGITS, IMAGES[:2], **arguments)
+
+
+@pytest.mark.parametrize(
+    ("op", "others", "shown"),
+    [
+        ("add", ["x"], {"input 0": 1, "input 1": 1}),
+        ("layer_norm", [np.float32([5, 6])], {"input 0": 1}),
+        ("matmul", ["x"], {}),
+        ("attention", ["x", "x"], {}),
+        ("transpose", [[0, 1, 3, 2]], {}),
+    ],
+)
+def test_a_float_op_shows_no_input_that_merely_has_the_same_index(op, others, shown):
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 1, 2, 2))
+    y = b.op(op, x, *(x if isinstance(each, str) else b.constant(each) for each in others))
+    story = qlab.explain(b.build(y), np.float32([[[[0, 1], [2, 3]]]]), 0, (0, 0, 0, 1))
+    assert dict(story.steps[:-1]) == shown
+
+
+def test_an_id_is_not_said_to_be_clamped():
+    b = qlab.Builder()
+    graph = b.build(b.op("gather", b.input("ids", "int64", (2,)), b.constant([1])))
+    assert qlab.explain(graph, np.int64([7, 9])).steps[-1] == ("gather", 9)
