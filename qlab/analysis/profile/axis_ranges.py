@@ -23,11 +23,12 @@ class AxisRanges:
     def of(cls, stack: Array, *, channels_first: bool) -> "AxisRanges":
         """Measure a stack of samples, each with two axes or more.
 
-        With two or three axes, the one before the channels counts the tokens.
+        With two or three axes, the last that is not the channels' counts the tokens.
         """
         ends = (stack.min(axis=0), stack.max(axis=0)) if len(stack) > 1 else (stack[0], stack[0])
-        tokens = _along(*ends, -2) if stack.ndim <= 4 else np.empty((0, 2))
-        return cls(_along(*ends, 1 if channels_first else -1), tokens)
+        channel_axis, token_axis = (1, -1) if channels_first else (-1, -2)
+        tokens = _along(*ends, token_axis) if stack.ndim <= 4 else np.empty((0, 2))
+        return cls(_along(*ends, channel_axis), tokens)
 
     def merge(self, other: "AxisRanges") -> None:
         """Take in the ranges of the same tensor on other samples."""
@@ -52,11 +53,16 @@ def _union(first: Array, second: Array) -> Array:
 
 
 def channels_first_tensors(graph: Graph) -> set[str]:
-    """Give the images whose channels are axis 1: those at an NCHW layer, and what follows them."""
+    """Give the images and rows whose channels are axis 1: at an NCHW layer, and what follows."""
+
+    def rank(name: str) -> int:
+        return len(graph.tensors[name].shape or ())
+
     found: set[str] = set()
     for node in graph.order:
         if node.attrs.get("layout") == "NCHW":
             found.update(node.inputs, node.outputs)
-        elif node.op not in ("transpose", "reshape") and not found.isdisjoint(node.present_inputs):
-            found.update(name for name in node.outputs if len(graph.tensors[name].shape or ()) == 4)
+        elif node.op not in ("transpose", "reshape", "matmul", "fully_connected"):
+            ranks = {rank(name) for name in found.intersection(node.present_inputs)}
+            found.update(name for name in node.outputs if rank(name) in ranks & {3, 4})
     return found

@@ -42,8 +42,8 @@ class TensorProfile:
       be cut, since a converter can drop a ReLU and let such a range do its work.
     - `first_invalid` is the first sample with NaN or infinity. Those values are not counted.
     - `channels` has a real (lowest, highest) row for each channel, after the clamp. Channels are
-      the last axis, or axis 1 of an NCHW image. `tokens` has one for each place along the axis
-      before, if there are two or three axes. Each is None where there is no such axis.
+      the last axis, or axis 1 of an NCHW image. `tokens` has one for each place in a sequence,
+      if there are two or three axes. Each is None where there is no such axis.
     """
 
     tensor: Tensor
@@ -306,7 +306,7 @@ class Profile(Mapping[str, TensorProfile]):
         if not self.outliers:
             return []
         inputs = counted(len(self.outliers), "input")
-        cure = "qlab.quantize(float_model, data, alpha='auto') moves them into the weights"
+        cure = "qlab.quantize narrows them by SmoothQuant in a transformer, or with alpha='auto'"
         worst = [f"- {each.message}." for each in self.outliers[:_MOST_OUTLIERS_SHOWN]]
         return [f"Outliers in {inputs} of dense layers. {cure}.", *worst]
 

@@ -100,3 +100,12 @@ def test_the_planted_outliers_and_the_measured_ones():
     assert all("planted" in each.message for each in found)
     real = qlab.examples.minilm_outliers()
     assert [(each.channels, each.tokens) for each in real] == [([99], [0]), ([856], [0])]
+
+
+def test_the_rows_of_a_1d_convolution_have_channels_first_and_tokens_last():
+    b = qlab.Builder()
+    weights = b.constant(np.eye(5, dtype=np.float32)[..., np.newaxis])
+    y = b.op("conv2d", b.input("x", "float32", (1, 5, 6)), weights, layout="NCHW")
+    found = qlab.profile(b.build(b.op("neg", y, name="negated")), -X)["negated"]
+    np.testing.assert_array_equal(found.channels, ends(X, (0, 2)))
+    np.testing.assert_array_equal(found.tokens, ends(X, (0, 1)))
