@@ -43,7 +43,7 @@ def test_the_code_runs_and_the_links_lead_somewhere(page, tmp_path, monkeypatch)
 
 
 def test_every_install_line_works_without_an_index_and_in_any_shell():
-    patterns = ("qlab/**/*.py", "qlab/template/*", "plugins/**/*.py", "plugins/*/*.md", "*/*.ipynb")
+    patterns = ("qlab/**/*.py", "qlab/**/*.in", "plugins/**/*.py", "plugins/*/*.md", "*/*.ipynb")
     files = [*PAGES, *(file for pattern in patterns for file in CHECKOUT.glob(pattern))]
     lines = [line for f in files for line in re.findall("pip install .*", f.read_text("utf-8"))]
     assert len(lines) > 10

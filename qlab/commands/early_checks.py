@@ -1,5 +1,6 @@
-"""Quantizing a language model takes minutes, so what would stop its saving is said first."""
+"""Quantizing and training can take minutes, so what would stop the saving is said first."""
 
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,11 +12,16 @@ from qlab.support.storage import as_path
 from qlab.support.text import join_words
 
 
-def check_language_job(graph: Graph, output: str, options: Mapping[str, Any]) -> None:
-    """Raise unless the `output` can be written, and can hold what `quantize` is asked for."""
-    writer = writer_of(output)
-    if not as_path(output).absolute().parent.is_dir():
+def check_destination(output: str) -> None:
+    """Raise unless `output` names a file format, and lies in a folder that exists."""
+    writer_of(output)
+    if not os.path.isdir(as_path(output).absolute().parent):  # noqa: PTH112  # it never raises
         raise Error(f"Cannot write {output}: there is no such folder.")
+
+
+def check_language_job(graph: Graph, output: str, options: Mapping[str, Any]) -> None:
+    """Raise unless the `output` can hold what `quantize` is asked to make of a language model."""
+    writer = writer_of(output)
     if not writer.number_formats:
         return
     choices = join_words(writer.number_formats, "or")

@@ -47,7 +47,7 @@ def lab(
             click.echo("Before you hand the folder out, look there for answers that you typed in.")
         return
     if find_spec("jupyterlab") is None:
-        raise qlab.Error("JupyterLab is not installed. Run: pip install jupyterlab")
+        raise qlab.Error("Opening the lessons needs qlab's extra [lab]: pip install jupyterlab")
     tour = f"--LabApp.default_url=/lab/tree/{lessons.notebooks()[0].name}"
     if hasattr(os, "geteuid") and os.geteuid() == 0:  # as in most containers
         passed_on.append("--allow-root")

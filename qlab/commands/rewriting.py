@@ -9,7 +9,7 @@ import click
 import qlab
 from qlab.commands import shared_options
 from qlab.commands.data_files import DataFiles
-from qlab.commands.early_checks import check_language_job
+from qlab.commands.early_checks import check_destination, check_language_job
 from qlab.commands.overwrite_checks import check_output
 from qlab.commands.parsing import load_model, model_path, parse_node, parse_options
 from qlab.support.text import printable
@@ -102,6 +102,7 @@ def make_and_save(
     """Call `make` as `qlab.quantize` is called, save its model, and print the audit of the file."""
     graph = load_model(model)
     check_output(output, [model_path(model), *data.paths(graph)])
+    check_destination(output)
     options["activations"] = options["activations"] or ("float" if graph.language else "int8")
     if graph.language:
         check_language_job(graph, output, options)

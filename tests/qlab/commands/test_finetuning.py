@@ -42,3 +42,13 @@ def test_an_interrupt_still_saves():
 def test_the_labels_are_not_overwritten():
     status, _, err = qlab_command(*f"{START} --labels y.npz -o y.npz".split())
     assert (status, "would replace" in err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("output", "message"),
+    [("nowhere/out.tflite", "no such folder"), ("out.txt", "Cannot tell the format")],
+)
+def test_an_output_that_cannot_be_written_is_refused_before_training(output, message):
+    status, _, err = qlab_command(*START.split(), "--steps", "1", "-o", output)
+    assert (status, len(err.splitlines())) == (2, 1)  # training would have given its loss
+    assert message in err
