@@ -42,14 +42,14 @@ def integer_formats(bits: int) -> tuple[NumberFormat, NumberFormat]:
             IntegerGrid(signed),
             scale_rule=symmetric,
             summary=f"{bits}-bit integers, symmetric around 0",
-            any_block=True,
+            is_bare=True,
         ),
         NumberFormat(
             unsigned,
             IntegerGrid(unsigned),
             scale_rule=min_max,
             summary=f"{bits}-bit integers with a zero point",
-            any_block=True,
+            is_bare=True,
         ),
     )
 

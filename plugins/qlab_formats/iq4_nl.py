@@ -14,7 +14,7 @@ kernel can still multiply integers. The format leaves the scale open, and qlab s
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import Records, ScaleType, TableGrid, extreme_on_lowest
+from qlab.quant import RecordLayout, ScaleType, TableGrid, extreme_on_lowest
 from qlab_formats.bit_fields import stacked, unstacked
 
 _TABLE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -36,9 +36,9 @@ IQ4_NL = NumberFormat(
     block=(1, 32),
     scale_rule=extreme_on_lowest,
     scale_type=ScaleType.of("float16", signed=True),
-    layout=Records(np.dtype([("scale", "<f2"), ("places", "u1", 16)]), 32, pack, unpack),
+    layout=RecordLayout(np.dtype([("scale", "<f2"), ("places", "u1", 16)]), 32, pack, unpack),
     summary="GGUF's table of 16 uneven levels, in blocks of 32",
     searches=True,
     whole_blocks=True,
-    for_tables="q8_0",
+    for_embeddings="q8_0",
 )

@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import FloatGrid, Grid, Records, Scales, ScaleType, Stored
+from qlab.quant import FloatGrid, Grid, RecordLayout, Scales, ScaleType, StoredScales
 from qlab_formats.bit_fields import stacked, unstacked
 
 _BIAS, _NAN = 127, 255
@@ -29,13 +29,13 @@ def largest_on_top_exponent(blocks: Array, grid: Grid) -> Array:
     return np.asarray(np.abs(blocks).max(axis=1).astype(np.float64) / 2**top_exponent)
 
 
-def store_exponents(scales: Scales) -> Stored:
+def store_exponents(scales: Scales) -> StoredScales:
     """Keep floor(log2(scale)) in a byte."""
     exponent = np.frexp(np.maximum(scales.scale.astype(np.float64), 2.0**-_BIAS))[1] - 1
     return {"exponent": (np.minimum(exponent, _BIAS) + _BIAS).astype(np.uint8)}
 
 
-def load_exponents(stored: Stored) -> Scales:
+def load_exponents(stored: StoredScales) -> Scales:
     """Return 2^exponent."""
     exponent = stored["exponent"].astype(np.int32)
     return Scales(np.where(exponent == _NAN, np.nan, np.ldexp(np.float32(1), exponent - _BIAS)))
@@ -69,7 +69,9 @@ MXFP8 = NumberFormat(
     block=(1, 32),
     scale_rule=largest_on_top_exponent,
     scale_type=_POWERS_OF_TWO,
-    layout=Records(np.dtype([("exponent", "u1"), ("codes", "u1", 32)]), 32, pack_fp8, unpack_fp8),
+    layout=RecordLayout(
+        np.dtype([("exponent", "u1"), ("codes", "u1", 32)]), 32, pack_fp8, unpack_fp8
+    ),
     summary="8-bit floats in blocks of 32, scaled by a power of two",
 )
 MXFP4 = NumberFormat(
@@ -78,6 +80,8 @@ MXFP4 = NumberFormat(
     block=(1, 32),
     scale_rule=largest_on_top_exponent,
     scale_type=_POWERS_OF_TWO,
-    layout=Records(np.dtype([("exponent", "u1"), ("codes", "u1", 16)]), 32, pack_fp4, unpack_fp4),
+    layout=RecordLayout(
+        np.dtype([("exponent", "u1"), ("codes", "u1", 16)]), 32, pack_fp4, unpack_fp4
+    ),
     summary="4-bit floats in blocks of 32, scaled by a power of two",
 )

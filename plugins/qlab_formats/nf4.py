@@ -12,7 +12,7 @@ are eight above 0 and seven below, which leaves a level for 0 itself.
 """
 
 from qlab import NumberFormat
-from qlab.quant import CodesFirst, TableGrid
+from qlab.quant import CodesFirstLayout, TableGrid
 
 _TABLE = (
     *(-1.0, -0.6961928009986877, -0.5250730514526367, -0.39491748809814453),
@@ -25,6 +25,6 @@ NF4 = NumberFormat(
     "nf4",
     TableGrid(_TABLE),
     block=(1, 64),
-    layout=CodesFirst(bit_order="big"),
+    layout=CodesFirstLayout(bit_order="big"),
     summary="a table of 16 quantiles of a bell curve, in blocks of 64",
 )

@@ -13,19 +13,19 @@ So the tensor's largest value takes the top level of both grids.
 import numpy as np
 
 from qlab import NumberFormat
-from qlab.quant import FloatGrid, Scales, ScaleType, Stored, divided
+from qlab.quant import FloatGrid, Scales, ScaleType, StoredScales, divided
 
 _SCALE_GRID = FloatGrid("float8_e4m3fn")
 
 
-def store_scales(scales: Scales) -> Stored:
+def store_scales(scales: Scales) -> StoredScales:
     """Quantize the blocks' scales in their turn, with one scale for all."""
     tensor_scale = (scales.scale.max(keepdims=True) / _SCALE_GRID.bounds[1]).astype(np.float32)
     block_scales = _SCALE_GRID.encode(divided(scales.scale, tensor_scale))
     return {"block_scales": block_scales, "tensor_scale": tensor_scale}
 
 
-def load_scales(stored: Stored) -> Scales:
+def load_scales(stored: StoredScales) -> Scales:
     """Multiply the two levels of scales."""
     return Scales(_SCALE_GRID.decode(stored["block_scales"]) * stored["tensor_scale"])
 

@@ -13,7 +13,7 @@ That value is exact. One nearly as large on the other side would need the code 8
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import IntegerGrid, Records, ScaleType, extreme_on_lowest
+from qlab.quant import IntegerGrid, RecordLayout, ScaleType, extreme_on_lowest
 from qlab_formats.bit_fields import stacked, unstacked
 
 
@@ -39,9 +39,9 @@ Q4_0 = NumberFormat(
     block=(1, 32),
     scale_rule=extreme_on_lowest,
     scale_type=ScaleType.of("float16", signed=True),
-    layout=Records(np.dtype([("scale", "<f2"), ("codes", "u1", 16)]), 32, pack, unpack),
+    layout=RecordLayout(np.dtype([("scale", "<f2"), ("codes", "u1", 16)]), 32, pack, unpack),
     summary="GGUF's 4-bit integers, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,
-    for_tables="q8_0",
+    for_embeddings="q8_0",
 )

@@ -13,7 +13,7 @@ No level is spent outside the block's range, but 0 need not be among them.
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import Grid, IntegerGrid, Records, Scales, ScaleType
+from qlab.quant import Grid, IntegerGrid, RecordLayout, Scales, ScaleType
 from qlab_formats.bit_fields import stacked, unstacked
 
 _RECORD = np.dtype([("scale", "<f2"), ("offset", "<f2"), ("codes", "u1", 16)])
@@ -46,9 +46,9 @@ Q4_1 = NumberFormat(
     block=(1, 32),
     scale_rule=min_to_max,
     scale_type=ScaleType.of("float16"),
-    layout=Records(_RECORD, 32, pack, unpack),
+    layout=RecordLayout(_RECORD, 32, pack, unpack),
     summary="GGUF's 4-bit integers with an offset, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,
-    for_tables="q8_0",
+    for_embeddings="q8_0",
 )

@@ -19,7 +19,7 @@ twelve bytes hold:
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import Grid, IntegerGrid, Records, Scales, ScaleType, Stored, divided
+from qlab.quant import Grid, IntegerGrid, RecordLayout, Scales, ScaleType, StoredScales, divided
 from qlab_formats.bit_fields import stacked, unstacked
 
 _RECORD = np.dtype([("d", "<f2"), ("dmin", "<f2"), ("factors", "u1", 12), ("codes", "u1", 128)])
@@ -32,7 +32,7 @@ def min_to_max(blocks: Array, grid: Grid) -> Scales:
     return Scales((blocks.max(axis=1) - low) / grid.bounds[1], offset=low)
 
 
-def store_scales(scales: Scales) -> Stored:
+def store_scales(scales: Scales) -> StoredScales:
     """Quantize each super-block's eight scales and eight mins to 6 bits."""
     assert scales.offset is not None
     both = np.stack([scales.scale.reshape(-1, 8), -scales.offset.reshape(-1, 8)], axis=1)
@@ -43,7 +43,7 @@ def store_scales(scales: Scales) -> Stored:
     return {"d": units[:, 0, 0], "dmin": units[:, 1, 0], "factors": np.hstack([whole, rest])}
 
 
-def load_scales(stored: Stored) -> Scales:
+def load_scales(stored: StoredScales) -> Scales:
     """Undo `store_scales`."""
     whole = stored["factors"][:, :8].reshape(-1, 2, 4)
     rest = unstacked(stored["factors"][:, 8:], 4).reshape(-1, 2, 4)
@@ -68,10 +68,10 @@ Q4_K = NumberFormat(
     block=(1, 32),
     scale_rule=min_to_max,
     scale_type=ScaleType("6 bits under a float16", store_scales, load_scales, group=8),
-    layout=Records(_RECORD, 256, pack, unpack),
+    layout=RecordLayout(_RECORD, 256, pack, unpack),
     summary="GGUF's 4-bit integers with an offset, in super-blocks of 8 x 32",
     searches=True,
     whole_blocks=True,
-    for_tables="q8_0",
+    for_embeddings="q8_0",
     fallback="q5_0",
 )

@@ -11,7 +11,7 @@ value = scale * code,    scale = the value farthest from 0 / -16
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import IntegerGrid, Records, ScaleType, extreme_on_lowest
+from qlab.quant import IntegerGrid, RecordLayout, ScaleType, extreme_on_lowest
 from qlab_formats.bit_fields import stacked, unstacked
 
 _RECORD = np.dtype([("scale", "<f2"), ("high", "u1", 4), ("low", "u1", 16)])
@@ -41,9 +41,9 @@ Q5_0 = NumberFormat(
     block=(1, 32),
     scale_rule=extreme_on_lowest,
     scale_type=ScaleType.of("float16", signed=True),
-    layout=Records(_RECORD, 32, pack, unpack),
+    layout=RecordLayout(_RECORD, 32, pack, unpack),
     summary="GGUF's 5-bit integers, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,
-    for_tables="q8_0",
+    for_embeddings="q8_0",
 )

@@ -14,21 +14,29 @@ and its byte j of high bits has the codes j, j + 32, j + 64 and j + 96, the firs
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import IntegerGrid, Records, Scales, ScaleType, Stored, divided, extreme_on_lowest
+from qlab.quant import (
+    IntegerGrid,
+    RecordLayout,
+    Scales,
+    ScaleType,
+    StoredScales,
+    divided,
+    extreme_on_lowest,
+)
 from qlab_formats.bit_fields import stacked, unstacked
 
 _RECORD = np.dtype([("low", "u1", 128), ("high", "u1", 64), ("factors", "i1", 16), ("d", "<f2")])
 _BYTES = IntegerGrid("int8")
 
 
-def store_scales(scales: Scales) -> Stored:
+def store_scales(scales: Scales) -> StoredScales:
     """Quantize each super-block's sixteen scales to int8."""
     by_group = scales.scale.reshape(-1, 16)
     d = extreme_on_lowest(by_group, _BYTES).astype(np.float16)
     return {"factors": _BYTES.encode(divided(by_group, d[:, np.newaxis])), "d": d}
 
 
-def load_scales(stored: Stored) -> Scales:
+def load_scales(stored: StoredScales) -> Scales:
     """Undo `store_scales`."""
     return Scales((stored["d"].astype(np.float32)[:, np.newaxis] * stored["factors"]).ravel())
 
@@ -53,10 +61,10 @@ Q6_K = NumberFormat(
     block=(1, 16),
     scale_rule=extreme_on_lowest,
     scale_type=ScaleType("int8 under a float16", store_scales, load_scales, signed=True, group=16),
-    layout=Records(_RECORD, 256, pack, unpack),
+    layout=RecordLayout(_RECORD, 256, pack, unpack),
     summary="GGUF's 6-bit integers, in super-blocks of 16 x 16",
     searches=True,
     whole_blocks=True,
-    for_tables="q8_0",
+    for_embeddings="q8_0",
     fallback="q8_0",
 )

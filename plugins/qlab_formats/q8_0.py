@@ -11,7 +11,7 @@ value = scale * code,    scale = max|block| / 127
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import IntegerGrid, Records, ScaleType
+from qlab.quant import IntegerGrid, RecordLayout, ScaleType
 
 
 def rounding(steps: Array) -> Array:
@@ -34,7 +34,7 @@ Q8_0 = NumberFormat(
     IntegerGrid("int8"),
     block=(1, 32),
     scale_type=ScaleType.of("float16"),
-    layout=Records(np.dtype([("scale", "<f2"), ("codes", "i1", 32)]), 32, pack, unpack),
+    layout=RecordLayout(np.dtype([("scale", "<f2"), ("codes", "i1", 32)]), 32, pack, unpack),
     summary="GGUF's 8-bit integers, in blocks of 32",
     rounding=rounding,
     whole_blocks=True,

@@ -17,15 +17,13 @@ from qlab import NumberFormat
 from qlab.quant import FloatGrid
 
 
-def small_float(name: str, summary: str, *, any_block: bool = True) -> NumberFormat:
+def small_float(name: str, summary: str, *, is_bare: bool = True) -> NumberFormat:
     """Return the format of a small float, with no scale."""
-    return NumberFormat(
-        name, FloatGrid(name), scale_rule=None, summary=summary, any_block=any_block
-    )
+    return NumberFormat(name, FloatGrid(name), scale_rule=None, summary=summary, is_bare=is_bare)
 
 
 # It reaches as far as float32 does, so a scale would gain nothing.
-BFLOAT16 = small_float("bfloat16", "the upper half of a float32", any_block=False)
+BFLOAT16 = small_float("bfloat16", "the upper half of a float32", is_bare=False)
 FLOAT8_E4M3FN = small_float("float8_e4m3fn", "8-bit floats up to 448, with 3 bits of mantissa")
 FLOAT8_E5M2 = small_float("float8_e5m2", "8-bit floats up to 57,344, with 2 bits of mantissa")
 FLOAT4_E2M1FN = small_float("float4_e2m1fn", "4-bit floats: 0, 0.5, 1, 1.5, 2, 3, 4 and 6, signed")

@@ -63,7 +63,6 @@ GGUF = Format(
     number_formats=tuple(foreign_types.NUMBER_FORMATS.values()),
     prefix="hf:",
     fetch=_fetch,
-    weight_formats={4: "iq4_nl", 5: "q5_0", 6: "q6_k", 8: "q8_0"},
 )
 
 

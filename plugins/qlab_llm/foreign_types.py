@@ -7,9 +7,10 @@ compared and saved. Its blocks cannot be looked into, and nothing can be quantiz
 from qlab import Array, Attr, Error, Kernel, Node, OpDef, Operand, Plan, Shape, Site
 
 # The types that are not foreign, each with the number format that has the same bytes.
+# Of each width, the first is the one that `quantize` chooses by itself.
 NUMBER_FORMATS = {
     "BF16": "bfloat16",
-    **{name: name.lower() for name in ("Q8_0", "Q6_K", "Q5_0", "Q4_K", "Q4_1", "Q4_0", "IQ4_NL")},
+    **{name: name.lower() for name in ("Q8_0", "Q6_K", "Q5_0", "IQ4_NL", "Q4_K", "Q4_1", "Q4_0")},
     "MXFP4": "mxfp4",
 }
 

@@ -55,19 +55,18 @@ from qlab_passes.transformers.recognize_normalization import recognize_normaliza
 
 _Stages = dict[str, tuple[Pass | str, ...]]
 
+_FIND_LAYERS = (
+    fold_constants,
+    recognize_normalization,
+    recognize_gelu,
+    recognize_attention,
+    recognize_linear,
+    matmul_to_dense,
+    fold_batch_norm,
+)
 _PREPARE: _Stages = {
     "find the types": (propagate_data_types,),
-    "simplify": (
-        fold_constants,
-        recognize_normalization,
-        recognize_gelu,
-        recognize_attention,
-        recognize_linear,
-        matmul_to_dense,
-        fold_batch_norm,
-        take_fake_quant_ranges,
-        fuse_activations,
-    ),
+    "simplify": (*_FIND_LAYERS, take_fake_quant_ranges, fuse_activations),
     "set the masks apart": (take_masks_out_of_biases,),
     "find what must stay exact": (keep_exact_values,),
 }
@@ -100,15 +99,7 @@ _TO_DYNAMIC: _Stages = {
 }
 _TO_FORMATS: _Stages = {
     "find the types": (propagate_data_types,),
-    "find the layers": (
-        fold_constants,
-        recognize_normalization,
-        recognize_gelu,
-        recognize_attention,
-        recognize_linear,
-        matmul_to_dense,
-        fold_batch_norm,
-    ),
+    "find the layers": _FIND_LAYERS,
     "enlarge the weights that matter": ("awq",),
     "encode the weights that have a format": ("encode-weights",),
     "round the layers' inputs": (quantize_layer_inputs,),

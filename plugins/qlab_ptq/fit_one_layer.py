@@ -9,7 +9,7 @@ from qlab import Array, QuantParams
 from qlab.quant import code_range, dequantize, quantize
 from qlab_ptq.gptq import best_scales, feedback_for, on_integers, polished, round_with_feedback
 from qlab_ptq.layer_sums import LayerSums, Values
-from qlab_ptq.least_squares import moments_of, stretches
+from qlab_ptq.least_squares import input_slices, moments_of
 
 _DAMPING = 0.01  # of the inputs' mean power, as in the paper
 
@@ -95,7 +95,7 @@ def _round_with_gptq(
     matrix = sums.as_matrix(np.asarray(sums.weights.data))
     weights = matrix.reshape(sums.groups, -1, matrix.shape[1]).astype(np.float64)
     scales = np.broadcast_to(params.scales(), len(matrix)).reshape(weights.shape[:2])
-    for columns in stretches(matrix.shape[1]):
+    for columns in input_slices(matrix.shape[1]):
         batches = _inputs_and_errors(sums, weights, targets, quantized_values)
         moments = moments_of(((x[..., columns], errors) for x, errors in batches), centre=centre)
         gram = moments.damped(_DAMPING * moments.powers.mean(axis=1))

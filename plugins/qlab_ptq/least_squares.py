@@ -8,9 +8,9 @@ import numpy as np
 
 from qlab import Array
 
-# X'X has the square of this many entries. A wider layer is fitted one stretch of inputs after
-# another, and each stretch makes up for the errors of those before it.
-_WIDEST_STRETCH = 8192
+# X'X has the square of this many entries. A wider layer is fitted one slice of inputs after
+# another, and each slice makes up for the errors of those before it.
+_WIDEST_SLICE = 8192
 
 
 class Moments(NamedTuple):
@@ -63,7 +63,7 @@ def moments_of(batches: Iterable[tuple[Array, Array]], *, centre: bool = False) 
     return Moments(gram, cross, rows)
 
 
-def stretches(size: int) -> list[slice]:
-    """Cut a layer's inputs into equal stretches that can each be fitted at once. Most have one."""
-    length = math.ceil(size / math.ceil(size / _WIDEST_STRETCH))
+def input_slices(size: int) -> list[slice]:
+    """Cut a layer's inputs into equal slices that can each be fitted at once. Most have one."""
+    length = math.ceil(size / math.ceil(size / _WIDEST_SLICE))
     return [slice(start, start + length) for start in range(0, size, length)]

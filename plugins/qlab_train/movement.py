@@ -38,16 +38,8 @@ def reshaped(dy: Array, x: Array, *settings: Any) -> Any:
 
 _RESHAPES = ("expand_dims", "identity", "reshape", "squeeze")
 _MOVES = (
-    *(
-        "batch_to_space",
-        "broadcast_to",
-        "concat",
-        "depth_to_space",
-        "fill",
-        "gather",
-        "gather_elements",
-        "gather_nd",
-    ),
+    *("batch_to_space", "broadcast_to", "concat", "depth_to_space", "fill"),
+    *("gather", "gather_elements", "gather_nd"),
     *("mirror_pad", "pack", "pad", "padv2", "resize_nearest", "reverse", "select", "select_v1"),
     *("slice", "space_to_batch", "space_to_depth", "split", "split_v", "strided_slice", "tile"),
     *("transpose", "unpack"),

@@ -121,7 +121,7 @@ def source(
     }
     if isinstance(name, str) and name not in kinds:  # such as "int4_block32"
         base = registry.number_formats.get(name.rpartition("_")[0])
-        name = base.name if base and base.any_block else name
+        name = base.name if base and base.is_bare else name
     check_choice("op, pass, rescaling rule or calibrator", name, sorted(kinds))
     found = Source(name, kinds[name], ())
     if kernel is not None and found.kind != "op":

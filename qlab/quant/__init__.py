@@ -21,14 +21,14 @@ from qlab.quant.fixed_point import (
     wrap_int32,
 )
 from qlab.quant.grid import FloatGrid, Grid, IntegerGrid, TableGrid, grid_of
-from qlab.quant.layouts import CodesFirst, Records
+from qlab.quant.layouts import CodesFirstLayout, RecordLayout
 from qlab.quant.minmax import minmax_code
 from qlab.quant.number_format import NumberFormat
 from qlab.quant.params import QuantParams, bias_params, bias_scale, choose_params
 from qlab.quant.rescale import RESCALES, Rescale
 from qlab.quant.rounding import ROUNDING_MODES, round_to_whole
-from qlab.quant.scales import Scales, ScaleType, Stored, absmax, divided, extreme_on_lowest
-from qlab.quant.smoothing import rounding_error, smoothing_factors
+from qlab.quant.scales import Scales, ScaleType, StoredScales, absmax, divided, extreme_on_lowest
+from qlab.quant.smoothing import layer_rounding_error, smoothing_factors
 from qlab.quant.types import SMALL_FLOATS, DType, code_range, is_integer, is_small_float, parse_type
 
 __all__ = [
@@ -40,7 +40,7 @@ __all__ = [
     "SMALL_FLOATS",
     "Blocks",
     "Clamp",
-    "CodesFirst",
+    "CodesFirstLayout",
     "DType",
     "Distribution",
     "Encoded",
@@ -50,11 +50,11 @@ __all__ = [
     "Multiplier",
     "NumberFormat",
     "QuantParams",
-    "Records",
+    "RecordLayout",
     "Rescale",
     "ScaleType",
     "Scales",
-    "Stored",
+    "StoredScales",
     "TableGrid",
     "absmax",
     "activation_clamp",
@@ -72,12 +72,12 @@ __all__ = [
     "high_multiply",
     "is_integer",
     "is_small_float",
+    "layer_rounding_error",
     "minmax_code",
     "parse_type",
     "quantize",
     "representable_range",
     "round_to_whole",
-    "rounding_error",
     "shift_half_away",
     "shift_half_up",
     "smoothing_factors",

@@ -14,7 +14,7 @@ from qlab.quant.grid import FloatGrid, Grid
 from qlab.quant.number_format import NumberFormat
 from qlab.quant.params import QuantParams
 from qlab.quant.scale_search import searched_scales
-from qlab.quant.scales import Scales, Stored, concatenated, in_chunks
+from qlab.quant.scales import Scales, StoredScales, concatenated, in_chunks
 from qlab.quant.types import parse_type
 from qlab.support.errors import Error
 from qlab.support.frozen import Array, array_of_numbers, read_only_view
@@ -242,7 +242,7 @@ def _nearest_codes(steps: Array, grid: Grid, saturate: bool) -> tuple[Array, Arr
 
 
 def _params(
-    number_format: NumberFormat, stored: Stored, blocks: Blocks, shape: tuple[int, ...]
+    number_format: NumberFormat, stored: StoredScales, blocks: Blocks, shape: tuple[int, ...]
 ) -> QuantParams:
     """Return the parameters for stored scales: per tensor or per channel, if they are just that."""
     scale, zero_point, offset = number_format.load(stored)

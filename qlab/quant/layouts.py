@@ -9,13 +9,13 @@ import numpy as np
 
 from qlab.quant.blocks import padded
 from qlab.quant.grid import Grid
-from qlab.quant.scales import Stored, in_chunks
+from qlab.quant.scales import StoredScales, in_chunks
 from qlab.quant.types import DType, parse_type
 from qlab.support.frozen import Array
 
 
 @dataclass(frozen=True)
-class CodesFirst:
+class CodesFirstLayout:
     """All codes, packed without gaps, and then each array of scales.
 
     With the `bit_order` "little", the first code of a byte lies in its lowest bits.
@@ -23,11 +23,11 @@ class CodesFirst:
 
     bit_order: Literal["little", "big"] = "little"
 
-    def size(self, shape: tuple[int, int], grid: Grid, stored: Stored) -> int:
+    def size(self, shape: tuple[int, int], grid: Grid, stored: StoredScales) -> int:
         """Return the bytes that a matrix of codes takes, with scales like those in `stored`."""
         return math.ceil(math.prod(shape) * grid.bits / 8) + sum(a.nbytes for a in stored.values())
 
-    def to_bytes(self, codes: Array, grid: Grid, stored: Stored) -> bytes:
+    def to_bytes(self, codes: Array, grid: Grid, stored: StoredScales) -> bytes:
         """Pack a matrix of codes and its scales."""
         packed = codes.ravel()
         if grid.bits != 8 * codes.itemsize:
@@ -39,8 +39,8 @@ class CodesFirst:
         return b"".join(array.tobytes() for array in (packed, *stored.values()))
 
     def from_bytes(
-        self, data: Array, shape: tuple[int, int], grid: Grid, like: Stored
-    ) -> tuple[Array, Stored]:
+        self, data: Array, shape: tuple[int, int], grid: Grid, like: StoredScales
+    ) -> tuple[Array, StoredScales]:
         """Undo `to_bytes`. `like` has the types and the shapes of the scales."""
         ends = np.cumsum([self.size(shape, grid, {}), *(each.nbytes for each in like.values())])
         packed, *parts, _ = np.split(data, ends)
@@ -63,7 +63,7 @@ class CodesFirst:
 
 
 @dataclass(frozen=True)
-class Records:
+class RecordLayout:
     """One record after another, each with a fixed number of codes and with their scales.
 
     Attributes:
@@ -78,11 +78,11 @@ class Records:
     pack: Callable[[Array], Mapping[str, Array]] = field(repr=False)
     unpack: Callable[[Array], Array] = field(repr=False)
 
-    def size(self, shape: tuple[int, int], grid: Grid, stored: Stored) -> int:
+    def size(self, shape: tuple[int, int], grid: Grid, stored: StoredScales) -> int:
         """Return the bytes that a matrix of codes takes. Each row has whole records."""
         return shape[0] * math.ceil(shape[1] / self.length) * self.record.itemsize
 
-    def to_bytes(self, codes: Array, grid: Grid, stored: Stored) -> bytes:
+    def to_bytes(self, codes: Array, grid: Grid, stored: StoredScales) -> bytes:
         """Pack a matrix of codes and its scales."""
         width = math.ceil(codes.shape[1] / self.length) * self.length
         by_record = padded(codes, (len(codes), width)).reshape(-1, self.length)
@@ -95,12 +95,12 @@ class Records:
         return records.view(np.uint8).tobytes()
 
     def from_bytes(
-        self, data: Array, shape: tuple[int, int], grid: Grid, like: Stored
-    ) -> tuple[Array, Stored]:
+        self, data: Array, shape: tuple[int, int], grid: Grid, like: StoredScales
+    ) -> tuple[Array, StoredScales]:
         """Undo `to_bytes`. `like` has the names of the scales."""
         records = data.view(self.record)
         codes = self.unpack(records).reshape(shape[0], -1)[:, : shape[1]]
         return codes, {name: records[name] for name in like}
 
 
-Layout: TypeAlias = CodesFirst | Records
+Layout: TypeAlias = CodesFirstLayout | RecordLayout

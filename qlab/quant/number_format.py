@@ -1,14 +1,22 @@
 """A number format: a grid, a block shape, and a rule and a type for the blocks' scales."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 
 import numpy as np
 
 from qlab.quant.blocks import PER_TENSOR, Blocks, BlockShape
 from qlab.quant.grid import Grid, IntegerGrid
-from qlab.quant.layouts import CodesFirst, Layout
-from qlab.quant.scales import ScaleRule, Scales, ScaleType, Stored, absmax, concatenated, in_chunks
+from qlab.quant.layouts import CodesFirstLayout, Layout
+from qlab.quant.scales import (
+    ScaleRule,
+    Scales,
+    ScaleType,
+    StoredScales,
+    absmax,
+    concatenated,
+    in_chunks,
+)
 from qlab.support.errors import Error, check_function, check_type
 from qlab.support.frozen import Array
 from qlab.support.text import quoted
@@ -33,8 +41,10 @@ class NumberFormat:
             with the rule's scale before it is stored, and returns whole numbers: the codes.
         whole_blocks: Whether the format is only defined for rows that its blocks divide.
         fallback: The format that a layer gets if this one's blocks do not divide its rows.
-        for_tables: The format that a table of embeddings gets if this one has under 8 bits.
-        any_block: Whether the name may end in "_tensor", "_channel" or "_block32" and the like.
+        for_embeddings: The format that a table of embeddings gets if this one has under 8 bits.
+        is_bare: Whether it is only a type, such as "int4", whose name may go on to say what shares
+            a scale: "_tensor", "_channel", "_block32". `qlab.encode` takes a bare type with the
+            `block` and the `scale_rule` that it has here. `qlab.quantize` goes by `per_channel`.
     """
 
     name: str
@@ -42,14 +52,15 @@ class NumberFormat:
     block: BlockShape = PER_TENSOR
     scale_rule: ScaleRule | None = absmax
     scale_type: ScaleType = _FLOAT32
-    layout: Layout = field(default_factory=CodesFirst)
+    _: KW_ONLY
+    layout: Layout = field(default_factory=CodesFirstLayout)
     summary: str = ""
     searches: bool = False
     rounding: Callable[[Array], Array] | None = None
     whole_blocks: bool = False
     fallback: str | None = None
-    any_block: bool = False
-    for_tables: str = "int8_channel"
+    for_embeddings: str = "int8_channel"
+    is_bare: bool = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.grid, Grid):
@@ -79,7 +90,7 @@ class NumberFormat:
             block=block,
             scale_rule=self.scale_rule or absmax,
             scale_type=_FLOAT16 if block[1] and is_narrow else _FLOAT32,
-            any_block=False,
+            is_bare=False,
         )
 
     def scales_by_rule(self, blocks: Array) -> Scales:
@@ -97,17 +108,17 @@ class NumberFormat:
                 )
         return concatenated(parts)
 
-    def store(self, scales: Scales) -> Stored:
+    def store(self, scales: Scales) -> StoredScales:
         """Return scales as the format's bytes hold them. An unscaled format holds none."""
         with np.errstate(over="ignore", invalid="ignore"):
             return self.scale_type.store(scales) if self.scale_rule else {}
 
-    def load(self, stored: Stored) -> Scales:
+    def load(self, stored: StoredScales) -> Scales:
         """Undo `store`, but for its rounding."""
         with np.errstate(over="ignore", invalid="ignore"):
             return self.scale_type.load(stored) if stored else Scales(np.ones(1, np.float32))
 
-    def stored_like(self, shape: tuple[int, ...], along: tuple[int, ...] = (-1,)) -> Stored:
+    def stored_like(self, shape: tuple[int, ...], along: tuple[int, ...] = (-1,)) -> StoredScales:
         """Return scales with the types and the sizes that a tensor of this shape stores."""
         down, across = self.blocks(along).counts(shape)
         one = self.scales_by_rule(np.ones((1, self.block[1] or 1), np.float32))

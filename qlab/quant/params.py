@@ -11,7 +11,7 @@ from qlab.quant.blocks import Blocks
 from qlab.quant.grid import Grid, TableGrid, grid_of
 from qlab.quant.number_format import NumberFormat
 from qlab.quant.rounding import round_to_whole
-from qlab.quant.scales import Stored
+from qlab.quant.scales import StoredScales
 from qlab.quant.types import code_range
 from qlab.support.errors import Error, check_numbers, check_type
 from qlab.support.frozen import Array, FrozenMap, frozen_array, same_value
@@ -40,7 +40,7 @@ class QuantParams:
     blocks: Blocks | None
     offset: Array | None
     format: NumberFormat | None
-    stored: Stored
+    stored: StoredScales
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class QuantParams:
         blocks: Blocks | None = None,
         offset: ArrayLike | None = None,
         format: NumberFormat | None = None,
-        stored: Stored | None = None,
+        stored: StoredScales | None = None,
     ) -> None:
         scales, zero_points = _as_arrays(scale, zero_point, blocks)
         fields: dict[str, Any]

@@ -43,7 +43,7 @@ class Scales(NamedTuple):
         return values if self.offset is None else values + self.offset[:, np.newaxis]
 
 
-Stored: TypeAlias = Mapping[str, Array]
+StoredScales: TypeAlias = Mapping[str, Array]
 """Scales as a file holds them: arrays by name, such as {"scale": float16 values}."""
 
 ScaleRule: TypeAlias = Callable[[Array, Grid], Array | Scales]
@@ -81,8 +81,8 @@ class ScaleType:
     """
 
     name: str
-    store: Callable[[Scales], Stored] = field(repr=False)
-    load: Callable[[Stored], Scales] = field(repr=False)
+    store: Callable[[Scales], StoredScales] = field(repr=False)
+    load: Callable[[StoredScales], Scales] = field(repr=False)
     signed: bool = False
     group: int = 1
 
@@ -97,7 +97,7 @@ class ScaleType:
             return self.load(self.store(scales))
 
 
-def _store_as(dtype: str, scales: Scales) -> Stored:
+def _store_as(dtype: str, scales: Scales) -> StoredScales:
     present = {name: each for name, each in scales._asdict().items() if each is not None}
     # By way of float32, in which all formats define their scales.
     return {
@@ -106,7 +106,7 @@ def _store_as(dtype: str, scales: Scales) -> Stored:
     }
 
 
-def _load_floats(stored: Stored) -> Scales:
+def _load_floats(stored: StoredScales) -> Scales:
     return Scales(**{name: each.astype(np.float32) for name, each in stored.items()})
 
 

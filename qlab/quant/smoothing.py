@@ -43,7 +43,7 @@ def _floored(ranges: Array) -> Array:
     return np.asarray(np.maximum(ranges, _typical(ranges) / 256))
 
 
-def rounding_error(
+def layer_rounding_error(
     rows: Array,
     span: tuple[float, float],
     layers: Sequence[Array],

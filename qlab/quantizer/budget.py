@@ -13,8 +13,8 @@ import numpy as np
 
 from qlab.data.model_files import saved_bytes
 from qlab.graph import Graph, Node
-from qlab.quantizer.pipeline import Conversion
-from qlab.quantizer.trial import Trial
+from qlab.quantizer.conversion import Conversion
+from qlab.quantizer.trial import Trial, error_share
 from qlab.runtime import inputs_by_role
 from qlab.support.errors import Error
 from qlab.support.progress import progress
@@ -63,11 +63,11 @@ class Budget:
         unfitted = {"weight_rounding": "nearest", "bias_correction": False}
         narrow = self._convert([layer.name for layer in layers], **unfitted).short_named
         layers = [layer for layer in layers if _weight_bits(narrow, narrow.node(layer.name)) == 4]
-        error, savings = _error_share(self._trial.sqnr(wide)), []
+        error, savings = error_share(self._trial.sqnr(wide)), []
         with progress("Measuring each layer's harm", len(layers), " layers") as advance:
             for layer in layers:
                 changed = _with_constants_of(narrow, wide, layer)
-                harm = max(_error_share(self._trial.sqnr(changed)) - error, 0)
+                harm = max(error_share(self._trial.sqnr(changed)) - error, 0)
                 weights = inputs_by_role(layer, wide.tensors).weights[0]
                 savings.append(Saving(layer.name, np.size(np.asarray(weights.data)) // 2, harm))
                 advance(1)
@@ -99,12 +99,8 @@ class Budget:
             excess = sum(saving.bytes for saving in self.savings if saving.layer in chosen) + 1
 
     def _convert(self, narrow_layers: Collection[str], **changes: Any) -> Conversion:
-        overrides = dict(self._options["overrides"])
-        for name in narrow_layers:
-            overrides[name] = {**overrides.get(name, {}), "weight_bits": 4}
-        return Conversion.of(
-            self._float_graph, {**self._options, **changes, "overrides": overrides}
-        )
+        narrow = {name: {"weight_bits": 4} for name in narrow_layers}
+        return Conversion.of(self._float_graph, {**self._options, **changes}, narrow)
 
 
 def whole_bytes(max_bytes: Any) -> int:
@@ -127,10 +123,6 @@ def cheapest_layers(savings: list[Saving], needed: int) -> list[str]:
             chosen.remove(saving)
             saved -= saving.bytes
     return [saving.layer for saving in chosen]
-
-
-def _error_share(sqnr: float) -> float:
-    return float(10 ** (-sqnr / 10))
 
 
 def _weight_bits(graph: Graph, node: Node) -> int | None:

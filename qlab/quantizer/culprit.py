@@ -7,8 +7,9 @@ import numpy as np
 
 from qlab.graph import Graph, Node, Tensor
 from qlab.quant import dequantize, quantize, representable_range
-from qlab.quantizer.pipeline import Conversion
-from qlab.quantizer.trial import Trial, real_values, sqnr_of
+from qlab.quantizer.conversion import Conversion
+from qlab.quantizer.pipelines import TO_INTEGER
+from qlab.quantizer.trial import Trial, error_share, real_values, sqnr_of
 from qlab.registry import current_registry
 from qlab.runtime import computable_tensors, inputs_by_role
 from qlab.support.errors import Error
@@ -27,9 +28,9 @@ def culprit_and_cure(conversion: Conversion, trial: Trial) -> str:
         trial.without_padding(list(real_values(model, list(names), samples)))
         for model, names in ((trial.float_graph, pairs.values()), (graph, pairs))
     )
-    # The error's power as a share of the signal's. Beyond 1, nothing is left to lose.
+    # Beyond a share of 1, nothing is left to lose.
     errors = {
-        ours: min(10 ** (-sqnr_of(expected, found, theirs, ours) / 10), 1)
+        ours: min(error_share(sqnr_of(expected, found, theirs, ours)), 1)
         for ours, theirs in pairs.items()
     }
     if not errors:
@@ -81,9 +82,10 @@ def breakdown_and_cure(conversion: Conversion, trial: Trial) -> str:
         if name == first.name or not (decision and decision.applied):
             writers = filter(None, map(before.producer, before.node(name).present_inputs))
             names += dict.fromkeys(writer.name for writer in writers if writer.name not in names)
+    edges = " with float_edges=True" if conversion.pipeline == TO_INTEGER else ""
     return (
         f"It breaks at {first}, probably as rounding has made an input impossible there. "
-        f"Try skip={names} with float_edges=True."
+        f"Try skip={names}{edges}."
     )
 
 

@@ -11,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
+from qlab.analysis.compare.language.harm import tokens_for
 from qlab.analysis.compare.language.result import TensorHarm
 from qlab.analysis.compare.run import compare
 from qlab.data.model_files import saved_size
 from qlab.graph import Graph, Tensor
 from qlab.quant import NumberFormat
+from qlab.quantizer.conversion import Conversion
 from qlab.quantizer.formats import formats_by_bits
-from qlab.quantizer.pipeline import Conversion
-from qlab.quantizer.trial import Trial
+from qlab.quantizer.trial import Trial, error_share
 from qlab.registry.number_formats import number_format
 from qlab.runtime import encoded_weights
 from qlab.support.errors import Error
 
 _SAMPLES = 16
-_HARM_WORK = 2e12  # tokens times tensors times weights, for a language model
+_HARM_WORK = 2e12  # less than `compare` spends on a language model, since the fitting follows
 _PADDING = 32  # bytes that a file may spend to align a tensor
 # Fitting takes away over half of a layer's harm, and none of a table's.
 _LEFT_BY_FITTING = 0.4
@@ -32,7 +33,10 @@ _LEFT_BY_FITTING = 0.4
 
 @dataclass(frozen=True)
 class Rung:
-    """One format that a layer could have: its size, and the harm that it is expected to do."""
+    """One format that a layer could have: its size, and the harm that it is expected to do.
+
+    A layer's *ladder* is its rungs, from the narrowest format up.
+    """
 
     format: NumberFormat
     bytes: int
@@ -46,13 +50,13 @@ def conversion_within(
 
     `weights` is the narrowest. A layer with a format of its own in `overrides` keeps it.
     """
-    narrowest = number_format(options["weights"])
+    narrowest: NumberFormat = options["weights"]
     by_bits = map(number_format, formats_by_bits(float_graph).values())
     wider = [each for each in by_bits if each.grid.bits > narrowest.grid.bits]
     unfitted = {**options, "data": None, "activations": "float", "weight_rounding": "nearest"}
     # Named one by one, the embedding tables get the narrowest format too.
     free, quick = _layers(float_graph, options), replace(narrowest, searches=False)
-    probe = _converted(float_graph, unfitted, dict.fromkeys(free, quick)).graph
+    probe = Conversion.of(float_graph, unfitted, {name: {"weights": quick} for name in free}).graph
     if (least := saved_size(probe)) > max_bytes:
         raise _too_small(float_graph, max_bytes, least)
 
@@ -67,7 +71,8 @@ def conversion_within(
     spare = max_bytes - least - _PADDING * len(ladders)
     while True:
         chosen = climb(ladders, spare)
-        conversion = _converted(float_graph, options, {n: r.format for n, r in chosen.items()})
+        formats = {name: {"weights": rung.format} for name, rung in chosen.items()}
+        conversion = Conversion.of(float_graph, options, formats)
         if (excess := saved_size(conversion.graph) - max_bytes) <= 0:
             return conversion
         used = sum(rung.bytes - ladders[name][0].bytes for name, rung in chosen.items())
@@ -104,27 +109,18 @@ def _layers(graph: Graph, options: Mapping[str, Any]) -> list[str]:
     return [node.name for node in graph.nodes if taken.isdisjoint(node.inputs)]
 
 
-def _converted(
-    graph: Graph, options: Mapping[str, Any], formats: Mapping[str, NumberFormat]
-) -> Conversion:
-    overrides = dict(options["overrides"])
-    for name, chosen in formats.items():
-        overrides[name] = {**overrides.get(name, {}), "weights": chosen}
-    return Conversion.of(graph, {**options, "overrides": overrides})
-
-
 def _harms(float_graph: Graph, probe: Graph, trial: Trial) -> dict[str, float]:
     """Measure what each layer of the probe does to the output, if it alone is quantized."""
     if float_graph.language:
         sizes = [t.data.size for t in probe.tensors.values() if t.has_format and t.data is not None]
-        tokens = min(max(int(_HARM_WORK / (sum(sizes) * len(sizes))), 32), 2048)
+        tokens = tokens_for(_HARM_WORK, len(sizes), sum(sizes))
         found = compare(float_graph, probe, trial.samples, harm_tokens=tokens)
     else:
         found = compare(float_graph, probe, trial.samples[:_SAMPLES])
     return {
         each.node.name: each.kl.value
         if isinstance(each, TensorHarm)
-        else 10 ** (-each.output_sqnr / 10)
+        else error_share(each.output_sqnr)
         for each in found.layers
         if each.node
     }

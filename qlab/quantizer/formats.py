@@ -1,4 +1,4 @@
-"""What `weights=` and `activations=` mean for the choice of a pipeline.
+"""Settling the options `weights` and `activations`: for integer kernels, or for float layers.
 
 Integer kernels take signed weights of up to 8 bits, with a scale per tensor or per channel.
 Any other format is decoded for a float layer, which is the work of the pipeline "to-formats".
@@ -8,15 +8,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from qlab.graph import Graph
-from qlab.quant import PER_CHANNEL, IntegerGrid, NumberFormat
-from qlab.quant.types import SMALL_FLOATS
+from qlab.quant import (
+    PER_CHANNEL,
+    PER_TENSOR,
+    SMALL_FLOATS,
+    FloatGrid,
+    IntegerGrid,
+    NumberFormat,
+    grid_of,
+)
 from qlab.registry import current_registry
 from qlab.registry.number_formats import number_format
 from qlab.support.errors import Error, check_choice
 
-_PACKED_INTEGERS = {4: "int4", 8: "int8"}
+_PACKED_INTEGERS = ("int4", "int8")
 _FOR_INTEGER_KERNELS = ("int8", "int16", "dynamic")
-_NOT_FOR_FORMATS = ("weight_bits", "bias_correction", "float_edges", "float_parts", "alpha")
 
 
 def computes_in_float(options: Mapping[str, Any]) -> bool:
@@ -28,9 +34,12 @@ def computes_in_float(options: Mapping[str, Any]) -> bool:
 
 
 def formats_by_bits(graph: Graph) -> Mapping[int, str]:
-    """Return the format for each width of weights that a model's kind of file packs."""
+    """Return the best format for each width up to 8 bits that a model's kind of file packs."""
     file_format = current_registry().formats.get(graph.file_format)
-    return (file_format.weight_formats if file_format else None) or _PACKED_INTEGERS
+    by_bits: dict[int, str] = {}
+    for name in (file_format.number_formats if file_format else None) or _PACKED_INTEGERS:
+        by_bits.setdefault(number_format(name).grid.bits, name)
+    return {bits: by_bits[bits] for bits in sorted(by_bits) if bits <= 8}
 
 
 def with_formats_settled(
@@ -40,6 +49,7 @@ def with_formats_settled(
 
     For integer kernels, a format such as "int4" becomes `weight_bits`. For float layers,
     `weight_bits` becomes a format. With a budget, the default is the narrowest that files pack.
+    Where the result has `weights`, that is a `NumberFormat`.
     """
     small_floats = [name for name in SMALL_FLOATS if name in current_registry().number_formats]
     activations = options.get("activations", "int8")
@@ -50,23 +60,20 @@ def with_formats_settled(
     by_bits = formats_by_bits(graph)
     if str(common.get("weight_bits")) == "8":  # the default, which `weights` may overrule
         del common["weight_bits"]
+    if common.get("per_channel") is True:  # likewise
+        del common["per_channel"]
     if in_float and activations == "dynamic":
         raise Error(
             f"Dynamic layers take integer weights, not {number_format(options['weights']).name}. "
             "Use weight_bits=, or activations='float'."
         )
     if in_float and common.get("weights") is None and "weight_bits" not in common:
-        usual = by_bits[min(by_bits) if has_budget else 8]
+        usual = by_bits[min(by_bits) if has_budget else max(by_bits)]
         common["weights"] = activations if activations in small_floats and not has_budget else usual
     overrides = {
         name: _settled(own, in_float, by_bits) for name, own in options["overrides"].items()
     }
     return _settled(common, in_float, by_bits) | {"overrides": overrides}
-
-
-def for_float_layers(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Return those of the settled options that the pipeline "to-formats" has."""
-    return {name: value for name, value in options.items() if name not in _NOT_FOR_FORMATS}
 
 
 def _settled(
@@ -77,12 +84,15 @@ def _settled(
     if name is None:
         if in_float and bits is not None:
             check_choice("weight_bits setting", str(bits), map(str, range(2, 9)))
-            settled["weights"] = by_bits.get(int(settled.pop("weight_bits")), f"int{bits}")
+            del settled["weight_bits"]
+            settled["weights"] = number_format(by_bits.get(int(bits), f"int{bits}"))
         return settled
     chosen = number_format(name)
     if bits is not None and str(bits) != str(chosen.grid.bits):
         raise Error(f"weights={chosen.name!r} and weight_bits={bits} disagree. Give one of them.")
     if not in_float and (as_bits := _as_bits(chosen)):
+        if any(str(settled.get(option, value)) != str(value) for option, value in as_bits.items()):
+            raise Error(f"weights={chosen.name!r} and per_channel disagree. Give one of them.")
         return settled | as_bits
     settled.pop("weight_bits", None)
     return settled | {"weights": chosen}
@@ -91,21 +101,22 @@ def _settled(
 def _as_bits(chosen: NumberFormat) -> dict[str, Any]:
     """Return the options that give integer kernels this format, or none if they cannot take it."""
     grid = chosen.grid
-    is_narrow = isinstance(grid, IntegerGrid) and grid.bounds[0] < 0 and grid.bits <= 8
-    if (
-        not is_narrow
-        or chosen.name.removesuffix("_channel").removesuffix("_tensor") != grid.type_name
-    ):
+    if not (isinstance(grid, IntegerGrid) and grid.bounds[0] < 0 and grid.bits <= 8):
         return {}
-    scales = {} if chosen.any_block else {"per_channel": chosen.block == PER_CHANNEL}
-    return {"weight_bits": grid.bits, **scales}
+    # A format on the same grid may choose or store its scales in a way of its own, as q4_0 does.
+    bare = number_format(grid.type_name)
+    for per_channel, block in ((True, PER_CHANNEL), (False, PER_TENSOR)):
+        if chosen == bare.with_block(chosen.name, block):
+            return {"weight_bits": grid.bits, "per_channel": per_channel}
+    return {"weight_bits": grid.bits} if chosen == bare else {}
 
 
 def has_few_bits(options: Mapping[str, Any]) -> bool:
     """Tell whether settled options ask anywhere for less precision than that of 8-bit integers."""
+    grids = []
     for own in (options, *options["overrides"].values()):
-        grid = number_format(own.get("weights") or f"int{own.get('weight_bits', 8)}").grid
-        types = (grid.type_name, own.get("activations", "float"))
-        if grid.bits < 8 or any(each.startswith(("float8", "float4")) for each in types):
-            return True
-    return False
+        grids.append(number_format(own.get("weights") or f"int{own.get('weight_bits', 8)}").grid)
+        if own.get("activations") in SMALL_FLOATS:
+            grids.append(grid_of(own["activations"]))
+    # An 8-bit float spends some of its bits on the exponent.
+    return any(grid.bits <= 8 if isinstance(grid, FloatGrid) else grid.bits < 8 for grid in grids)

@@ -1,5 +1,6 @@
-"""Making an integer model from a float one."""
+"""Making a quantized model from a float one."""
 
+import inspect
 from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -11,14 +12,14 @@ from qlab.quantizer.budget import Budget, whole_bytes
 from qlab.quantizer.checks import (
     check_has_float_layers,
     check_target_loads,
-    check_took_effect,
     for_target,
     nothing_to_quantize,
 )
+from qlab.quantizer.conversion import Conversion
 from qlab.quantizer.float16_models import in_float32
 from qlab.quantizer.format_budget import conversion_within
 from qlab.quantizer.formats import computes_in_float, has_few_bits, with_formats_settled
-from qlab.quantizer.pipeline import Conversion
+from qlab.quantizer.idle_options import check_can_act, check_took_effect
 from qlab.quantizer.trial import Trial
 from qlab.quantizer.verdict import complaints
 from qlab.records import Calibrator
@@ -28,18 +29,20 @@ from qlab.support.errors import Error, QualityWarning, warn_user
 from qlab.support.replay import replayable
 
 
-class _Default(str):
-    """A word that the caller has not written out."""
+class _Omitted(str):
+    """A default that can be told from the same word when a caller writes it out."""
 
 
-_USUAL_ACTIVATIONS = _Default("int8")
+# The signature has to say "int8", which programs rely on. But a language model's default is
+# "float", and who asks it for "int8" must get that.
+_INT8_OR_FLOAT = _Omitted("int8")
 
 
 def quantize(
     float_graph: Graph,
     data: Any,
     *,
-    activations: str = _USUAL_ACTIVATIONS,
+    activations: str = _INT8_OR_FLOAT,
     weight_bits: int = 8,
     per_channel: bool = True,
     calibrator: str | Calibrator = "minmax",
@@ -57,9 +60,10 @@ def quantize(
 ) -> Graph:
     """Quantize a model after training, by running the pipeline "to-integer".
 
-    `qlab.transform(float_graph, "to-integer", data=data, ...)` gives each decision as well.
-    The result is tried on some of the data: if it is poor, partly float or cannot run, a
-    `QualityWarning` says where, why, and what to try.
+    `qlab.transform(float_graph, "to-integer", data=data, ...)` gives each decision as well. Some
+    `activations` and `weights` lead to "to-dynamic" or "to-formats". An option that can then make
+    no difference is an error. The result is tried on some of the data: if it is poor, partly float
+    or cannot run, a `QualityWarning` says where, why, and what to try.
 
     Args:
         float_graph: The model.
@@ -75,9 +79,9 @@ def quantize(
         weight_rounding: "nearest", "gptq", or "auto", which is GPTQ below 8 bits. For layers that
             compute in float, also "importance" and "awq".
         bias_correction: Whether to move each integer layer's mean error into its bias.
-        overrides: Other values of `weights` or the six options above for some nodes, or a range:
-            `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`. One that can have no effect
-            is an error. The keys are as in `skip`, and later ones win.
+        overrides: Other values of the six options above, `weights` or `alpha` for some nodes, or a
+            range: `{"conv2d_0": {"weight_bits": 8, "output_range": (0, 6)}}`. The keys are as in
+            `skip`, and later ones win.
         skip: Nodes to leave in float: by name, by op as in "op:softmax", or as in "*/head/*".
         float_edges: Whether the model still takes and gives floats.
         executor: Shares out the run that finds the ranges.
@@ -88,7 +92,8 @@ def quantize(
             float get `weights`, or wider formats where those take away most harm.
         weights: The weights' number format, such as "q4_0", "nf4" or "int4_block32". If integer
             kernels cannot take it, the pipeline is "to-formats": each layer decodes its weights and
-            computes in float, and only its input is rounded to `activations`.
+            computes in float, and only its input is rounded to `activations`. A bare type, such as
+            "int4", gets its scales by `per_channel`: it is "int4_channel" or "int4_tensor".
         float_parts: Whether what cannot bear 8 bits in a transformer stays in float. Without it,
             every tensor gets codes as in any other model, which usually ruins a transformer.
         alpha: How far SmoothQuant moves the outliers of a dense layer's input into its weights:
@@ -96,8 +101,8 @@ def quantize(
             a model with float parts or dynamic layers, and else "off".
     """
     check_graph(float_graph)
-    if isinstance(activations, _Default):
-        activations = "float" if float_graph.language else str(activations)
+    if activations is _INT8_OR_FLOAT:
+        activations = "float" if float_graph.language else "int8"
     given = {name: value for name, value in locals().items() if name != "float_graph"}
     float_graph, options = prepared(float_graph, given)
     narrow_layers: list[str] = []
@@ -116,17 +121,18 @@ def quantize(
         conversion = budget.conversion(narrow_layers)
     if not (conversion.by_node or conversion.encoded or options["skip"]):
         raise nothing_to_quantize(float_graph)
-    for selector, own in (overrides or {}).items():
-        check_took_effect(conversion, float_graph.select(selector), own)
+    check_took_effect(float_graph, conversion, options, overrides or {})
     if target is not None:
         check_target_loads(graph)
 
     is_coarse = bool(narrow_layers) or has_few_bits(options)
     for complaint in complaints(conversion, trial, options, has_few_bits=is_coarse):
         warn_user(complaint, QualityWarning)
-    kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
-    if weights is not None:
-        kind = number_format(weights).name + ("" if activations == "float" else f"-{activations}")
+    if weights is None and not computes_in_float(options):
+        kind = activations if int(weight_bits) == 8 else f"{activations}-w{weight_bits}"
+    else:
+        kind = number_format(weights or options["weights"]).name
+        kind += "" if activations in ("float", kind) else f"-{activations}"
     return replace(graph, name=f"{float_graph.name}-as-{kind}")
 
 
@@ -152,4 +158,8 @@ def prepared(float_graph: Graph, given: Mapping[str, Any]) -> tuple[Graph, dict[
     }
     has_budget = given.get("max_bytes") is not None
     options = with_formats_settled(float_graph, options, has_budget=has_budget)
+    defaults = inspect.signature(quantize).parameters
+    plain = (name for name in given if name not in ("data", "skip", "overrides"))
+    chosen = [name for name in plain if given[name] != defaults[name].default]
+    check_can_act(float_graph, options, chosen, given.get("overrides") or {})
     return for_target(float_graph, given.get("target")), options

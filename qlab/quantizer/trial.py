@@ -90,6 +90,11 @@ def real_values(graph: Graph, names: Sequence[str], samples: Iterable[Sample]) -
         yield {name: result.real(name) for name in names}
 
 
+def error_share(sqnr: float) -> float:
+    """Return the power of the error as a share of the signal's, from an SQNR in dB."""
+    return float(10 ** (-sqnr / 10))
+
+
 def sqnr_of(expected: Sequence[Sample], found: Sequence[Sample], theirs: str, ours: str) -> float:
     """Return one tensor's SQNR in dB over all samples. Only finite expected values count.
 

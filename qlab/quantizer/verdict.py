@@ -1,22 +1,24 @@
 """The verdict on a quantized model: a sentence for each thing that is wrong with it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from qlab.graph import Graph, Node
+from qlab.graph import Graph, Node, Tensor
+from qlab.quant import NumberFormat
+from qlab.quantizer.conversion import Conversion
 from qlab.quantizer.culprit import breakdown_and_cure, culprit_and_cure
-from qlab.quantizer.pipeline import Conversion
+from qlab.quantizer.pipelines import TO_DYNAMIC, TO_FORMATS
 from qlab.quantizer.trial import Trial
 from qlab.registry import current_registry
-from qlab.registry.number_formats import number_format
 from qlab.runtime import constant_tensors, inputs_by_role
 from qlab.support.errors import Error
 from qlab.support.text import counted
 
 # At 20 dB the error is a tenth of the signal. Who asks for fewer bits expects more of it.
 LEAST_SQNR, LEAST_SQNR_BELOW_8_BITS = 20, 12
+POOR = "The quantized model is poor"
 _MORE_BITS = (
     "Try a format with more bits or shorter blocks, or activations='float'. "
     "qlab.compare(float_model, model, data) ranks the layers, and overrides= widens single ones."
@@ -29,9 +31,10 @@ def complaints(
     """Say if the model is partly float, cannot run or is poor. A good one gets no sentence."""
     graph = conversion.graph
     yield from _substitutions(conversion, options)
+    yield from _unfitted(graph, options)
+    in_float = conversion.pipeline == TO_FORMATS
     planned = {*options["skip"], *conversion.encoded}
-    floats = _unplanned_float_nodes(conversion, planned)
-    if floats and not conversion.computes_in_float:
+    if not in_float and (floats := _unplanned_float_nodes(conversion, planned)):
         yield _partly_float(conversion, floats)
     if trial is None:
         return
@@ -45,9 +48,9 @@ def complaints(
         return
     if sqnr < (least := LEAST_SQNR_BELOW_8_BITS if has_few_bits else LEAST_SQNR):
         yield (
-            f"The quantized model is poor: on {counted(len(trial.samples), 'sample')} of the data, "
+            f"{POOR}: on {counted(len(trial.samples), 'sample')} of the data, "
             f"its output has an SQNR of {sqnr:.1f} dB, where {least} dB or more is expected. "
-            + (_MORE_BITS if conversion.computes_in_float else culprit_and_cure(conversion, trial))
+            + (_MORE_BITS if in_float else culprit_and_cure(conversion, trial))
         )
 
 
@@ -55,23 +58,52 @@ def _substitutions(conversion: Conversion, options: Mapping[str, Any]) -> Iterat
     """Say which layers did not get the number format that they were to get."""
     reasons = {}
     for name, decision in conversion.encoded.items():
+        asked = {**options, **options["overrides"].get(name, {})}.get("weights")
         if decision.patch is None:
             reasons[name] = f"stays float, because {decision.reason}"
-            continue
-        asked = number_format({**options, **options["overrides"].get(name, {})}["weights"])
-        codes = decision.patch.tensors[0]
-        if codes.format_name == asked.fallback and codes.quant and codes.quant.blocks:
-            blocks = asked.blocks(codes.quant.blocks.along)
-            if not blocks.divide(np.shape(np.asarray(codes.data))):
-                reasons[name] = (
-                    f"is {asked.fallback}, because {asked.name} does not divide its rows"
-                )
+        elif asked and _has_fallen_back(decision.patch.tensors[0], asked):
+            reasons[name] = f"is {asked.fallback}, because {asked.name} does not divide its rows"
+    if conversion.pipeline == TO_FORMATS:
+        for node in _passed_over(conversion, options["skip"]):
+            reasons[node.name] = "stays float, because it is no dense layer or convolution"
     if reasons:
         first, reason = next(iter(reasons.items()))
         yield (
-            f"{len(reasons)} of {counted(len(conversion.encoded), 'layer')} did not get the format "
-            f"that was asked for. The first, {first}, {reason}. qlab.info(model) lists each one's."
+            f"{len(reasons)} of {counted(len({*conversion.encoded, *reasons}), 'layer')} did not "
+            f"get the format that was asked for. The first, {first}, {reason}. "
+            "qlab.info(model) lists each one's."
         )
+
+
+def _passed_over(conversion: Conversion, skip: Collection[str]) -> list[Node]:
+    """Return the layers whose float weights no pass has taken up, though none is skipped."""
+    graph = conversion.trace.graph
+
+    def is_passed_over(weights: Tensor) -> bool:
+        is_skipped = any(reader.name in skip for reader in graph.readers(weights.name))
+        return weights.data is not None and weights.data.dtype.kind == "f" and not is_skipped
+
+    return [
+        node
+        for node in graph.order
+        if node.name not in conversion.encoded and any(map(is_passed_over, _weights(graph, node)))
+    ]
+
+
+def _has_fallen_back(codes: Tensor, asked: NumberFormat) -> bool:
+    """Tell whether codes are in the fallback of a format, and that format would not have fitted."""
+    if not (codes.format_name == asked.fallback and codes.quant and codes.quant.blocks):
+        return False
+    return not asked.blocks(codes.quant.blocks.along).divide(np.shape(np.asarray(codes.data)))
+
+
+def _unfitted(graph: Graph, options: Mapping[str, Any]) -> Iterator[str]:
+    """Say so if GPTQ was asked for by name, in a model that cannot be fitted."""
+    ops = current_registry().ops
+    roundings = {own.get("weight_rounding") for own in (options, *options["overrides"].values())}
+    stateful = [node for node in graph.order if node.op in ops and ops[node.op].stateful]
+    if stateful and "gptq" in roundings:
+        yield f"No layer was rounded by GPTQ, because {stateful[0]} keeps state between runs."
 
 
 def _unplanned_float_nodes(conversion: Conversion, skipped: Collection[str]) -> list[Node]:
@@ -89,22 +121,24 @@ def _unplanned_float_nodes(conversion: Conversion, skipped: Collection[str]) -> 
         names = {*node.present_inputs, *node.outputs} - constants
         floats = [t for t in map(graph.tensors.__getitem__, names) if "float" in t.type_name]
         is_meant = (
-            conversion.is_dynamic
+            conversion.pipeline == TO_DYNAMIC
             or all(tensor.float_because for tensor in floats)
             or any(graph.tensors[name].float_because for name in node.outputs)
         )
         # Float weights cost so much that the user should hear of them, whatever the reason.
-        if floats and (not is_meant or _has_weights(graph, node)):
+        if floats and (not is_meant or _weights(graph, node)):
             nodes.append(node)
     return nodes
 
 
-def _has_weights(graph: Graph, node: Node) -> bool:
-    """Tell whether a node is a layer, or a product with a stored matrix that did not become one."""
-    stored = (graph.tensors[name].data for name in node.present_inputs)
-    has_matrix = any(x is not None and x.ndim > 1 and 1 not in x.shape[-2:] for x in stored)
-    is_product = node.op in ("matmul", "einsum")
-    return (is_product and has_matrix) or bool(inputs_by_role(node, graph.tensors).weights)
+def _weights(graph: Graph, node: Node) -> Sequence[Tensor]:
+    """Return a layer's weights, or the stored matrices of a product that did not become a layer."""
+    if node.op not in ("matmul", "einsum"):
+        return inputs_by_role(node, graph.tensors).weights
+    inputs = (graph.tensors[name] for name in node.present_inputs)
+    return [
+        x for x in inputs if x.data is not None and x.data.ndim > 1 and 1 not in x.data.shape[-2:]
+    ]
 
 
 def _partly_float(conversion: Conversion, floats: list[Node]) -> str:

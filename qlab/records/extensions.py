@@ -26,11 +26,11 @@ class Format:
             up, into their place.
         size: `size(graph, ops)` gives the bytes that would be written, without writing them.
         number_formats: The only number formats that its files can hold, if there is such a list.
+            `quantize` takes the first of each width for `weight_bits`, and mixes those for
+            `max_bytes`.
         recognizes_folder: Tells whether a folder is a model for `read_path`.
         prefix: How the names of models that lie elsewhere start, such as "hf:".
         fetch: From such a name, less the prefix, to a file or a folder on this machine.
-        weight_formats: For files that hold no plain integers, the number format for each number of
-            bits. `quantize` takes these for `weight_bits`, and mixes them for `max_bytes`.
     """
 
     name: str
@@ -48,7 +48,6 @@ class Format:
     number_formats: tuple[str, ...] = ()
     prefix: str = ""
     fetch: Callable[[str], Path] | None = field(default=None, repr=False)
-    weight_formats: Mapping[int, str] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

@@ -28,7 +28,7 @@ def number_format(name: str | NumberFormat) -> NumberFormat:
     parts = _WITH_BLOCK.fullmatch(wanted)
     if not parts or (base := formats.get(parts["base"])) is None:
         raise unknown("number format", name, formats, "Integers may be such as 'int4_block32'.")
-    if not base.any_block:
+    if not base.is_bare:
         raise Error(f"{base.name} has blocks of its own, so there is no number format {name!r}.")
     if parts["width"]:
         return base.with_block(wanted, (1, int(parts["width"])))
@@ -51,7 +51,9 @@ def encode(
 
     Args:
         values: An array of real numbers.
-        name: Such as "q4_0", "mxfp4", "float8_e4m3fn" or "int4_block32".
+        name: Such as "q4_0", "mxfp4", "float8_e4m3fn" or "int4_block32". A bare integer type, such
+            as "int4", gets one scale for all values, and a bare small float gets none. So what
+            `quantize` does for `weights="int4"` is "int4_channel" here.
         importance: A weight for each value's squared error, which broadcasts over `values`. If it
             is given, each block's scale is searched for the least weighted error.
         saturate: Whether too large a value becomes a small float's largest. Otherwise it becomes

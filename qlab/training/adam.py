@@ -38,6 +38,5 @@ class Adam:
 
     def _running(self, means: State, key: tuple[str, str], value: Any, memory: float) -> Any:
         means[key] = memory * means.get(key, 0) + (1 - memory) * value
-        return means[key] / (
-            1 - memory**self._steps
-        )  # it started at 0, and so is too small at first
+        # It started at 0, and so is too small at first.
+        return means[key] / (1 - memory**self._steps)

@@ -118,8 +118,7 @@ def train(
                 raise
             breakdown = str(problem)
         if step not in losses:
-            with suppress(
-                KeyboardInterrupt, Error
-            ):  # whoever presses it twice gets the best so far
+            # Whoever presses Ctrl-C twice gets the best so far.
+            with suppress(KeyboardInterrupt, Error):
                 best = judge()
     return Outcome(best[1], best[0], losses, step, interrupted, breakdown)

@@ -12,7 +12,7 @@ import numpy as np
 from qlab.graph import Graph, check_graph
 from qlab.quantizer.run import quantize
 from qlab.quantizer.trial import Trial
-from qlab.quantizer.verdict import LEAST_SQNR, LEAST_SQNR_BELOW_8_BITS
+from qlab.quantizer.verdict import LEAST_SQNR, LEAST_SQNR_BELOW_8_BITS, POOR
 from qlab.registry import current_registry
 from qlab.rewrite.options import overrides_by_node
 from qlab.support.errors import Error, QualityWarning, check_choice, warn_user
@@ -93,7 +93,7 @@ class Job:
             samples, settings.held_back, np.random.default_rng(settings.seed)
         )
         with warnings.catch_warnings():  # it is the trained model that has to be good
-            warnings.filterwarnings("ignore", "The quantized model is poor", QualityWarning)
+            warnings.filterwarnings("ignore", POOR, QualityWarning)
             graph = quantize(float_graph, data, **options)
         overrides = overrides_by_node(float_graph, options.get("overrides"))
         pinned = [name for name, own in overrides.items() if "output_range" in own]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from qlab.data.model_files import saved_bytes
+from qlab.data.model_files import saved_size
 from qlab.graph import Graph
 from qlab.registry import current_registry
 from qlab.support.errors import Error
@@ -72,7 +72,7 @@ class Student:
 
     def is_allowed(self, graph: Graph) -> bool:
         """Tell whether a model keeps `quantize`'s promises: its runtime takes it, and it fits."""
-        fits = self._max_bytes is None or len(saved_bytes(graph)) <= self._max_bytes
+        fits = self._max_bytes is None or saved_size(graph) <= self._max_bytes
         return fits and _objections(graph) <= self._objections
 
 

@@ -16,15 +16,16 @@ from qlab import (
     QuantParams,
     Tensor,
     inputs_by_role,
+    profile,
     rule,
 )
 from qlab.quant import grid_of, is_small_float, parse_type
+from qlab_passes.shared.calibration import calibrator_named, check_all_finite, chosen_range
 from qlab_passes.shared.edits import with_inputs
 from qlab_passes.shared.lookups import is_float, writer_of
 from qlab_passes.shared.parameters import TINY, parameters_for
 from qlab_passes.shared.ranges import Span
 from qlab_passes.to_formats import examples
-from qlab_passes.to_integer.observe_ranges import calibrate
 
 InputType: TypeAlias = Literal[
     "float", "bfloat16", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn", "int8", "int16"
@@ -40,25 +41,27 @@ def _find_ranges(
     executor: Executor | None = None,
     overrides: Mapping[str, Mapping[str, Any]],
 ) -> dict[str, Any]:
-    """Return each layer's input type, and the ranges `seen` on `data` if any layer needs one."""
-    types = {n.name: overrides.get(n.name, {}).get("activations", activations) for n in graph.nodes}
-    needs_ranges = any(each != "float" for each in types.values())
-    # A layer's calibrator is for its input here, and `calibrate` looks at each tensor's writer.
-    calibrators = {
-        writer.name: {"calibrator": own["calibrator"]}
-        for node in graph.nodes
-        if "calibrator" in (own := overrides.get(node.name, {}))
-        for x in inputs_by_role(node, graph.tensors).data
-        if (writer := graph.producer(x.name))
-    }
-    return {"types": types} | calibrate(
-        graph,
-        data=data if needs_ranges else None,
-        calibrator=calibrator,
-        activations="int16" if activations in ("int16", "bfloat16") else "int8",
-        executor=executor,
-        overrides=calibrators,
-    )
+    """Return the rule's `plans`: by layer, the type and the range of an input to round."""
+    layers = {}
+    for node in graph.nodes:
+        own, (xs, weights, _) = overrides.get(node.name, {}), inputs_by_role(node, graph.tensors)
+        chosen = calibrator_named(own.get("calibrator", calibrator))
+        code_type = own.get("activations", activations)
+        if code_type != "float" and weights and xs and is_float(xs[0]):
+            layers[node.name] = xs[0].name, code_type, chosen
+    if data is None or not layers:
+        return {"plans": {}}
+    inputs = {name for name, _, _ in layers.values()}
+    others = {name for node in graph.nodes for name in node.outputs} - inputs
+    profiles = profile(graph, data, executor, leave_out=others)
+    seen = {name: each for name, each in profiles.items() if name in inputs}
+    check_all_finite(seen)
+    plans = {}
+    for layer, (x, code_type, chosen) in layers.items():
+        if x in seen:  # calibrators know only even steps, so a small float counts as 8 bits
+            codes = 2**16 if code_type in ("int16", "bfloat16") else 2**8
+            plans[layer] = code_type, chosen_range(chosen, seen[x].distribution, codes)
+    return {"plans": plans}
 
 
 @rule(
@@ -68,7 +71,7 @@ def _find_ranges(
     example=examples.quantize_layer_inputs,
 )
 def quantize_layer_inputs(
-    graph: GraphView, node: Node, *, types: Mapping[str, str], seen: Mapping[str, Span]
+    graph: GraphView, node: Node, *, plans: Mapping[str, tuple[str, Span]]
 ) -> Decision | None:
     """Round a float layer's input to the type `activations`, with one scale from its range on data.
 
@@ -78,15 +81,13 @@ def quantize_layer_inputs(
     other ops stay float, as on hardware with such types. It never declines. An input that is
     rounded already, or that no data reaches, is left alone.
     """
-    data, weights, _ = inputs_by_role(node, graph.tensors)
-    code_type = types.get(node.name, "float")
-    if code_type == "float" or not weights or not data or data[0].name not in seen:
+    if node.name not in plans:
         return None
-    x = data[0]
+    (code_type, span), x = plans[node.name], inputs_by_role(node, graph.tensors).data[0]
     source = writer_of(graph, x.name, "dequantize")
-    if not is_float(x) or (source and graph.tensors[source.inputs[0]].is_quantized):
+    if source and graph.tensors[source.inputs[0]].is_quantized:
         return None
-    params = _parameters(*seen[x.name], code_type)
+    params = _parameters(*span, code_type)
     action = f"round its input to {code_type}, with {params}"
     # Another layer may have had it rounded already.
     for reader in graph.readers(x.name):

@@ -1,6 +1,5 @@
 """Find each tensor's range by running the float model on data. This is called calibration."""
 
-import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -9,18 +8,17 @@ from typing import Any
 from qlab import (
     Calibrator,
     Decision,
-    Error,
     Graph,
     GraphView,
     Node,
     Patch,
     Tensor,
-    current_registry,
     inputs_by_role,
     profile,
     rule,
 )
-from qlab.quant import Distribution, code_range
+from qlab.quant import code_range
+from qlab_passes.shared.calibration import calibrator_named, check_all_finite, chosen_range
 from qlab_passes.shared.lookups import is_float, is_kept_exact
 from qlab_passes.shared.parameters import Activations
 from qlab_passes.shared.ranges import Span, range_text
@@ -39,7 +37,7 @@ def calibrate(
 ) -> dict[str, Any]:
     """Run the model on `data`, and return each float tensor's range as the rule's `seen`."""
     for each in (calibrator, *(own.get("calibrator", calibrator) for own in overrides.values())):
-        _calibrator(each)  # a misspelt name shows before the long run
+        calibrator_named(each)  # a misspelt name shows before the long run
     if data is None:
         return {"seen": {}}
     profiles = profile(graph, data, executor, leave_out=_never_rounded(graph))
@@ -47,19 +45,14 @@ def calibrate(
     for name, each in list(floats.items()):  # a mask may well hold minus infinity
         if each.first_invalid is not None and _may_be_infinite(graph, each.tensor):
             del floats[name]
-    first_invalid = {
-        name: each.first_invalid for name, each in floats.items() if each.first_invalid is not None
-    }
-    if first_invalid:
-        name, sample = min(first_invalid.items(), key=lambda item: item[1])
-        raise Error(f"Sample {sample} gives NaN or infinity in {name!r}. Remove or repair it.")
+    check_all_finite(floats)
     seen = {}
     for name, each in floats.items():
         writer = graph.producer(name)
         own = overrides.get(writer.name, {}) if writer else {}
         low, high = code_range(own.get("activations", activations))
-        chosen = _calibrator(own.get("calibrator", calibrator))
-        seen[name] = _choose(chosen, each.distribution, high - low + 1)
+        chosen = calibrator_named(own.get("calibrator", calibrator))
+        seen[name] = chosen_range(chosen, each.distribution, high - low + 1)
     return {"seen": seen}
 
 
@@ -78,24 +71,6 @@ def _may_be_infinite(graph: Graph, tensor: Tensor) -> bool:
     """Tell whether a tensor is kept exact. Of the model's inputs, only a mask may be infinite."""
     is_input = graph.producer(tensor.name) is None
     return tensor.float_because == SENTINEL if is_input else is_kept_exact(tensor)
-
-
-def _calibrator(choice: str | Calibrator) -> Calibrator:
-    return choice if isinstance(choice, Calibrator) else current_registry().calibrators[str(choice)]
-
-
-def _choose(calibrator: Calibrator, values: Distribution, codes: int) -> Span:
-    """Return the range that a calibrator chooses, widened to hold 0. Raise if it gives none."""
-    if not values.counts.any():
-        return 0.0, 0.0
-    culprit = current_registry().culprit(calibrator)
-    try:
-        low, high = map(float, calibrator.choose(values, codes))
-    except Exception as crash:
-        raise Error(f"{culprit} gave no (low, high): {crash!r}") from crash
-    if not (math.isfinite(high - low) and low <= high):
-        raise Error(f"{culprit} gave the impossible range [{low}, {high}].")
-    return min(low, 0.0), max(high, 0.0)  # every range holds 0
 
 
 @rule("observe-ranges", guarantee="bit-exact", setup=calibrate, example=examples.observe_ranges)

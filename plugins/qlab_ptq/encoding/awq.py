@@ -8,10 +8,10 @@ import numpy as np
 from qlab import Array, Check, Decision, Graph, GraphView, Node, NumberFormat, encode, rule
 from qlab_ptq import examples
 from qlab_ptq.encoding.choices import Rounding, choices_for
-from qlab_ptq.layer_by_layer import fittable_nodes
+from qlab_ptq.side_by_side import fittable_nodes
 from qlab_ptq.smoothing.folding import absorbing_path, smoothing_patch
 from qlab_ptq.smoothing.groups import LAYERS, group_of, weight_matrix
-from qlab_ptq.smoothing.search import Choice, observe, some_outputs
+from qlab_ptq.smoothing.search import Smoothing, observe, some_outputs
 
 _ALPHAS = (0.15, 0.3, 0.45, 0.6)
 _MOST_SAMPLES = 8  # a mean for each channel settles soon
@@ -28,8 +28,7 @@ def _search_all(
     skip: Collection[str],
 ) -> dict[str, Any]:
     """Search alpha for each group of dense layers of which one is to be rounded by "awq"."""
-    options = {"weights": weights, "per_channel": per_channel, "weight_rounding": weight_rounding}
-    planned = choices_for(graph, options, overrides, skip)
+    planned = choices_for(graph, weights, per_channel, weight_rounding, overrides, skip)
     groups = {}
     for node in [] if data is None else fittable_nodes(graph):
         group = group_of(graph, node, graph.outputs.__contains__, skip)
@@ -40,14 +39,14 @@ def _search_all(
             groups[group.source] = [
                 (some_outputs(np.asarray(weight_matrix(graph.tensors, layer))), each.format)
                 for layer, each in zip(group.layers, own, strict=True)
-                if each and np.isfinite(np.asarray(each.weights.data)).all()
+                if each and each.is_possible
             ]
     seen = observe(graph, list(groups), data, _MOST_SAMPLES) if groups else {}
-    choices = {source: _best_choice(each.rows, groups[source]) for source, each in seen.items()}
+    choices = {source: _best_smoothing(each.rows, groups[source]) for source, each in seen.items()}
     return {"choices": choices, "skipped": skip}
 
 
-def _best_choice(rows: Array, layers: Sequence[tuple[Array, NumberFormat]]) -> Choice:
+def _best_smoothing(rows: Array, layers: Sequence[tuple[Array, NumberFormat]]) -> Smoothing:
     """Return the alpha at which rounding the weights changes the layers' outputs least."""
     sizes = np.abs(rows).mean(axis=0)
     typical = np.median(sizes[sizes > 0]) if sizes.any() else 1
@@ -62,13 +61,13 @@ def _best_choice(rows: Array, layers: Sequence[tuple[Array, NumberFormat]]) -> C
         return float(np.sqrt(noise / power)) if power else 0.0
 
     plain_error = error_with(np.ones_like(relative))
-    trials = (Choice(a, relative**a, error_with(relative**a), plain_error) for a in _ALPHAS)
+    trials = (Smoothing(a, relative**a, error_with(relative**a), plain_error) for a in _ALPHAS)
     return min(trials, key=lambda trial: trial.error)
 
 
 @rule("awq", guarantee="equal-over-reals", ops=LAYERS, setup=_search_all, example=examples.awq)
 def awq(
-    graph: GraphView, node: Node, *, choices: Mapping[str, Choice], skipped: Collection[str]
+    graph: GraphView, node: Node, *, choices: Mapping[str, Smoothing], skipped: Collection[str]
 ) -> Decision | None:
     """Enlarge the weights that meet large inputs, so that rounding takes a smaller share of them.
 
@@ -83,8 +82,7 @@ def awq(
     if group is None or group.source not in choices or node != group.layers[0]:
         return None
     choice, path = choices[group.source], absorbing_path(graph, group, skipped)
-    # In three digits, since the last ones differ between processors.
-    error, plain = (float(f"{100 * e:.3g}") for e in (choice.error, choice.plain_error))
+    error, plain = choice.percents
     checks = (
         Check("a node that can divide its input", "found" if path else "missing", "==", "found"),
         Check("the outputs' error in percent", error, "<", plain),

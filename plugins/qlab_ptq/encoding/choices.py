@@ -2,9 +2,21 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
-from qlab import Graph, Node, NumberFormat, Tensor, current_registry, inputs_by_role, number_format
+import numpy as np
+
+from qlab import (
+    Check,
+    Graph,
+    Node,
+    NumberFormat,
+    Tensor,
+    current_registry,
+    inputs_by_role,
+    number_format,
+)
 
 Rounding: TypeAlias = Literal["auto", "nearest", "importance", "awq", "gptq"]
 
@@ -29,10 +41,35 @@ class Choice:
     rounding: str
     because: str = ""
 
+    @cached_property
+    def checks(self) -> tuple[Check, Check]:
+        """What must hold for the constant to be encoded at all."""
+        values = np.asarray(self.weights.data)
+        bits = 8 * self.format.size(values.shape, self.along) / values.size
+        return (
+            Check("the largest weight", float(max(values.max(), -values.min())), "<", np.inf),
+            Check("the number of bits for each weight", bits, "<", 32),
+        )
+
+    @property
+    def is_possible(self) -> bool:
+        """Whether all its `checks` pass."""
+        return all(check.passed for check in self.checks)
+
+
+def choice_at(
+    node: Node, tensors: Mapping[str, Tensor], choices: Mapping[str, Choice]
+) -> Choice | None:
+    """Return the choice for a constant that a node reads, unless that is encoded already."""
+    floats = (name for name in node.present_inputs if not tensors[name].is_quantized)
+    return next((choices[name] for name in floats if name in choices), None)
+
 
 def choices_for(
     graph: Graph,
-    options: Mapping[str, Any],
+    asked: str | NumberFormat | None,
+    per_channel: bool,
+    weight_rounding: Rounding,
     overrides: Mapping[str, Mapping[str, Any]],
     skip: Collection[str],
 ) -> dict[str, Choice]:
@@ -49,8 +86,7 @@ def choices_for(
         own = {key: value for n in readers for key, value in overrides.get(n.name, {}).items()}
         if weights.name in choices or any(each.name in skip for each in readers):
             continue
-        settings = {**options, **own}
-        if settings["weights"] is None:
+        if (name := own.get("weights", asked)) is None:
             continue
         shape = weights.shape or ()
         along = tuple(axis for axis in range(len(shape)) if axis != row_axis)
@@ -58,12 +94,12 @@ def choices_for(
         is_last = node.outputs[0] in graph.outputs and shape[row_axis] in vocabularies
         is_table = is_last or any(each.op == "gather" for each in readers)
         chosen, because = _fitting_format(
-            _with_scales(number_format(settings["weights"]), settings["per_channel"]),
+            _with_scales(number_format(name), own.get("per_channel", per_channel)),
             weights,
             along,
             widen=is_table and "weights" not in own,
         )
-        rounding = settings["weight_rounding"]
+        rounding = own.get("weight_rounding", weight_rounding)
         if rounding == "auto":
             rounding = "gptq" if chosen.grid.bits < 8 else "nearest"
         if rounding in ("awq", "gptq") and (is_table or len(readers) > 1):
@@ -90,7 +126,7 @@ def _weights_and_rows(graph: Graph, node: Node) -> tuple[Tensor, int] | None:
 
 def _with_scales(asked: NumberFormat, per_channel: bool) -> NumberFormat:
     """Give a bare type such as "float8_e4m3fn" a scale for each channel, or one for the tensor."""
-    if not asked.any_block:
+    if not asked.is_bare:
         return asked
     block = (1, None) if per_channel else (None, None)
     return asked.with_block(f"{asked.name}_{'channel' if per_channel else 'tensor'}", block)
@@ -101,7 +137,7 @@ def _fitting_format(
 ) -> tuple[NumberFormat, str]:
     """Return the format that a constant gets in place of the one asked for, and the reason."""
     if widen and asked.grid.bits < _FEWEST_BITS_OF_A_TABLE:
-        return number_format(asked.for_tables), "a table of embeddings keeps 8 bits"
+        return number_format(asked.for_embeddings), "a table of embeddings keeps 8 bits"
     blocks, shape = asked.blocks(along), tuple(size or 0 for size in weights.shape or ())
     if asked.fallback and not blocks.divide(shape):
         length = blocks.matrix_shape(shape)[1]

@@ -2,25 +2,27 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from qlab import Check, Decision, Error, Graph, GraphView, Node, Patch, Tensor, rule
+from qlab import Decision, Error, Graph, GraphView, Node, Patch, Tensor, rule
 from qlab.quant import dequantize
 from qlab_ptq import examples
-from qlab_ptq.encoding.choices import Choice, Rounding, choices_for
-from qlab_ptq.encoding.fitting import Inputs, gptq_codes, nearest_codes, weighted_codes
-from qlab_ptq.layer_by_layer import Replacement, fittable_nodes, side_by_side
+from qlab_ptq.encoding.choices import Choice, Rounding, choice_at, choices_for
+from qlab_ptq.encoding.fitting import Inputs, gptq_codes, unfitted_codes, weighted_codes
 from qlab_ptq.layer_sums import LayerSums, Values
 from qlab_ptq.sampling import batches_for_fitting
+from qlab_ptq.side_by_side import Replacement, fittable_nodes, side_by_side
 
-_ACTIONS = {
-    "nearest": "each to its nearest level",
-    "importance": "with a search for each scale",
-    "awq": "with a search for each scale",  # the pass `awq` has done the rest
-    "gptq": "with error feedback",
-}
+_SEARCHED = "with a search for each scale"
+
+
+class Rounded(NamedTuple):
+    """The `codes` of a constant, and `how` they were found, in words."""
+
+    codes: Tensor
+    how: str
 
 
 def _encode_all(
@@ -37,64 +39,77 @@ def _encode_all(
 
     "auto" means GPTQ below 8 bits. Where no data reaches a layer, only its scales are searched.
     """
-    options = {"weights": weights, "per_channel": per_channel, "weight_rounding": weight_rounding}
-    choices = choices_for(graph, options, overrides, skip)
-    nodes = [] if data is None else fittable_nodes(graph)
-    layers = {n.name: choice for n in nodes if (choice := _choice_to_fit(graph, n, choices))}
-    fitted: dict[str, Tensor] = {}
-    if not layers:
-        return {"choices": choices, "fitted": fitted}
+    choices = choices_for(graph, weights, per_channel, weight_rounding, overrides, skip)
+    return {
+        "choices": choices,
+        "rounded": {} if data is None else _fit_in_order(graph, data, choices),
+    }
+
+
+def _fit_in_order(graph: Graph, data: Any, choices: Mapping[str, Choice]) -> dict[str, Rounded]:
+    """Round the weights, by their name, up to the last layer whose rounding turns on its inputs."""
+    nodes = fittable_nodes(graph)
+    by_node = {
+        n.name: c for n in nodes if (c := choice_at(n, graph.tensors, choices)) and c.is_possible
+    }
+    to_fit = {
+        n.name for n in nodes if n.name in by_node and _needs_inputs(graph, n, by_node[n.name])
+    }
+    if not to_fit:
+        return {}
     batches = batches_for_fitting(graph, data)
+    rounded: dict[str, Rounded] = {}
     inputs: Inputs | None = None  # of the latest layer
 
     def fit(node: Node, float_values: Values, rounded_values: Values) -> Replacement:
         nonlocal inputs
-        choice = next((choices[name] for name in node.inputs if name in choices), None)
-        if choice is None or not all(check.passed for check in _checks(choice)):
+        if (choice := by_node.get(node.name)) is None:
             return node, ()
-        if node.name in layers:
+        name = choice.weights.name
+        if node.name in to_fit:
             sums = LayerSums.of(graph, node, choice.weights)
             if not (inputs and inputs.also_serve(sums)):
                 inputs = Inputs(sums, float_values, rounded_values, len(batches))
-            fitted[choice.weights.name] = _fitted(node, choice, sums, inputs)
-        codes = fitted.get(choice.weights.name) or nearest_codes(choice)
+            rounded[name] = _with_inputs(node, choice, sums, inputs)
+        elif name not in rounded:  # the layers after it are to make up for its errors too
+            rounded[name] = _without_inputs(choice)
+        codes = rounded[name].codes
         assert codes.quant is not None
-        return node, (Tensor(codes.name, data=dequantize(np.asarray(codes.data), codes.quant)),)
+        return node, (Tensor(name, data=dequantize(np.asarray(codes.data), codes.quant)),)
 
-    last = max(place for place, node in enumerate(nodes) if node.name in layers)
+    last = max(place for place, node in enumerate(nodes) if node.name in to_fit)
     side_by_side(graph, nodes[: last + 1], batches, fit)
-    return {"choices": choices, "fitted": fitted}
+    return rounded
 
 
-def _choice_to_fit(graph: Graph, node: Node, choices: Mapping[str, Choice]) -> Choice | None:
-    """Return the choice for a layer's weights, if their rounding turns on its inputs."""
-    choice = next((choices[name] for name in node.inputs if name in choices), None)
-    if choice is None or choice.rounding == "nearest" or node.op == "gather":
-        return None
-    return choice if len(graph.readers(choice.weights.name)) == 1 else None
+def _needs_inputs(graph: Graph, node: Node, choice: Choice) -> bool:
+    """Tell whether the rounding of a layer's weights turns on what the layer gets."""
+    is_own = len(graph.readers(choice.weights.name)) == 1
+    return choice.rounding != "nearest" and node.op != "gather" and is_own
 
 
-def _fitted(node: Node, choice: Choice, sums: LayerSums, inputs: Inputs) -> Tensor:
+def _with_inputs(node: Node, choice: Choice, sums: LayerSums, inputs: Inputs) -> Rounded:
     source = sums.data_name
     if not all(np.isfinite(each).all() for each in inputs.rounded_values.get(source, ())):
         raise Error(f"The data gives {node} NaN or infinity in {source!r}. Remove or repair it.")
     if not sums.is_sum_of_products(inputs.rounded_values):
-        return nearest_codes(choice)
-    return (gptq_codes if choice.rounding == "gptq" else weighted_codes)(choice, sums, inputs)
+        return _without_inputs(choice)
+    if choice.rounding == "gptq":
+        return Rounded(gptq_codes(choice, sums, inputs), "with error feedback")
+    return Rounded(weighted_codes(choice, sums, inputs), _SEARCHED)  # `awq` has done its part
 
 
-def _checks(choice: Choice) -> tuple[Check, Check]:
-    values = np.asarray(choice.weights.data)
-    bits = 8 * choice.format.size(values.shape, choice.along) / values.size
-    return (
-        Check("the largest weight", float(max(values.max(), -values.min())), "<", np.inf),
-        Check("the number of bits for each weight", bits, "<", 32),
-    )
+def _without_inputs(choice: Choice) -> Rounded:
+    return Rounded(unfitted_codes(choice), _how_without_inputs(choice))
+
+
+def _how_without_inputs(choice: Choice) -> str:
+    return "each to its nearest level" if choice.rounding == "nearest" else _SEARCHED
 
 
 @rule("encode-weights", guarantee="lossy", setup=_encode_all, example=examples.encode_weights)
 def encode_weights(
-    graph: GraphView, node: Node, *, choices: Mapping[str, Choice], fitted: Mapping[str, Tensor]
+    graph: GraphView, node: Node, *, choices: Mapping[str, Choice], rounded: Mapping[str, Rounded]
 ) -> Decision | None:
     """Store a layer's weights, or a table of embeddings, in the number format `weights`.
 
@@ -105,17 +120,16 @@ def encode_weights(
     that are not finite, and rows so short that the format would take more room than float32.
     Without `weights`, all layers are left alone.
     """
-    floats = [name for name in node.present_inputs if not graph.tensors[name].is_quantized]
-    if (choice := next((choices[name] for name in floats if name in choices), None)) is None:
+    if (choice := choice_at(node, graph.tensors, choices)) is None:
         return None
-    name, checks = choice.weights.name, _checks(choice)
-    rounding = "importance" if choice.rounding == "gptq" and name not in fitted else choice.rounding
-    action = f"store its weights as {choice.format.name}, {_ACTIONS[rounding]}"
+    name, checks = choice.weights.name, choice.checks
+    how = rounded[name].how if name in rounded else _how_without_inputs(choice)
+    action = f"store its weights as {choice.format.name}, {how}"
     action += f" ({choice.because})" if choice.because else ""
-    if not all(check.passed for check in checks):
+    if not choice.is_possible:
         return Decision(node, action, checks)
 
-    codes = fitted.get(name) or nearest_codes(choice)
+    codes = rounded[name].codes if name in rounded else unfitted_codes(choice)
     reals = Tensor(graph.fresh_name("t"), choice.weights.dtype, choice.weights.shape)
     decode = Node(graph.fresh_name("dequantize_"), "dequantize", (name,), (reals.name,))
     readers = (

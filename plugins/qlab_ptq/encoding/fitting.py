@@ -10,7 +10,7 @@ from qlab.quant import Scales, parse_type, quantize
 from qlab_ptq.encoding.choices import Choice
 from qlab_ptq.gptq import Nearest, feedback_for, polished, round_with_feedback
 from qlab_ptq.layer_sums import LayerSums, Values
-from qlab_ptq.least_squares import Moments, moments_of, stretches
+from qlab_ptq.least_squares import Moments, input_slices, moments_of
 
 # Of a typical input's power. That is the median, since a language model has a few inputs that are
 # thousands of times the rest, and their mean would drown all others.
@@ -29,10 +29,10 @@ class Inputs:
 
     @cached_property
     def powers(self) -> Array:
-        """Each input's sum of squares in the rounded model, as (group, input), with the damping."""
+        """Each input's sum of squares in the rounded model, as (group, input)."""
         batches = self.sums.input_rows(self.rounded_values, self.batches)
-        powers = np.array([np.einsum("gpi,gpi->gi", x, x) for x in batches], np.float64).sum(axis=0)
-        return np.asarray(powers + _damping(powers)[:, np.newaxis])
+        sums = np.array([np.einsum("gpi,gpi->gi", x, x) for x in batches], np.float64)
+        return np.asarray(sums.sum(axis=0))
 
     def moments(self, columns: slice) -> Moments:
         """Return X'X and X'D for some inputs X of the rounded model. D is how far they are off."""
@@ -53,8 +53,8 @@ class Inputs:
         return both_dense and self.sums.data_name == sums.data_name and len(lengths) == 1
 
 
-def nearest_codes(choice: Choice) -> Tensor:
-    """Return the weights as `qlab.encode` gives them. If asked, scales are searched for."""
+def unfitted_codes(choice: Choice) -> Tensor:
+    """Return the weights as `qlab.encode` gives them. Unless "nearest", scales are searched."""
     importance = None if choice.rounding == "nearest" else np.ones(1)
     encoded = _encoded(choice, np.asarray(choice.weights.data), importance)
     return _as_tensor(choice, encoded.codes, encoded.params)
@@ -62,7 +62,7 @@ def nearest_codes(choice: Choice) -> Tensor:
 
 def weighted_codes(choice: Choice, sums: LayerSums, inputs: Inputs) -> Tensor:
     """Search each block's scale, and count a weight's error by the power of its input."""
-    importance = _for_each_weight(sums, inputs.powers)
+    importance = _importance(sums, inputs.powers)
     encoded = _encoded(choice, np.asarray(choice.weights.data), importance)
     return _as_tensor(choice, encoded.codes, encoded.params)
 
@@ -73,14 +73,15 @@ def gptq_codes(choice: Choice, sums: LayerSums, inputs: Inputs) -> Tensor:
     The target is the float model's sums, so the layer also makes up for the errors before it.
     """
     weights, params = _grouped(sums, np.asarray(choice.weights.data)).copy(), None
-    for columns in stretches(weights.shape[2]):
+    for columns in (slices := input_slices(weights.shape[2])):
         moments, wanted = inputs.moments(columns), weights[..., columns]
         gram = moments.damped(_damping(moments.powers))
         # The inputs are off by D, so the sums are off by D w.
         off = moments._replace(cross=moments.cross.astype(np.float32) @ wanted.swapaxes(1, 2))
         wanted += off.correction(gram)
         if params is None:
-            importance = _for_each_weight(sums, inputs.powers)
+            # X'X has the powers on its diagonal, but only for the inputs of its own slice.
+            importance = _importance(sums, moments.powers if len(slices) == 1 else inputs.powers)
             params = _encoded(choice, _stored(sums, weights), importance).params
         nearest = _on_grid(choice, params, sums, columns)
         rounded, _ = round_with_feedback(wanted, feedback_for(gram), nearest)
@@ -125,7 +126,9 @@ def _stored(sums: LayerSums, grouped: Array) -> Array:
     return sums.as_stored(grouped.reshape(-1, grouped.shape[2]))
 
 
-def _for_each_weight(sums: LayerSums, powers: Array) -> Array:
+def _importance(sums: LayerSums, powers: Array) -> Array:
+    """Return for each stored weight the damped power of its input, as a share of the largest."""
+    powers = powers + _damping(powers)[:, np.newaxis]
     channels = np.shape(np.asarray(sums.weights.data))[sums.axis]
     relative = (powers / powers.max(axis=1, keepdims=True)).astype(np.float32)
     return sums.as_stored(np.repeat(relative, channels // sums.groups, axis=0))

@@ -12,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from qlab import Array, Graph, prepare, progress
-from qlab.quant import rounding_error, smoothing_factors
+from qlab.quant import layer_rounding_error, smoothing_factors
+from qlab_ptq.digits import in_three_digits
 from qlab_ptq.sampling import spread_evenly
 
 ALPHAS = (0.3, 0.5, 0.6, 0.7, 0.8, 0.9)
@@ -40,13 +41,18 @@ class Seen:
 
 
 @dataclass(frozen=True)
-class Choice:
+class Smoothing:
     """An alpha and its factors, with the layers' error after smoothing and without it."""
 
     alpha: float
     factors: Array
     error: float
     plain_error: float
+
+    @property
+    def percents(self) -> tuple[float, float]:
+        """The two errors in percent, as a `Check` shows them."""
+        return in_three_digits(100 * self.error), in_three_digits(100 * self.plain_error)
 
 
 def observe(
@@ -56,7 +62,8 @@ def observe(
 
     A tensor that held nothing, or NaN or infinity, is left out.
     """
-    samples = spread_evenly(graph, data, most)
+    # A node is planned again whenever its input's shape changes, so equal shapes go together.
+    samples = sorted(spread_evenly(graph, data, most), key=lambda s: [x.shape for x in s.values()])
     runner, rng = prepare(graph, outputs=names), np.random.default_rng(0)
     rows_per_sample = math.ceil(_MOST_ROWS / len(samples))
     parts: dict[str, list[tuple[Array, Array, Array]]] = {name: [] for name in names}
@@ -81,17 +88,17 @@ def _joined(parts: Sequence[tuple[Array, Array, Array]], *halves: Seen) -> Seen:
     return Seen(np.min(lows, axis=0), np.max(highs, axis=0), np.concatenate(rows), halves)
 
 
-def best_choice(
+def best_smoothing(
     seen: Seen,
     layers: Sequence[Array],
     alphas: Sequence[float],
     widths: Mapping[str, Any],
     *,
     is_dynamic: bool = False,
-) -> Choice:
+) -> Smoothing:
     """Return the one of `alphas` at which the layers' outputs suffer least on unseen samples.
 
-    Each of `layers` is weights, as (output, channel). `widths` has options of `rounding_error`.
+    Each of `layers` is weights, as (output, channel). `widths` has the types and bits to try.
     A layer that `is_dynamic` takes its range from the samples that it gets, and never clips.
     """
     weight_ranges = np.max([np.abs(matrix).max(axis=0) for matrix in layers], axis=0)
@@ -105,7 +112,9 @@ def best_choice(
             s = smoothing_factors(known.magnitudes, weight_ranges, alpha).astype(np.float32)
         ranged = unseen if is_dynamic else known
         span = float((ranged.low / s).min()), float((ranged.high / s).max())
-        return rounding_error(unseen.rows / s, span, [matrix * s for matrix in some], **widths)
+        return layer_rounding_error(
+            unseen.rows / s, span, [matrix * s for matrix in some], **widths
+        )
 
     def error_with(alpha: float | None) -> float:
         even, odd = seen.halves
@@ -114,7 +123,7 @@ def best_choice(
     errors = {alpha: error_with(alpha) for alpha in alphas}
     best = min(errors, key=errors.__getitem__)
     factors = smoothing_factors(seen.magnitudes, weight_ranges, best)
-    return Choice(best, factors, errors[best], error_with(None))
+    return Smoothing(best, factors, errors[best], error_with(None))
 
 
 def some_outputs(matrix: Array) -> Array:

@@ -5,21 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from qlab import (
-    Check,
-    Decision,
-    Error,
-    Graph,
-    GraphView,
-    Node,
-    computable_tensors,
-    current_registry,
-    rule,
-)
+from qlab import Check, Decision, Error, Graph, GraphView, Node, rule
 from qlab_ptq import examples
+from qlab_ptq.digits import in_three_digits
+from qlab_ptq.side_by_side import fittable_nodes
 from qlab_ptq.smoothing.folding import absorbing_path, smoothing_patch
 from qlab_ptq.smoothing.groups import LAYERS, group_of, weight_matrix
-from qlab_ptq.smoothing.search import ALPHAS, Choice, best_choice, observe
+from qlab_ptq.smoothing.search import ALPHAS, Smoothing, best_smoothing, observe
 
 _WORTH_IT = 0.8  # the share of the error that may be left, for a searched alpha to be used
 _EVEN = 1.05  # factors that are this close together change nothing but the scales
@@ -46,15 +38,10 @@ def _choose_all(
     common |= {"weight_bits": weight_bits, "per_channel": per_channel}
     for own in (common, *overrides.values()):
         _alphas(own.get("alpha", alpha))  # a bad one shows before the long run
-    ops = current_registry().ops
-    if data is None or any(ops[node.op].stateful for node in graph.nodes if node.op in ops):
-        return {"choices": {}, "skipped": skip}
-
-    computable, wanted = set(computable_tensors(graph)), {}
+    wanted = {}
     has_float_parts = any(tensor.is_unrounded for tensor in graph.tensors.values())
-    for node in graph.order:
-        group = group_of(graph, node, graph.outputs.__contains__, skip)
-        if group and group.source in computable:
+    for node in [] if data is None else fittable_nodes(graph):
+        if group := group_of(graph, node, graph.outputs.__contains__, skip):
             options = dict(common)
             for layer in group.layers:
                 options |= overrides.get(layer.name, {})
@@ -71,7 +58,7 @@ def _choose_all(
         widths["input_type"] = "int16" if options["activations"] == "int16" else "int8"
         if all(np.isfinite(matrix).all() for matrix in layers):
             is_dynamic = options["activations"] == "dynamic"
-            choice = best_choice(
+            choice = best_smoothing(
                 seen, layers, _alphas(options["alpha"]), widths, is_dynamic=is_dynamic
             )
             choices[source] = choice, options["alpha"] == "auto"
@@ -103,7 +90,7 @@ def smooth_quant(
     graph: GraphView,
     node: Node,
     *,
-    choices: Mapping[str, tuple[Choice, bool]],
+    choices: Mapping[str, tuple[Smoothing, bool]],
     skipped: Collection[str],
 ) -> Decision | None:
     """Move the outliers of a dense layer's input into its weights, which can bear them better.
@@ -125,12 +112,11 @@ def smooth_quant(
         return None
     choice, was_searched = choices[group.source]
     if was_searched:
-        # In three digits, since the last ones differ between processors.
-        error, plain = (float(f"{100 * e:.3g}") for e in (choice.error, choice.plain_error))
+        error, plain = choice.percents
         label = f"the outputs' error in percent, which is {plain:g} without smoothing,"
-        check = Check(label, error, "<", float(f"{_WORTH_IT * plain:.3g}"))
+        check = Check(label, error, "<", in_three_digits(_WORTH_IT * plain))
     else:
-        spread = float(f"{choice.factors.max() / choice.factors.min():.3g}")
+        spread = in_three_digits(choice.factors.max() / choice.factors.min())
         check = Check("the largest factor over the smallest", spread, ">", _EVEN)
 
     path = absorbing_path(graph, group, skipped)

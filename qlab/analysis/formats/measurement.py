@@ -8,7 +8,7 @@ import numpy as np
 
 from qlab.analysis.formats.block import Block, block_numbers
 from qlab.analysis.formats.sampling import MOST_VALUES, Sample
-from qlab.quant import PER_TENSOR, Encoded, NumberFormat, Records
+from qlab.quant import PER_TENSOR, Encoded, NumberFormat, RecordLayout
 from qlab.quant.encoding import encode_as
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
@@ -47,7 +47,7 @@ class Measurement:
     def is_padded(self) -> bool:
         """Whether the bits count zeros that fill up each row, as the format has no short block."""
         layout = self.format.layout
-        return isinstance(layout, Records) and self.shape[1] % layout.length != 0
+        return isinstance(layout, RecordLayout) and self.shape[1] % layout.length != 0
 
     @cached_property
     def error(self) -> float:

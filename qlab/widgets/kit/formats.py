@@ -126,7 +126,7 @@ def usual_formats() -> dict[str, NumberFormat]:
     for name, each in current_registry().number_formats.items():
         if not (isinstance(each.grid, IntegerGrid) and name == each.grid.type_name):
             found[name] = each
-        for ending in _USUAL.get(name, ()) if each.any_block else ():
+        for ending in _USUAL.get(name, ()) if each.is_bare else ():
             found[name + ending] = number_format(name + ending)
     return found
 

@@ -12,7 +12,7 @@ from qlab.analysis.profile.outliers import Outliers, dense_layers_by_input, inpu
 from qlab.analysis.profile.run import profile
 from qlab.graph import Graph, Node, NodeRef, check_graph
 from qlab.plot.figures.outliers import draw_smoothing, smoothing_figure
-from qlab.quant import rounding_error, smoothing_factors
+from qlab.quant import layer_rounding_error, smoothing_factors
 from qlab.runtime import prepare, samples_of
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
@@ -127,7 +127,7 @@ class _Case:
     def error(self, factors: Array) -> float:
         """Give the error of the layers' outputs at 8 bits, in percent."""
         weights = [matrix * factors for matrix in self.layers]
-        return 100 * rounding_error(self.rows / factors, self.divided(factors).clamp, weights)
+        return 100 * layer_rounding_error(self.rows / factors, self.divided(factors).clamp, weights)
 
     @cached_property
     def plain_error(self) -> float:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import qlab
-from qlab.quant import rounding_error, smoothing_factors
+from qlab.quant import layer_rounding_error, smoothing_factors
 
 WIDTH = 16
 GAIN = np.array([40, *[1] * (WIDTH - 1)], np.float32)
@@ -165,7 +165,7 @@ def test_the_error_by_hand():
     # With the scale 1, 1.4 becomes 1. The weights 127 and 10.3 become 127 and 10.
     rows, weights = np.array([[1.4, 2]], np.float32), np.array([[127, 10.3]], np.float32)
     exact = 1.4 * 127 + 2 * 10.3
-    assert rounding_error(rows, (0, 255), [weights]) == pytest.approx((exact - 147) / exact)
+    assert layer_rounding_error(rows, (0, 255), [weights]) == pytest.approx((exact - 147) / exact)
 
 
 @pytest.mark.parametrize("alpha", [0, 0.5, 1])

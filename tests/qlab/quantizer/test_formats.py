@@ -81,8 +81,8 @@ def test_each_rounding_beats_the_one_before_on_unseen_data(name):
 @pytest.mark.parametrize(
     "options", [{"weight_bits": 4}, {"weights": "nf4", "activations": "float"}]
 )
-def test_a_layer_wider_than_a_stretch_is_still_fitted(options, monkeypatch):
-    monkeypatch.setattr(least_squares, "_WIDEST_STRETCH", 24)
+def test_a_layer_wider_than_a_slice_is_still_fitted(options, monkeypatch):
+    monkeypatch.setattr(least_squares, "_WIDEST_SLICE", 24)
     nearest, gptq = (
         np.square(outputs(graph, X[400:]) - X[400:] @ W.T).mean()
         for rounding in ("nearest", "gptq")
@@ -128,6 +128,15 @@ def test_a_format_that_does_not_fit_is_reported():
         assert formats(weights_only(dense(), "q4_k")) == ["q5_0"]
     with pytest.warns(qlab.QualityWarning, match="stays float, because the largest weight is inf"):
         assert formats(weights_only(dense(W + np.float32("inf")), "nf4")) == []
+
+
+def test_weights_that_no_pass_encodes_are_reported():
+    b = qlab.Builder()
+    rows = b.op("fully_connected", b.input("x", "float32", (1, 64)), b.constant(W))
+    graph = b.build(b.op("matmul", rows, b.constant(W.reshape(2, 8, 32)), name="stacked"))
+    with pytest.warns(qlab.QualityWarning, match="1 of 2 layers did not get .* stays float"):
+        weights_only(graph, "nf4")
+    assert formats(weights_only(graph, "nf4", skip="stacked")) == ["nf4"]
 
 
 @pytest.mark.parametrize(
@@ -231,3 +240,30 @@ def test_a_transformer_gets_the_format_in_every_layer_and_can_be_compared():
     exact, found = (qlab.run(each, x).outputs[0] for each in (model, small))
     expected = 10 * np.log10(np.square(exact).sum() / np.square(found - exact).sum())
     assert qlab.compare(model, small, x).sqnr == pytest.approx(expected, abs=0.1)
+
+
+def test_a_format_of_ones_own_is_not_taken_for_the_integers_of_its_name():
+    own = qlab.NumberFormat("int4", qlab.quant.IntegerGrid("int4"), scale_rule=lambda x, _: [0.5])
+    small = qlab.quantize(dense(), X, weights=own, weight_rounding="nearest", activations="int16")
+    np.testing.assert_allclose(outputs(small), X @ (np.rint(2 * W).clip(-8, 7) / 2).T, atol=0.1)
+
+
+def test_shared_weights_take_the_format_that_one_of_their_layers_gets():
+    b = qlab.Builder()
+    x, weights = b.input("x", "float32", (1, 64)), b.constant(W)
+    graph = b.build([b.op("fully_connected", x, weights, name=name) for name in "ab"])
+    small = qlab.quantize(graph, X, overrides={"a": {"weights": "q8_0"}})
+    assert formats(small) == ["q8_0", "q8_0"]
+
+
+def test_layers_that_share_an_input_keep_their_own_calibrators():
+    b = qlab.Builder()
+    x = b.input("x", "float32", (1, 64))
+    graph = b.build([b.op("fully_connected", x, b.constant(W), name=name) for name in "ab"])
+    narrow = qlab.Calibrator("narrow", lambda values, codes: (-44.8, 44.8))
+    overrides = {"b": {"calibrator": narrow}}
+    trace = qlab.transform(
+        graph, "quantize-layer-inputs", data=X, activations="float8_e4m3fn", overrides=overrides
+    )
+    codes = (trace.graph.tensors[node.outputs[0]] for node in trace.graph.select("op:quantize"))
+    assert [each.quant.scale for each in codes] == pytest.approx([np.abs(X).max() / 448, 0.1])

@@ -134,7 +134,7 @@ def test_no_scale_is_zero_or_infinite(size, calibrator):
         (None, {}, "needs data"),
         ([[1.0]], {"skip": ["fully_conected_0"]}, "Did you mean 'fully_connected_0'"),
         ([[1.0]], {"overrides": {"nope": {}}}, "no node 'nope'"),
-        ([[1.0]], {"overrides": {0: {"bits": 4}}}, "no option 'bits'"),
+        ([[1.0]], {"overrides": {0: {"bits": 4}}}, "no option for a single node 'bits'"),
         ([[1.0]], {"overrides": {0: 4}}, "must map nodes to options"),
         ([[1.0]], {"overrides": {0: {"output_range": (2, 1)}}}, "from low to high"),
         ([[1.0]], {"weight_bits": 16}, "no weight_bits setting 16"),

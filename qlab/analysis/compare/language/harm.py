@@ -71,6 +71,11 @@ def rank_tensors(
     return Ranking(tuple(swaps.harms()), sum(batch[:, 1:].size for batch in batches), tuple(notes))
 
 
+def tokens_for(work: float, tensors: int, weights: int) -> int:
+    """Give the tokens on which to rank some tensors, if tokens * tensors * weights is `work`."""
+    return min(max(math.floor(work / (max(tensors, 1) * weights)), _FEWEST_TOKENS), _MOST_TOKENS)
+
+
 def _batches(windows: Sequence[Array], tokens: int) -> Iterator[Array]:
     """Give the starts of evenly spaced windows, with about this many tokens in all."""
     longest = max(map(len, windows))
@@ -119,8 +124,7 @@ class _Swaps:
         weights = sum(
             self._model.weights[pair.places[0]].size for pair in {*self._pair_at.values()}
         )
-        tokens = _AFFORDABLE_WORK / (weights * max(len(self.pairs), 1))
-        return min(max(math.floor(tokens), _FEWEST_TOKENS), _MOST_TOKENS)
+        return tokens_for(_AFFORDABLE_WORK, len(self.pairs), weights)
 
     def adopt_factors(self, tokens: Array) -> bool:
         """Rescale the first model like the second, but only if it then still computes the same.

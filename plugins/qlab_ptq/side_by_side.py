@@ -1,42 +1,28 @@
-"""Go through a model layer by layer, and let each make up for the errors before it."""
+"""Run a float model and its rounded copy node by node, so that layers can be fitted on the way."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import replace
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
 from qlab import (
-    ABSENT,
     Array,
     Error,
     Graph,
     Node,
-    OpDef,
     Tensor,
     computable_tensors,
     current_registry,
     progress,
 )
 from qlab.quant import dequantize, quantize
-from qlab_ptq.fit_one_layer import Fit, fit_layer
-from qlab_ptq.layer_sums import LayerSums, Values, run_node
-
-_TEMPORARY_NAMES = ("weights?", "bias?")  # for constants that are not in the graph yet
+from qlab_ptq.layer_sums import Values, run_node
 
 Replacement: TypeAlias = tuple[Node, tuple[Tensor, ...]]
 """A node as the rounded model has it, and the constants that are new or changed for it."""
-
-
-class Task(NamedTuple):
-    """What to do at one layer: round its weights by GPTQ, correct its bias, or both."""
-
-    weights: Tensor
-    gptq: bool
-    correct_bias: bool
 
 
 def fittable_nodes(graph: Graph) -> list[Node]:
@@ -46,32 +32,6 @@ def fittable_nodes(graph: Graph) -> list[Node]:
         return []
     computable = set(computable_tensors(graph))
     return [node for node in graph.order if node.outputs and computable.issuperset(node.outputs)]
-
-
-def fit_in_order(
-    graph: Graph, nodes: list[Node], tasks: Mapping[str, Task], batches: list[dict[str, Array]]
-) -> dict[str, Fit]:
-    """Fit the layers that have a task, from first to last, and return the fits by node name."""
-    fits = {}
-
-    def fit_one(node: Node, float_values: Values, quantized_values: Values) -> Replacement:
-        if (task := tasks.get(node.name)) is None:
-            return node, ()
-        fit = fits[node.name] = fit_layer(
-            LayerSums.of(graph, node, task.weights),
-            float_values,
-            quantized_values,
-            len(batches),
-            gptq=task.gptq,
-            correct_bias=task.correct_bias,
-        )
-        if fit.error <= fit.nearest_error:
-            op = current_registry().ops[node.op]
-            return with_fit(node, op, graph.tensors, fit, _TEMPORARY_NAMES)
-        return node, ()
-
-    side_by_side(graph, nodes, batches, fit_one)
-    return fits
 
 
 def side_by_side(
@@ -119,32 +79,6 @@ def _outputs(
 ) -> dict[str, list[Array]]:
     by_output = zip(*run_node(node, tensors, values, batches), strict=True)
     return dict(zip(node.outputs, map(list, by_output), strict=True))
-
-
-def with_fit(
-    node: Node, op: OpDef, tensors: Mapping[str, Tensor], fit: Fit, names: tuple[str, str]
-) -> Replacement:
-    """Return the layer with a fit's weights and bias, and those new constants under `names`."""
-    inputs = list(op.complete(node).inputs)
-    (weights_at,) = op.positions(node, "weights")
-    added = [
-        replace(tensors[inputs[weights_at]], name=names[0], data=fit.weights, quant=fit.params)
-    ]
-    inputs[weights_at] = names[0]
-    if fit.bias_change is not None and (bias_at := bias_position(tensors, node, op)) is not None:
-        old = np.ravel(np.asarray(tensors[inputs[bias_at]].data)) if inputs[bias_at] else 0
-        added.append(Tensor(names[1], data=np.asarray(old + fit.bias_change, np.float32)))
-        inputs[bias_at] = names[1]
-    return replace(node, inputs=tuple(inputs)), tuple(added)
-
-
-def bias_position(tensors: Mapping[str, Tensor], node: Node, op: OpDef) -> int | None:
-    """Return which input is, or would be, a layer's bias. Return None if the bias is computed."""
-    for position, name in enumerate(op.complete(node).inputs):
-        described = op.input_at(position)
-        if described.role == "bias" and described.optional:
-            return position if name == ABSENT or tensors[name].data is not None else None
-    return None
 
 
 def _check_no_new_nan(node: Node, float_values: list[Array], quantized_values: list[Array]) -> None:

@@ -1,4 +1,4 @@
-"""One run of the pipeline that turns a float model into an integer one."""
+"""One run of a pipeline that turns a float model into a quantized one."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -6,47 +6,46 @@ from functools import cached_property
 from typing import Any
 
 from qlab.graph import Graph, Tensor
-from qlab.quantizer.formats import computes_in_float, for_float_layers
+from qlab.quantizer.pipelines import LACKED_OPTIONS, TO_FORMATS, TO_INTEGER, pipeline_for
 from qlab.records import Decision
 from qlab.rewrite import Trace, transform
 
-_DYNAMIC_PASS = "make-layers-dynamic"
 # Their decisions tell which nodes became integer ones.
-_CONVERTING_PASSES = ("quantize-nodes", _DYNAMIC_PASS, "quantize-embeddings")
-_ONLY_FOR_RANGES = ("calibrator", "float_edges", "executor")
+_CONVERTING_PASSES = ("quantize-nodes", "make-layers-dynamic", "quantize-embeddings")
 
 
 @dataclass(frozen=True)
 class Conversion:
-    """A float model on its way to integers: the `trace` of all decisions, and what came of them."""
+    """The `pipeline` that has run, the `trace` of its decisions, and what came of them."""
 
+    pipeline: str
     trace: Trace
 
     @classmethod
-    def of(cls, float_graph: Graph, options: Mapping[str, Any]) -> "Conversion":
-        """Run the pipeline with the options of `quantize`."""
-        if options.get("activations") == "dynamic":
-            own = {name: value for name, value in options.items() if name not in _ONLY_FOR_RANGES}
-            return cls(transform(float_graph, "to-dynamic", **own))
-        if computes_in_float(options):
-            return cls(transform(float_graph, "to-formats", **for_float_layers(options)))
-        # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
-        return cls(transform(float_graph, "to-integer", keep_activations=True, **options))
+    def of(
+        cls,
+        float_graph: Graph,
+        options: Mapping[str, Any],
+        more_overrides: Mapping[str, Mapping[str, Any]] | None = None,
+    ) -> "Conversion":
+        """Run the pipeline that the settled options of `quantize` call for.
 
-    @property
-    def is_dynamic(self) -> bool:
-        """Whether only the layers are to be converted, with scales that they find as they run."""
-        return _DYNAMIC_PASS in self.trace.passes
+        `more_overrides`, by node name, come on top of the user's own.
+        """
+        pipeline, overrides = pipeline_for(options), dict(options["overrides"])
+        for name, more in (more_overrides or {}).items():
+            overrides[name] = {**overrides.get(name, {}), **more}
+        used = {name: x for name, x in options.items() if name not in LACKED_OPTIONS[pipeline]}
+        used["overrides"] = overrides
+        # Fused activations are kept: they cost nothing, and tell `profile` which cuts are meant.
+        if pipeline == TO_INTEGER:
+            used["keep_activations"] = True
+        return cls(pipeline, transform(float_graph, pipeline, **used))
 
     @cached_property
     def by_node(self) -> dict[str, Decision]:
         """The last decision on whether each float node is to compute on codes."""
         return {d.node.name: d for d in self.trace.decisions if d.pass_name in _CONVERTING_PASSES}
-
-    @property
-    def computes_in_float(self) -> bool:
-        """Whether all layers are meant to stay float, and only what they read is rounded."""
-        return "quantize-layer-inputs" in self.trace.passes
 
     @cached_property
     def encoded(self) -> dict[str, Decision]:
@@ -85,7 +84,7 @@ class Conversion:
                 for was, now in zip(old_nodes.get(name, new).inputs, new.inputs, strict=False):
                     if now and after.tensors[now].data is not None:
                         successors.setdefault(was, now)
-        for name in (n for n in old_nodes if n in new_nodes and self.computes_in_float):
+        for name in (n for n in old_nodes if n in new_nodes and self.pipeline == TO_FORMATS):
             for was, now in zip(old_nodes[name].inputs, new_nodes[name].inputs, strict=False):
                 if was and before.tensors[was].data is not None and (own := _stored(after, now)):
                     successors.setdefault(was, own)
