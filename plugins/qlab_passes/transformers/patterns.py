@@ -58,6 +58,12 @@ def split_scalar(graph: View, node: Node) -> tuple[str, float] | None:
     return None
 
 
+def keeps_rank(graph: View, x: str, last: Node) -> bool:
+    """Tell whether `last` gives as many axes as x has. A number on the way may have added some."""
+    before, after = (graph.tensors[name].shape or () for name in (x, last.outputs[0]))
+    return len(before) == len(after)
+
+
 def is_along_last_axes(constant: Tensor, x: Tensor, axes: int = 1) -> bool:
     """Tell whether a float constant has a value for each place in the last axes of x."""
     if constant.data is None or constant.type_name != x.type_name or x.shape is None:

@@ -11,6 +11,7 @@ from qlab_passes.shared.lookups import is_float
 from qlab_passes.transformers import examples
 from qlab_passes.transformers.patterns import (
     View,
+    keeps_rank,
     origin,
     read_by,
     runtime_has,
@@ -93,8 +94,9 @@ def recognize_attention(
         return Decision(node, action, checks)
     q, k, v = (graph.tensors[name] for name in (*product.inputs, last.inputs[1]))
     is_fit = scores.mask is None or _mask_fits(scores.mask, graph.tensors[product.outputs[0]])
+    is_split = _are_split_alike(q, k, v) and keeps_rank(graph, q.name, last)
     checks += (
-        either("the layout of q, k and v", _are_split_alike(q, k, v), "split into heads", "other"),
+        either("the layout of q, k and v", is_split, "split into heads", "other"),
         either("its mask", is_fit, "absent or a row for all keys", "of another shape"),
     )
     if not all_passed(checks):

@@ -20,6 +20,7 @@ from qlab import (
 from qlab_passes.shared.lookups import is_float
 from qlab_passes.transformers import examples
 from qlab_passes.transformers.patterns import (
+    keeps_rank,
     read_by,
     runtime_has,
     scalar,
@@ -57,8 +58,8 @@ def recognize_gelu(graph: GraphView, node: Node, *, skipped: Collection[str]) ->
     if found is None or any(each.name in skipped for each in found[1]):
         return None
     x, nodes = found
-    if len(graph.tensors[x].shape or ()) != len(graph.tensors[node.outputs[0]].shape or ()):
-        return None  # a constant with many axes has added some
+    if not keeps_rank(graph, x, node):
+        return None
     approximate = any(each.op == "tanh" for each in nodes)
     wanted, got = _gelu(_PROBES, approximate), _values_of(graph, nodes, x, node.outputs[0])
     difference = float(f"{np.max(np.abs(got - wanted) / np.maximum(np.abs(wanted), 1)):.1g}")

@@ -11,6 +11,7 @@ from qlab_passes.transformers import examples
 from qlab_passes.transformers.patterns import (
     View,
     is_along_last_axes,
+    keeps_rank,
     origin,
     other_input,
     read_by,
@@ -73,7 +74,8 @@ def recognize_normalization(graph: GraphView, node: Node) -> Decision | None:
     spread = spread_at(graph, node)
     if spread is None or spread.values is None or not is_float(graph.tensors[spread.values]):
         return None
-    if (last := _division_by(graph, node, spread)) is None:
+    last = _division_by(graph, node, spread)
+    if last is None or not keeps_rank(graph, spread.values, last):
         return None
     x, axes = graph.tensors[spread.values], _last_axes(graph, spread.mean)
     uncentered = _before_centering(graph, x.name, axes)

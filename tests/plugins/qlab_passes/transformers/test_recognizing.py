@@ -179,3 +179,39 @@ def test_a_runtime_without_the_op_keeps_the_nodes():
     graph = replace(load_model(from_text(text, STORED, 17)), arithmetic="litert-reference")
     (decision,) = qlab.transform(graph, "recognize-normalization").decisions
     assert "the op layer_norm is missing" in decision.reason
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_attributes_that_only_tflite_files_have(transposed):
+    b = qlab.Builder()
+    x = b.input("x", "float32", X.shape)
+    keys = b.op("matmul", x, b.constant(STORED["matrix"]), transpose_b=transposed)
+    scores = b.op("matmul", x, keys, transpose_a=transposed, transpose_b=not transposed)
+    y = b.op("matmul", b.op("softmax", scores, beta=0.25), x, transpose_b=transposed, name="y")
+    graph = replace(b.build(y), arithmetic="onnxruntime")
+    trace = qlab.transform(graph, "recognize-linear", "recognize-attention")
+    assert ops(trace).replace("transpose ", "") == "fully_connected attention"
+
+    k = X @ (STORED["matrix"].T if transposed else STORED["matrix"])
+    powers = np.exp(0.25 * (X.mT @ k if transposed else X @ k.mT))
+    expected = powers / powers.sum(-1, keepdims=True) @ (X.mT if transposed else X)
+    np.testing.assert_allclose(qlab.run(trace.graph, X)["y"], expected, rtol=1e-4, atol=1e-5)
+
+
+def test_keys_that_all_heads_share_are_declined():
+    body = f"k = ReduceMean<axes=[1]>(x)  s = MatMul(x, k)  {WEIGHED}"
+    (decision,) = recognized(body, "recognize-attention").decisions
+    assert "the layout of q, k and v" in decision.reason
+
+
+@pytest.mark.parametrize("name", ["recognize-attention", "recognize-normalization"])
+def test_a_number_with_more_axes_than_the_values_still_adds_them(name):
+    b = qlab.Builder()
+    x, number = b.input("x", "float32", X.shape), b.constant(np.full((1,) * 5, 0.5, np.float32))
+    if name == "recognize-attention":
+        y = b.op("matmul", b.op("softmax", b.op("mul", b.op("matmul", x, x), number)), x)
+    else:
+        mean = b.op("mean", b.op("square", x), b.constant([-1]), keep_dims=True)
+        y = b.op("div", x, b.op("sqrt", b.op("add", mean, number)))
+    graph = qlab.transform(replace(b.build(y), arithmetic="onnxruntime"), name).graph
+    assert qlab.run(graph, X).outputs[0].shape == (1, *X.shape)
