@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -41,16 +42,19 @@ def environment(tmp_path_factory):
     return folder / ("Scripts" if sys.platform == "win32" else "bin")
 
 
-def built_wheel(folder):
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
     call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, CHECKOUT)
     return next(folder.glob("qlab_toolkit-*-py3-none-any.whl"))
 
 
-def git_url(folder):
+@pytest.fixture
+def git_url(tmp_path):
     """Commit the files as they are now to a repository of their own."""
     if shutil.which("git") is None:
         pytest.skip("git is not installed")
-    repository = folder / "repository"
+    repository = tmp_path / "repository"
     shutil.copytree(CHECKOUT, repository, ignore=shutil.ignore_patterns(".*", "__pycache__"))
     author = ("-c", "user.name=test", "-c", "user.email=test@example.invalid")
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Test"]):
@@ -58,11 +62,28 @@ def git_url(folder):
     return f"git+{repository.as_uri()}"
 
 
-@pytest.mark.parametrize("source", [built_wheel, git_url])
-def test_an_installed_qlab_runs_a_model_and_has_its_notebooks(source, environment, tmp_path):
+def test_the_wheel_holds_the_packages_the_lessons_and_nothing_else(wheel):
+    packages = [CHECKOUT / "qlab", *CHECKOUT.glob("plugins/qlab_*")]
+    expected = {
+        file.relative_to(package.parent).as_posix()
+        for package in packages
+        for file in package.rglob("*")
+        if file.is_file() and "__pycache__" not in file.parts
+    }
+    lessons = CHECKOUT.glob("notebooks/[0-9][0-9]-*.ipynb")
+    expected |= {f"share/qlab/notebooks/{file.name}" for file in lessons}
+    with zipfile.ZipFile(wheel) as archive:
+        names = [name for name in archive.namelist() if ".dist-info/" not in name]
+    assert {name.rpartition(".data/data/")[2] for name in names} == expected
+
+
+@pytest.mark.parametrize("source", ["wheel", "git_url"])
+def test_an_installed_qlab_runs_a_model_and_has_its_notebooks(
+    source, environment, tmp_path, request
+):
     pip = (environment / "python", "-m", "pip")
     call(*pip, "uninstall", "--yes", "qlab-toolkit")
-    call(*pip, "install", "--no-compile", source(tmp_path))
+    call(*pip, "install", "--no-compile", request.getfixturevalue(source))
     assert not any(word in call(*pip, "freeze") for word in ("litert", "tensorflow", "micro"))
 
     x, y = qlab.examples.samples()
@@ -82,10 +103,9 @@ def test_an_installed_qlab_runs_a_model_and_has_its_notebooks(source, environmen
 
 
 @pytest.fixture(scope="module")
-def installed(environment, tmp_path_factory):
+def installed(environment, wheel):
     """Give the environment with qlab in it, whichever tests ran before."""
     if not (environment / "qlab").exists():
-        wheel = built_wheel(tmp_path_factory.mktemp("wheel"))
         call(environment / "python", "-m", "pip", "install", "--no-compile", wheel)
     return environment
 
@@ -98,14 +118,21 @@ def test_the_base_install_is_silent_and_says_how_to_get_each_extra(installed, tm
     script = "import qlab; qlab.run(qlab.examples.load('digits-int8'), qlab.examples.samples().x)"
     assert outcome(installed / "python", "-c", script) == (0, "")
     assert outcome(installed / "qlab", "audit", "digits-int8") == (0, "")
-    for arguments, package in (
-        (["audit", "digits-qdq"], "onnx"),
-        (["info", "shakespeare"], "gguf"),
-        (["lab"], "jupyterlab"),
+    for arguments, extra, package in (
+        (["audit", "digits-qdq"], "onnx", "onnx"),
+        (["info", "shakespeare"], "llm", "gguf"),
+        (["lab"], "lab", "jupyterlab"),
     ):
         status, message = outcome(installed / "qlab", *arguments)
         assert status == 2
-        assert re.fullmatch(f"qlab: .*pip install .*{package}.*\n", message)
+        assert re.fullmatch(rf"qlab: .*extra \[{extra}\].*pip install {package}.*\n", message)
+
+
+def test_the_code_of_the_readme_needs_no_extra(installed, tmp_path):
+    code = re.findall(
+        r"```python\n(.*?)```", (CHECKOUT / "README.md").read_text("utf-8"), re.DOTALL
+    )
+    assert "multiply-adds" in call(installed / "python", "-c", "\n".join(code), cwd=tmp_path)
 
 
 def test_the_views_work_with_ipywidgets_7(tmp_path, monkeypatch):

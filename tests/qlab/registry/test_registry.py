@@ -49,7 +49,7 @@ def test_without_plugins_the_core_says_which_kernel_is_missing():
 
 
 def test_importing_qlab_loads_no_plugin_and_nothing_heavy():
-    heavy = [*BUILT_IN, "matplotlib", "ipywidgets", "onnx", "numba"]
+    heavy = [*BUILT_IN, "matplotlib", "ipywidgets", "onnx", "numba", "gguf", "tokenizers"]
     code = f"import sys, qlab; print([name for name in {heavy} if name in sys.modules])"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
