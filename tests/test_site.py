@@ -10,6 +10,7 @@ from urllib.parse import urldefrag, urljoin
 import pytest
 
 from support.jupyterlab import browser_page
+from support.lessons import TRACKS
 
 pytestmark = pytest.mark.large
 
@@ -72,6 +73,14 @@ def test_search_leads_to_the_row_of_a_term_or_a_pass(site, page, words, found_in
     assert links.count()
     links.first.click()
     assert page.locator("tr:target td").first.inner_text() == words
+
+
+def test_the_side_bar_leads_to_each_track_and_its_lessons(site, page):
+    for track, numbers in TRACKS.items():
+        page.goto((site / "index.html").as_uri())
+        page.locator(".sidebar-tree").get_by_text(track.capitalize(), exact=True).first.click()
+        titles = page.locator("article li a").all_inner_texts()
+        assert [int(title.partition(" · ")[0]) for title in titles] == numbers
 
 
 def test_every_page_is_in_the_side_bar_and_every_link_leads_somewhere(site, page):

@@ -17,6 +17,7 @@ from sphinx.cmd.build import build_main
 
 CHECKOUT = Path(__file__).parent.parent
 EXAMPLE_PLUGIN = "plugins/example"
+TRACK_ROW = re.compile(r"^\| ([a-z ]+) \| (.+) \| (\[\d\d\].+) \|$", re.MULTILINE)
 
 
 def gather(source: Path) -> None:
@@ -30,16 +31,31 @@ def gather(source: Path) -> None:
         text = page.read_text("utf-8")
         page.write_text(text.replace(f"{EXAMPLE_PLUGIN})", f"{EXAMPLE_PLUGIN}/README.md)"), "utf-8")
 
-    (source / "index.md").write_text(front_page(), "utf-8")
-
-
-def front_page() -> str:
-    """Give the README, with the side bar's contents. The manual is in the README's order."""
     readme = (CHECKOUT / "README.md").read_text("utf-8")
+    tracks = track_pages(readme)
+    for name, text in tracks.items():
+        (source / f"{name}.md").write_text(text, "utf-8")
+    (source / "index.md").write_text(front_page(readme, tracks), "utf-8")
+
+
+def track_pages(readme: str) -> dict[str, str]:
+    """Give a page for each of the README's tracks, by its name. It lists the lessons' titles."""
+    pages = {}
+    for track, goal, lessons in TRACK_ROW.findall(readme):
+        # A link with no words takes the title of its page.
+        links = [f"- []({path})" for path in re.findall(r"\((.*?)\)", lessons)]
+        lines = [f"# {track.capitalize()}", "", f"Read these in order, to {goal}.", "", *links]
+        pages[f"track-{track.replace(' ', '-')}"] = "\n".join(lines) + "\n"
+    return pages
+
+
+def front_page(readme: str, tracks: Iterable[str]) -> str:
+    """Give the README, with the side bar's contents. The manual is in the README's order."""
     listed = re.findall(r"\]\((docs/[\w-]+)\.md\)", readme.partition("\n## Docs")[2])
     others = sorted(f"docs/{page.stem}" for page in CHECKOUT.glob("docs/*.md"))
     manual = [*dict.fromkeys(listed + others), f"{EXAMPLE_PLUGIN}/README", "CONTRIBUTING"]
-    return readme + contents("Lessons", ["notebooks/*"]) + contents("Manual", manual)
+    groups = {"Tracks": tracks, "Lessons": ["notebooks/*"], "Manual": manual}
+    return readme + "".join(contents(caption, pages) for caption, pages in groups.items())
 
 
 def contents(caption: str, pages: Iterable[str]) -> str:

@@ -18,3 +18,16 @@ def test_three_activations_go_from_a_copy(lesson):
     trace = lesson.run("trace = qlab.transform")
     assert len(trace.applied) == 3
     assert lesson["graph"] == qlab.examples.load("digits-int8") != trace.graph
+
+
+def test_blocks_keep_an_outlier_from_the_other_weights(lesson):
+    lesson.says("see which of them keep it from harming the other weights")
+    weights = qlab.examples.load("digits-float")
+    matrix = weights.tensors[weights.node("fully_connected_11").inputs[1]].data.copy()
+    matrix[0, 0] = 20
+    lost = {
+        name: np.mean(qlab.encode(matrix, name).decode() == 0)
+        for name in ("int4_tensor", "q4_0", "mxfp4")
+    }
+    assert lost["int4_tensor"] > 0.9
+    assert max(lost["q4_0"], lost["mxfp4"]) < 0.25

@@ -2,6 +2,7 @@
 
 import json
 import re
+from pathlib import Path
 
 import qlab
 from qlab import exercises
@@ -15,6 +16,20 @@ LESSONS = [path for path in NOTEBOOKS[1:] if path != ATLAS]
 def cells_of(path):
     cells = json.loads(path.read_text(encoding="utf-8"))["cells"]
     return [{**cell, "source": "".join(cell["source"])} for cell in cells]
+
+
+def linked(text):
+    """Give the numbers of the notebooks that some Markdown links to, in its order."""
+    return [int(number) for number in re.findall(r"\]\((?:notebooks/)?(\d\d)-", text)]
+
+
+def tracks_in(text):
+    """Give the lessons of each track in some Markdown's table of tracks."""
+    table = text.partition("| track |")[2].partition("\n\n")[0]
+    return {row.split("|")[1].strip(): linked(row) for row in table.splitlines()[2:]}
+
+
+TRACKS = tracks_in((Path(__file__).parents[2] / "README.md").read_text("utf-8"))
 
 
 def exercises_of(path):
