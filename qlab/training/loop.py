@@ -75,20 +75,18 @@ def train(
     student: Student,
     samples: Sequence[Sample],
     held_back: Sequence[Sample],
-    first_loss: float,
     settings: Settings,
     watch: Watcher = lambda *_: None,
 ) -> Outcome:
     """Train on `samples`, and return the best model on `held_back`, which may be the first.
 
-    `first_loss` is the loss to beat. Ctrl-C, or a gradient that is no longer finite, ends the
-    training early and loses nothing.
+    Ctrl-C, or a gradient that is no longer finite, ends the training early and loses nothing.
     """
     rng, parameters = np.random.default_rng(settings.seed), student.parameters
     adam, draws = Adam(parameters.pace), batches(samples, settings.batch_size, rng)
     checks = set(np.linspace(0, settings.steps, _CHECKS + 1).round().astype(int).tolist())
     step, state, graph = 0, parameters.start, parameters.graph
-    best, losses = (0, graph), {0: first_loss}
+    best, losses = (0, graph), {0: student.loss(graph, held_back)}
     interrupted, breakdown = False, ""
 
     def judge() -> tuple[int, Graph]:

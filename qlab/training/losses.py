@@ -126,13 +126,6 @@ def loss_for(float_graph: Graph, graph: Graph, samples: Sequence[Sample]) -> Los
     return CrossEntropy(graph) if has_labels else Distillation(float_graph, graph, samples)
 
 
-def mean_loss(loss: Loss, graph: Graph, samples: Sequence[Sample], at_once: int = 1) -> float:
-    """Run a model on some samples, `at_once` at a time, and return its mean loss."""
-    run = Forward(graph, loss.ends)
-    with np.errstate(all="ignore"):
-        return sum(loss(x, run(x.inputs))[0] for x in stacked(samples, at_once)) / len(samples)
-
-
 def class_count(scores: Array) -> int:
     """Return the length of the last axis of one sample's scores, past any axes of length 1."""
     return next((size for size in scores.shape[::-1] if size > 1), 1)

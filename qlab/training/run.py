@@ -4,7 +4,7 @@ import inspect
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from qlab.support.errors import Error, QualityWarning, check_choice, warn_user
 from qlab.support.replay import replayable
 from qlab.support.text import counted
 from qlab.training.loop import Outcome, Settings, Watcher, train
-from qlab.training.losses import loss_for, mean_loss, with_classes
+from qlab.training.losses import with_classes
 from qlab.training.samples import Sample, read_samples, split
 from qlab.training.student import Student
 
@@ -42,9 +42,10 @@ def finetune(
 ) -> Graph:
     """Quantize a model, and then train its weights, biases and scales through the rounding.
 
-    The result has the nodes and types that `quantize` gives. It is the best state that was seen on
-    the held-back samples, so it may be `quantize`'s own. A `QualityWarning` says if that is so, if
-    the loss diverged, or if Ctrl-C ended the training early.
+    Training starts from what `quantize` makes of the samples that are not held back, and keeps its
+    nodes and types. The result is the best state on the held-back samples. If none beats the start,
+    it is what `quantize` makes of all the data. A `QualityWarning` says if that is so, if the loss
+    diverged, or if Ctrl-C ended the training early.
 
     Args:
         float_graph: The model. Each op between its weights and its outputs needs a `Gradient`.
@@ -65,13 +66,17 @@ def finetune(
 
 @dataclass(frozen=True)
 class Job:
-    """All that is ready before the first step: the quantized model, and the samples."""
+    """All that is ready before the first step: the quantized model, and the samples.
+
+    `untrained` is what `quantize` makes of all the data. The `student` starts from what it makes of
+    the `samples` alone.
+    """
 
     float_graph: Graph
+    untrained: Graph
     student: Student
     samples: list[Sample]
     held_back: list[Sample]
-    first_loss: float
     settings: Settings
 
     @classmethod
@@ -94,22 +99,20 @@ class Job:
         )
         with warnings.catch_warnings():  # it is the trained model that has to be good
             warnings.filterwarnings("ignore", POOR, QualityWarning)
-            graph = quantize(float_graph, data, **options)
+            untrained = quantize(float_graph, data, **options)
+        # GPTQ can halve the loss on the samples that it is fitted to. Had the start seen the
+        # held-back ones, they would favour whichever state has moved least.
+        with warnings.catch_warnings(action="ignore"):
+            start = quantize(float_graph, _by_name(float_graph, samples), **options)
         overrides = overrides_by_node(float_graph, options.get("overrides"))
         pinned = [name for name, own in overrides.items() if "output_range" in own]
-        student = Student(float_graph, graph, samples, pinned, options.get("max_bytes"))
-        # GPTQ has fitted `graph` to the held-back samples too, which can halve its loss on them.
-        # The loss to beat is that of a model which was made without them.
-        with warnings.catch_warnings(action="ignore"):
-            unbiased = quantize(float_graph, _by_name(float_graph, samples), **options)
-        first_loss = mean_loss(loss_for(float_graph, unbiased, samples), unbiased, held_back)
-        return cls(float_graph, student, samples, held_back, first_loss, settings)
+        student = Student(float_graph, start, samples, pinned, options.get("max_bytes"))
+        return cls(float_graph, untrained, student, samples, held_back, settings)
 
     def train(self, watch: Watcher = lambda *_: None) -> Outcome:
-        """Train, and show each state to `watch`."""
-        return train(
-            self.student, self.samples, self.held_back, self.first_loss, self.settings, watch
-        )
+        """Train, and show each state to `watch`. If none beats the start, give `untrained`."""
+        outcome = train(self.student, self.samples, self.held_back, self.settings, watch)
+        return outcome if outcome.best_step else replace(outcome, graph=self.untrained)
 
     def run(self) -> Outcome:
         """Train, and warn of anything that went wrong."""
@@ -123,8 +126,11 @@ class Job:
         """Say if training ended early, diverged or did not help, and if the model is poor."""
         first, last = outcome.losses[0], outcome.losses[max(outcome.losses)]
         done = f"after {outcome.steps_done} of {counted(self.settings.steps, 'step')}"
-        kept = f"that of step {outcome.best_step}" if outcome.best_step else "that of qlab.quantize"
-        kept = f"The model is the best that was seen, {kept}."
+        kept = (
+            f"The model is the best that was seen, that of step {outcome.best_step}."
+            if outcome.best_step
+            else "No step beat the start, so the model is that of qlab.quantize."
+        )
         lower = f"Try a learning_rate below {self.settings.learning_rate:g}."
         if outcome.interrupted:
             yield f"Training was interrupted {done}. {kept}"

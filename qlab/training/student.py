@@ -13,7 +13,7 @@ from qlab.training.backward import backward
 from qlab.training.biases import layers_with_a_bias
 from qlab.training.float_nodes import nodes_between
 from qlab.training.forward import Forward
-from qlab.training.losses import loss_for, mean_loss
+from qlab.training.losses import loss_for
 from qlab.training.parameters import Parameters, State, weights_of
 from qlab.training.samples import Sample, stacked
 
@@ -57,7 +57,10 @@ class Student:
 
     def loss(self, graph: Graph, samples: Sequence[Sample]) -> float:
         """Return a model's mean loss on some samples."""
-        return mean_loss(self._loss, graph, samples, self._at_once)
+        run = Forward(graph, self._loss.ends)
+        with np.errstate(all="ignore"):
+            losses = [self._loss(x, run(x.inputs))[0] for x in stacked(samples, self._at_once)]
+        return sum(losses) / len(samples)
 
     def gradients(self, state: State, graph: Graph, batch: Sequence[Sample]) -> State:
         """Return the gradient of the loss on a batch by a state, which rounds to `graph`."""

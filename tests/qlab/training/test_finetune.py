@@ -188,12 +188,13 @@ def test_no_steps_give_the_model_of_quantize():
 
 
 def test_held_back_samples_only_judge_and_the_best_state_is_kept():
-    job, graphs = Job.of(small(), ROWS[:40], None, Settings(20, learning_rate=0.5), ROUGH), {}
+    job, graphs = Job.of(small(), SOME, None, Settings(20, learning_rate=0.2), ROUGH), {}
     outcome = job.train(lambda step, state, graph: graphs.update({step: graph}))
     held = np.concatenate([sample.inputs[0] for sample in job.held_back])
-    assert (len(job.samples), len(held)) == (34, 6)
+    assert (len(job.samples), len(held)) == (170, 30)
     errors = {n: np.sum((reals(g, held) - reals(small(), held)) ** 2) for n, g in graphs.items()}
-    assert outcome.graph == graphs[min(errors, key=errors.get)]
+    assert 0 < outcome.best_step == min(errors, key=errors.get) < 20
+    assert outcome.graph == graphs[outcome.best_step]
 
     others = replace(job, held_back=job.samples[:3])
     others.train(lambda step, state, graph: graphs.update({-step: graph}))
@@ -225,11 +226,17 @@ def test_an_early_end_is_reported_and_loses_nothing(acts, words):
     assert after > before
 
 
-def test_the_loss_to_beat_is_that_of_a_model_which_has_not_seen_the_held_back_samples():
-    job = Job.of(small(), ROWS[:24], None, Settings(held_back=0.5), {"weight_bits": 2})
+def test_training_starts_from_a_model_which_has_not_seen_the_held_back_samples():
+    job = Job.of(small(), ROWS[:24], None, Settings(0, held_back=0.5), {"weight_bits": 2})
     seen, held = (np.concatenate([x.inputs[0] for x in xs]) for xs in (job.samples, job.held_back))
-    error = reals(qlab.quantize(small(), seen, weight_bits=2), held) - reals(small(), held)
-    assert job.first_loss == pytest.approx(np.mean(error**2) / np.mean(reals(small(), seen) ** 2))
+    start, graphs = qlab.quantize(small(), seen, weight_bits=2), []
+    outcome = job.train(lambda step, state, graph: graphs.append(graph))
+    assert graphs == [start]
+    error = reals(start, held) - reals(small(), held)
+    loss = np.mean(error**2) / np.mean(reals(small(), seen) ** 2)
+    assert outcome.losses == {0: pytest.approx(loss)}
+    # With no step that beats the start, nothing is gained by leaving samples out.
+    assert outcome.graph == qlab.quantize(small(), ROWS[:24], weight_bits=2) != start
 
 
 def test_a_loss_that_grows_is_reported():
