@@ -6,10 +6,24 @@ from collections import Counter
 
 import numpy as np
 
-from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
+from qlab import (
+    Array,
+    Attr,
+    Error,
+    Input,
+    Kernel,
+    Node,
+    OpDef,
+    Operand,
+    Plan,
+    Shape,
+    Site,
+    current_limits,
+)
 from qlab_ops.shared.guards import RAW_NUMBERS, require_no_codes, require_one_type, require_type
 
 _TERM = r"[a-zA-Z]*(\.\.\.)?[a-zA-Z]*"
+_MOST_FACTORS = 32  # the time to find a good order grows as the cube of their number
 
 
 def prepare_einsum(site: Site, *inputs: Operand) -> Plan:
@@ -20,6 +34,7 @@ def prepare_einsum(site: Site, *inputs: Operand) -> Plan:
     require_type(inputs[0], "input", RAW_NUMBERS)
     require_one_type(*inputs, site.output)
     require_no_codes(*inputs, site.output)
+    _check_work(site.node, inputs)
 
     def run(*arrays: Array) -> Array:
         y = np.einsum(site.attrs["equation"], *arrays, optimize=True)
@@ -28,11 +43,23 @@ def prepare_einsum(site: Site, *inputs: Operand) -> Plan:
     return Plan(run)
 
 
+def _check_work(node: Node, inputs: tuple[Operand, ...]) -> None:
+    """NumPy multiplies two factors at a time if it can. Else it visits each term, for years."""
+    if len(inputs) > 2:
+        blanks = (np.broadcast_to(0, x.shape) for x in inputs)
+        _, *steps = np.einsum_path(node.attrs["equation"], *blanks, optimize=True)[0]
+        if any(len(factors) > 2 for factors in steps):
+            terms = math.prod(_sizes(node, inputs).values())
+            current_limits().check("tensor_bytes", terms, "The number of terms in its sums")
+
+
 def _equation(text: str) -> str:
     """Read an equation, and write out its result: by default, the letters that occur once."""
     terms, arrow, result = str(text).replace(" ", "").partition("->")
     if not re.fullmatch(f"{_TERM}(,{_TERM})*->{_TERM}", f"{terms}->{result}"):
         raise ValueError('it must look like "bij,bjk->bik"')
+    if terms.count(",") >= _MOST_FACTORS:
+        raise ValueError(f"it may have at most {_MOST_FACTORS} factors")
     if not arrow:
         once = (letter for letter, count in Counter(terms).items() if count == 1)
         result = "..." * ("..." in terms) + "".join(sorted(filter(str.isalpha, once)))

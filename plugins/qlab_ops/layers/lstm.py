@@ -47,7 +47,6 @@ from qlab_ops.shared.signatures import (
     FLAG,
     check_rank,
     float32,
-    real_number,
     whole_number,
 )
 
@@ -190,7 +189,8 @@ def prepare_integer(site: Site, *inputs: Operand | None) -> Plan:
     cell_bits = -round(math.log2(cell_scale))
     if not 9 <= cell_bits <= 15:
         raise Declined(f"the cell state's scale is {cell_scale:g}, but must be from 2^-15 to 2^-9")
-    limit = min(int(np.float32(site.attrs["cell_clip"]) / np.float32(cell_scale)), 32767) or 32768
+    cell_clip = min(site.attrs["cell_clip"], 32768 * cell_scale)  # so that the quotient is finite
+    limit = min(int(np.float32(cell_clip) / np.float32(cell_scale)), 32767) or 32768
 
     def open_gate(watch: Watch, gate: str, named: Named, x: Array, hidden: Array) -> Array:
         total: Any = 0
@@ -223,6 +223,12 @@ def prepare_integer(site: Site, *inputs: Operand | None) -> Plan:
     return Plan.clamped(compute, output_clamp(site), site.output, multipliers=multipliers)
 
 
+def _cell_clip(value: Any) -> float:
+    if not (limit := float32(value)) >= 0:
+        raise ValueError("it must be above 0, or 0 for no limit")
+    return limit
+
+
 OPS = (
     OpDef(
         "lstm",
@@ -230,7 +236,7 @@ OPS = (
         _INPUTS,
         attrs={
             "cell_activation": Attr("tanh", ACTIVATION.choices),
-            "cell_clip": real_number(0),
+            "cell_clip": Attr(0.0, convert=_cell_clip),
             "time_major": FLAG,
             # An integer LSTM may state the parameters of o * tanh(c) apart from those of h.
             "hidden_scale": Attr(None, convert=float32),

@@ -10,7 +10,20 @@ from typing import Any
 
 import numpy as np
 
-from qlab import Array, Attr, Error, Input, Kernel, Node, OpDef, Operand, Plan, Shape, Site
+from qlab import (
+    Array,
+    Attr,
+    Error,
+    Input,
+    Kernel,
+    Node,
+    OpDef,
+    Operand,
+    Plan,
+    Shape,
+    Site,
+    current_limits,
+)
 from qlab_ops.sequences.heads import join_heads, split_heads, split_shape
 from qlab_ops.shared.guards import FLOATS, require_one_type, require_type
 from qlab_ops.shared.signatures import (
@@ -42,6 +55,7 @@ def prepare_attention(site: Site, *inputs: Operand | None) -> Plan:
     """
     query, key, value, mask, past_key, past_value, key_counts = inputs
     assert query is not None
+    assert key is not None
     require_type(query, "query", FLOATS)
     require_one_type(query, key, value, past_key, past_value, *site.outputs)
     if mask:
@@ -50,6 +64,9 @@ def prepare_attention(site: Site, *inputs: Operand | None) -> Plan:
         require_type(key_counts, "number of keys", ("int32", "int64"))
     attrs = site.attrs
     heads, kv_heads = _head_counts(attrs)
+    keys = key.shape[-2] + (past_key.shape[2] if past_key else 0)
+    scores_shape = (*split_shape(query, heads)[1:3], keys)
+    current_limits().check_array(scores_shape, query.dtype.itemsize, "its scores for one sample")
 
     def run(*arrays: Any) -> tuple[Array, ...]:
         q, k, v, mask, past_k, past_v, key_counts = arrays
