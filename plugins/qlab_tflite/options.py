@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from qlab import Error, Node, Tensor
+from qlab.quant import is_integer
 from qlab_tflite.biases import BIAS_POSITIONS, is_implied
 from qlab_tflite.spellings import WORDS, Builtin
 from qlab_tflite.tables import Table, enum_names, field_names
@@ -150,7 +151,8 @@ def write_options(
     if node.op == "cast" and x and not old.fields:
         fields["InDataType"] = TYPE_NUMBERS.get(x.type_name)
         fields["OutDataType"] = TYPE_NUMBERS.get(outputs[0].type_name)
-    if (shape := _unread_shape(builtin, inputs)) and shape.data is not None:
+    shape = _unread_shape(builtin, inputs)
+    if shape and shape.data is not None and is_integer(shape.dtype):
         fields["NewShape"] = int32s(shape.data)
     if node.op == "depthwise_conv2d":
         channels, filters = (each and each.shape and each.shape[-1] for each in inputs[:2])

@@ -93,11 +93,19 @@ def _read_subgraph(
     )
     computed = {name for node in nodes for name in node.outputs}
     by_name = {tensor.name: tensor for tensor in tensors}
+    by_name |= {name: _without_state(by_name[name]) for name in inputs}
     for name in by_name.keys() - set(inputs):
         settle = _without_doubtful_shape if name in computed else _as_constant_if_empty
         by_name[name] = settle(by_name[name])
     origin = {"tflite": subgraph, "names": tuple(by_name), "ends": (inputs, outputs)}
     return with_implied_biases(Graph(tuple(nodes), by_name, inputs, outputs, origin=origin))
+
+
+def _without_state(tensor: Tensor) -> Tensor:
+    """Each run sets an input anew, so one that the file marks as a variable keeps nothing."""
+    if not tensor.is_state or tensor.data is not None:
+        return tensor
+    return replace(tensor, is_state=False, origin={**tensor.origin, "is_variable": True})
 
 
 def _without_doubtful_shape(tensor: Tensor) -> Tensor:

@@ -57,7 +57,7 @@ def write_tensor(tensor: Tensor, buffers: Buffers, indexes: Mapping[str, int]) -
         HasRank=_has_rank(tensor, table),
         Buffer=buffers.add(raw),
         Sparsity=sparsity,
-        IsVariable=tensor.is_state,
+        IsVariable=tensor.is_state or "is_variable" in tensor.origin,
         Quantization=_quantization(tensor, table, indexes),
     )
 

@@ -166,6 +166,38 @@ def test_an_int64_shape_goes_into_the_option_that_litert_reads():
     assert "new_shape contradicts" in at_odds.graph().nodes[0].unsupported
 
 
+def test_a_shape_of_floats_goes_into_no_option():
+    inputs = [fed(np.zeros(8, np.float32)), stored(np.float32([np.nan, 4]))]
+    file = saved(OneOp("RESHAPE", inputs, [result("float32")]).graph())
+    assert getattr(unpack(file).subgraphs[0].operators[0].builtinOptions, "newShape", None) is None
+
+
+@pytest.mark.parametrize("clip", [-1.0, np.nan])
+def test_a_cell_clip_that_is_no_limit(clip):
+    case = CASES["UNIDIRECTIONAL_SEQUENCE_LSTM-int8"](Draw(0))
+    case.options.cellClip = clip
+    with pytest.raises(qlab.Error, match=f"cell_clip={clip} will not do"):
+        case.graph()
+
+
+@pytest.mark.parametrize("clip", [3e38, np.inf])
+def test_a_cell_clip_beyond_int16_clips_at_its_end(clip):
+    huge, just_beyond = (CASES["UNIDIRECTIONAL_SEQUENCE_LSTM-int8"](Draw(0)) for _ in range(2))
+    huge.options.cellClip, just_beyond.options.cellClip = clip, 64.0
+    ((expected,),) = oracle.outputs(just_beyond.file(), [just_beyond.feed])
+    assert_identical(qlab.run(huge.graph(), huge.feed).outputs[0], expected)
+
+
+def test_a_state_that_is_an_input_too_starts_from_what_is_fed():
+    case = CASES["UNIDIRECTIONAL_SEQUENCE_LSTM-int8"](Draw(0))
+    (subgraph,) = (model := case.model()).subgraphs
+    subgraph.inputs.append(hidden := subgraph.operators[0].inputs[18])
+    feed = [*case.feed, Draw(1).values("int8", tuple(subgraph.tensors[hidden].shape))]
+    graph = load_bytes(pack(model))
+    for file in (pack(model), saved(graph)):
+        assert_identical(qlab.run(graph, feed).outputs[0], oracle.outputs(file, [feed])[0][0])
+
+
 def test_a_variable_with_stored_values_is_refused():
     model = CASES["UNIDIRECTIONAL_SEQUENCE_LSTM-float32"](Draw(0)).model()
     model.subgraphs[0].tensors[1].isVariable = True
