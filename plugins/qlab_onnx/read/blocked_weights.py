@@ -21,21 +21,21 @@ from qlab_onnx.read.translation import Translation, Translator, UnsupportedError
 def _matmul_nbits(t: Translation) -> None:
     """At accuracy_level 4 the dense layer reads the codes itself. Else it is a float layer."""
     t.require("weight_prepacked", 0)
-    bits, width, depth = t.require("bits", 4, 2, 8), t.attr("block_size"), t.attr("K")
-    units, level = t.attr("N"), t.require("accuracy_level", 0, 1, 2, 3, INT8_LEVEL)
-    if not t.value(1).size:
+    bits, width, depth = t.require("bits", 4, 2, 8), t.attr("block_size", 0), t.attr("K", 0)
+    units, level = t.attr("N", 0), t.require("accuracy_level", 0, 1, 2, 3, INT8_LEVEL)
+    if not (stored := t.required_value(1)).size:
         raise UnsupportedError("empty weights are not implemented")
     if min(units, depth, width) < 1 or width * bits % 8:
         raise Error(f"It cannot have N={units}, K={depth} and block_size={width}.")
     if (shape := t.tensors[t.inputs[0]].shape) and shape[-1] not in (None, depth):
         raise Error(f"Its K is {depth}, but its input has the shape {shape}.")
     counts = (units, math.ceil(depth / width))
-    codes = _unpacked(t.value(1).reshape(units, counts[1] * width * bits // 8), bits)[:, :depth]
+    codes = _unpacked(stored.reshape(units, counts[1] * width * bits // 8), bits)[:, :depth]
     zero_points = t.value(3, default=np.array(2 ** (bits - 1)))
     is_packed = zero_points.dtype == np.uint8
     if is_packed:
         zero_points = _unpacked(zero_points.reshape(units, -1), bits)[:, : counts[1]]
-    params = _nbits_params(t.value(2).reshape(counts), zero_points, bits, width)
+    params = _nbits_params(t.required_value(2).reshape(counts), zero_points, bits, width)
 
     x = in_float32(t, 0)
     if t.name(4) != ABSENT:
@@ -74,7 +74,7 @@ def _sorted_by_block(t: Translation, x: str, codes: Array, width: int) -> tuple[
 
 def _gather_blocks(t: Translation) -> None:
     """Bytes hold packed codes. Any other type of table is that of its codes."""
-    codes, code_type = t.value(0), t.tensors[t.inputs[0]].type_name
+    codes, code_type = t.required_value(0), t.tensors[t.inputs[0]].type_name
     bits, axis = t.require("bits", 4, 2, 8), t.attr("quantize_axis", 1)
     width = t.attr("block_size", 128) or codes.shape[axis]
     scales, zero_points = t.scales_and_zero_points(2)

@@ -11,6 +11,9 @@ from typing import NamedTuple
 
 _GRAPH, _INITIALIZER, _RAW_DATA = (number << 3 | 2 for number in (7, 5, 9))
 _SMALLEST_CUT = 1 << 16  # bytes
+# Python is slow at this, so any further fields of a message stay in one piece, for protobuf.
+_MOST_FIELDS, _MOST_FIELDS_OF_A_GRAPH = 100, 1 << 19
+_THE_REST = 0  # the tag of that piece, which no field has
 
 
 class _Field(NamedTuple):
@@ -31,7 +34,7 @@ def cut_out_weights(content: memoryview) -> tuple[bytes, dict[int, memoryview]]:
             model.append(bytes(field.whole))
             continue
         graph = []
-        for inner in _fields(field.body):
+        for inner in _fields(field.body, _MOST_FIELDS_OF_A_GRAPH):
             if inner.tag == _INITIALIZER and len(inner.body) >= _SMALLEST_CUT:
                 parts = list(_fields(inner.body))
                 weights.update((index, part.body) for part in parts if part.tag == _RAW_DATA)
@@ -44,11 +47,15 @@ def cut_out_weights(content: memoryview) -> tuple[bytes, dict[int, memoryview]]:
     return b"".join(model), weights
 
 
-def _fields(message: memoryview) -> Iterator[_Field]:
+def _fields(message: memoryview, most: int = _MOST_FIELDS) -> Iterator[_Field]:
     start = 0
-    while start < len(message):
+    for _ in range(most):
+        if start == len(message):
+            return
         tag, at = _number_at(message, start)
         kind = tag & 7
+        if tag == 0:
+            raise ValueError("zeros, as an unfinished download leaves them")
         if kind == 0:
             end = _number_at(message, at)[1]
         elif kind == 2:
@@ -62,6 +69,7 @@ def _fields(message: memoryview) -> Iterator[_Field]:
             raise ValueError("a field is cut off")
         yield _Field(tag, message[start:end], message[at:end])
         start = end
+    yield _Field(_THE_REST, message[start:], message[start:])
 
 
 def _number_at(message: memoryview, at: int) -> tuple[int, int]:

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Collection, Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from qlab import Error, Node, OpDef, Tensor, infer_node
+from qlab import Error, Node, OpDef, Tensor, current_limits, infer_node
 from qlab_onnx.checks import STANDARD_DOMAINS, check_node, has_an_early_form, schema_of
 from qlab_onnx.custom_ops import read_custom
 from qlab_onnx.protos import SMALL_FLOATS, attributes, constant_tensor, densified, named_type
@@ -44,6 +44,21 @@ _WITH_EXTRA_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 
 
 @dataclass
+class _MadeConstants:
+    """Holds the constants that reading makes to the limit on a file.
+
+    A few bytes of a node can stand for a sparse constant, a table or unpacked weights.
+    """
+
+    total_bytes: int = 0
+
+    def add(self, tensors: Iterable[Tensor]) -> None:
+        self.total_bytes += sum(each.data.nbytes for each in tensors if each.data is not None)
+        what = "The size in bytes of all unpacked constants"
+        current_limits().check("file_bytes", self.total_bytes, what)
+
+
+@dataclass
 class Reading:
     """What the nodes of one file share while they are read.
 
@@ -58,6 +73,7 @@ class Reading:
     read: Collection[str]
     raw: set[str] = field(default_factory=set)
     numbers: Iterator[int] = field(default_factory=itertools.count)
+    made: _MadeConstants = field(default_factory=_MadeConstants)
 
     def fresh(self) -> str:
         """Give a tensor name that neither the file nor an earlier call has used."""
@@ -71,6 +87,7 @@ def read_node(proto: onnx.NodeProto, reading: Reading) -> list[Node]:
     if proto.domain in STANDARD_DOMAINS and (kind in TRANSLATORS or kind in ("Constant", "If")):
         check_node(proto, reading.opset)
         if kind == "Constant" and (constant := _constant(proto, attrs)):
+            reading.made.add([constant])
             tensors[constant.name] = constant
             return []
     for name in outputs:
@@ -174,6 +191,7 @@ def _translated(proto: onnx.NodeProto, attrs: Mapping[str, Any], reading: Readin
     for node in nodes:
         _infer_afresh(node, t.tensors)
     assert isinstance(t.tensors, ChainMap)
+    reading.made.add(each for name, each in t.tensors.maps[0].items() if name not in reading.taken)
     reading.tensors |= t.tensors.maps[0]
     return nodes
 

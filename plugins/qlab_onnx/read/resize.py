@@ -64,7 +64,8 @@ def _changes(t: Translation) -> dict[int, tuple[int, Any]]:
             raise NotYetKnownError
         # Exporters write the batch size and the channels of their example as constants.
         return {a: (new, None) for a, new in pairs if a > 1 or isinstance(old[a], int)}
-    zooms = t.value(1 if t.opset < 11 or t.kind == "Upsample" else 2, "scales").astype(np.float32)
+    place = 1 if t.opset < 11 or t.kind == "Upsample" else 2
+    zooms = t.required_value(place, "scales").astype(np.float32)
     pairs = [(axis, zoom) for axis, zoom in zip(axes, zooms, strict=True) if zoom != 1]
     return {axis: (int(zoom * np.float32(t.size(axis))), zoom) for axis, zoom in pairs}
 

@@ -21,6 +21,8 @@ def _attention(t: Translation) -> None:
     gives_cache = bool(present_key or present_value)
     stage = SCORE_STAGES[t.require("qk_matmul_output_mode", *range(len(SCORE_STAGES)))]
     t.require("softmax_precision", *_SOFTMAX_TYPES)
+    if t.attr("softcap", 0) < 0:  # ONNX Runtime would ignore it
+        raise t.unimplemented("softcap")
     attrs = {
         "heads": t.attr("q_num_heads", 0),
         "kv_heads": t.attr("kv_num_heads", 0),

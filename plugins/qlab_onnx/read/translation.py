@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qlab import ABSENT, Array, Node, QuantParams, Tensor
+from qlab import ABSENT, Array, Error, Node, QuantParams, Tensor
 from qlab.quant import is_small_float
 
 
@@ -86,6 +86,13 @@ class Translation:
             raise NotYetKnownError
         return values
 
+    def required_value(self, position: int, attr: str = "") -> Array:
+        """Do as `value`, for a setting that the node cannot do without."""
+        values: Array | None = self.value(position, attr)
+        if values is None:
+            raise Error(f"Its input {position} is missing.")
+        return values
+
     def partly_known(self, position: int) -> Array:
         """Give an input's values, of which some may be an `OpenSize`."""
         tensor = self.tensors[self.inputs[position]]
@@ -140,7 +147,8 @@ class Translation:
 
     def scales_and_zero_points(self, position: int) -> tuple[Array, Array]:
         """Give the scales at `position` as float32, and the integer zero points that follow."""
-        scales, zero_points = self.value(position), self.value(position + 1, default=np.array(0))
+        scales = self.required_value(position)
+        zero_points = self.value(position + 1, default=np.array(0))
         if "float" not in scales.dtype.name or scales.dtype == np.float64:
             raise UnsupportedError(f"its scale is {scales.dtype}, which is not implemented")
         if is_small_float(zero_points.dtype):

@@ -40,10 +40,18 @@ _NO_EFFECT: dict[str, dict[str, str]] = {
         "nearest_mode": "is for the nearest mode",
     },
 }
+# ONNX Runtime takes a 2 for true in some of these, and for false in others.
+_FLAGS = """
+    allowzero count_include_pad detect_negative detect_positive exclude_outside exclusive
+    interleaved is_causal keepdims linear_before_reset noop_with_empty_axes reverse saturate
+"""
 
 
 def translate(t: Translation) -> None:
     """Make the nodes that stand for `t`. Raise `UnsupportedError` if none would mean the same."""
+    for name in _FLAGS.split():
+        if t.attrs.get(name, 0) not in (0, 1):
+            raise t.unimplemented(name)
     try:
         with np.errstate(all="ignore"):
             TRANSLATORS[t.kind](t)

@@ -1,6 +1,7 @@
 """Large files are mapped, and a model above 2 GB has its constants in a second file."""
 
 import mmap
+import os
 import pickle
 from dataclasses import replace
 
@@ -12,6 +13,7 @@ import pytest
 import qlab
 from qlab.support import mapping, storage
 from qlab.support.frozen import owner_of
+from qlab_onnx.read import inline_data
 from qlab_onnx.write import model as writer
 
 X = np.arange(200, dtype=np.float32).reshape(1, 200) % 7
@@ -186,3 +188,19 @@ def test_a_model_above_2_gb(tmp_path):
         np.testing.assert_array_equal(qlab.run(graph, x).outputs[0], expected)
     finally:
         (tmp_path / "m.onnx.data").unlink()
+
+
+def test_an_unfinished_download_is_refused_at_its_first_zero(tmp_path):
+    qlab.save(two_layers(), path := tmp_path / "m.onnx")
+    os.truncate(path, 1 << 30)  # a hole, which reads as zeros
+    with pytest.raises(qlab.Error, match="cut off or damaged"):
+        qlab.load(path)
+
+
+@pytest.mark.usefixtures("everything_is_mapped")
+def test_weights_behind_very_many_fields_are_left_to_protobuf(tmp_path, monkeypatch):
+    qlab.save(two_layers(), path := tmp_path / "m.onnx")
+    monkeypatch.setattr(inline_data, "_MOST_FIELDS_OF_A_GRAPH", 4)  # two nodes, a name and w1
+    graph = qlab.load(path)
+    assert (is_mapped(graph, "w1"), is_mapped(graph, "w2")) == (True, False)
+    assert_is_the_model(graph)

@@ -1,5 +1,3 @@
-"""If, in a model like those that listen to speech: with a state, and a branch per sample rate."""
-
 import numpy as np
 import pytest
 
@@ -7,37 +5,11 @@ import qlab
 from qlab.analysis.compare.what_if import Experiment
 from support import oracle
 from support.agreement import assert_same
+from support.branching import STREAMING, streaming_model
 from support.draws import Draw
 from support.onnx_files import check_against_runtime, from_text, load_model, saved
 
-STREAMING = """(float[batch, 6] x, float[1, batch, 4] state, int64 rate)
-    => (float[batch, 2] y, float[1, batch, 4] next)
-    <int64 fast = {16000}, int64[1] first = {0}>
-{
-    sums = Gemm(x, w_in)
-    heard = Relu(sums)
-    is_fast = Equal(rate, fast)
-    z, next = If(is_fast) <
-        then_branch = g1 () => (float[batch, 4] z1, float[1, batch, 4] h1) {
-            step = Unsqueeze(heard, first)
-            all, h1 = GRU<hidden_size = 4>(step, w, r, "", "", state)
-            z1 = Squeeze(h1, first)
-        },
-        else_branch = g2 () => (float[batch, 4] z2, float[1, batch, 4] h2) <float zero = {0}> {
-            loudest = ReduceMax<keepdims = 0>(x)
-            is_loud = Greater(loudest, zero)
-            z2 = If(is_loud) <
-                then_branch = g3 () => (float[batch, 4] a) { a = Tanh(heard) },
-                else_branch = g4 () => (float[batch, 4] b) { b = Neg(heard) }
-            >
-            h2 = Identity(state)
-        }
-    >
-    y = Gemm(z, w_out)
-}"""
-DRAW = Draw(0)
-SHAPES = {"w_in": (6, 4), "w": (1, 12, 4), "r": (1, 12, 4), "w_out": (4, 2)}
-WEIGHTS = {name: DRAW.values("float32", shape, -1, 1) for name, shape in SHAPES.items()}
+DRAW = Draw(1)
 
 
 def feed(rate, batch=3, high=1):
@@ -47,11 +19,11 @@ def feed(rate, batch=3, high=1):
 
 @pytest.mark.parametrize(("rate", "high"), [(16000, 1), (8000, 1), (8000, -0.1)])
 def test_each_branch_runs_and_is_saved(rate, high):
-    check_against_runtime(from_text(STREAMING, WEIGHTS), list(feed(rate, high=high).values()))
+    check_against_runtime(streaming_model(), list(feed(rate, high=high).values()))
 
 
 def test_one_runner_takes_either_branch_at_any_batch_size():
-    model, feeds = from_text(STREAMING, WEIGHTS), [feed(16000), feed(8000), feed(16000, batch=1)]
+    model, feeds = streaming_model(), [feed(16000), feed(8000), feed(16000, batch=1)]
     runner = qlab.prepare(graph := load_model(model))
     assert graph.tensors["z"].describe() == "float32[batch,4]"
     calls = [list(each.values()) for each in feeds]
@@ -61,7 +33,7 @@ def test_one_runner_takes_either_branch_at_any_batch_size():
 
 
 def test_quantize_works_round_it_and_the_tools_take_both_models():
-    twin = load_model(from_text(STREAMING, WEIGHTS))
+    twin = load_model(streaming_model())
     data = [feed(rate, batch=20) for rate in (16000, 8000)]
     with pytest.warns(qlab.QualityWarning, match="partly float"):
         graph = qlab.quantize(twin, data, float_edges=True)
@@ -93,6 +65,6 @@ def test_the_branches_may_give_different_shapes():
 
 
 def test_an_opaque_op_in_a_branch_is_named():
-    model = from_text(STREAMING.replace("Tanh", "Hardmax"), WEIGHTS)
+    model = streaming_model(STREAMING.replace("Tanh", "Hardmax"))
     with pytest.raises(qlab.Error, match="the Hardmax in one of its branches is opaque"):
         qlab.run(load_model(model), feed(16000))

@@ -1,11 +1,13 @@
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 
 import qlab
 from qlab_onnx.read import shape_process
+from support.blocked_onnx import matmul_nbits
 from support.onnx_files import load_model, one_node, onnx, saved
 
 helper, from_array = onnx.helper, onnx.numpy_helper.from_array
@@ -101,3 +103,78 @@ def test_threads_get_their_own_shapes():
     with ThreadPoolExecutor(4) as pool:
         shapes = [graph.tensors["out0"].shape for graph in pool.map(load_model, models)]
     assert shapes == [(size,) for size in range(9)]
+
+
+QKV = np.ones((3, 1, 2, 3, 4), np.float32)
+
+
+@pytest.mark.parametrize(
+    ("kind", "inputs", "attrs"),
+    [
+        ("ReduceSum", [X], {"keepdims": 2}),
+        ("Attention", QKV, {"is_causal": 11}),
+        ("Attention", QKV, {"softcap": -1.0}),
+    ],
+)
+def test_a_value_that_runtimes_read_differently_is_not_guessed_at(kind, inputs, attrs):
+    x, *stored = inputs
+    graph = load_model(one_node(kind, [x], stored, ["float32"], version=23, **attrs))
+    with pytest.raises(qlab.Error, match=f"attribute {next(iter(attrs))}=.* is not implemented"):
+        qlab.run(graph, x)
+
+
+def test_a_missing_input_that_onnx_does_not_insist_on():
+    with pytest.raises(qlab.Error, match="input 2 is missing"):
+        load_model(one_node("Resize", [X], [], ["float32"]))
+    for position in (1, 2):
+        model, _ = matmul_nbits(4, 32, None)
+        model.graph.node[0].input[position] = ""
+        with pytest.raises(qlab.Error, match=f"input {position} is missing"):
+            load_model(model)
+
+
+def test_what_nodes_unpack_counts_towards_the_file():
+    """The 5 x 150 codes of the shared weights take a byte each, once for each node."""
+    model, _ = matmul_nbits(4, 32, None)
+    for index in range(19):
+        model.graph.node.append(model.graph.node[0])
+        model.graph.node[-1].output[0] = f"more{index}"
+    with qlab.set_limits(file_bytes=20 * 750):
+        assert len(load_model(model).nodes) == 40
+    with qlab.set_limits(file_bytes=20 * 750 - 1), pytest.raises(qlab.Error, match="all unpacked"):
+        load_model(model)
+
+
+def test_sparse_constant_nodes_count_towards_the_file():
+    model = adding()
+    sparse = helper.make_sparse_tensor(
+        from_array(np.float32([1])), from_array(np.int64([0])), [999]
+    )
+    model.graph.node.extend(
+        helper.make_node("Constant", [], [n], sparse_value=sparse) for n in "ab"
+    )
+    with qlab.set_limits(file_bytes=5000), pytest.raises(qlab.Error, match="constants is 7,992"):
+        load_model(model)
+
+
+def test_the_scores_of_an_attention_count_as_a_tensor():
+    q, k, v = np.ones((3, 1, 2, 100, 1), np.float32)
+    graph = load_model(one_node("Attention", [q], [k, v], ["float32"], version=23))
+    with qlab.set_limits(tensor_bytes=79_999), pytest.raises(qlab.Error, match="scores.* 80,000"):
+        qlab.run(graph, q)
+
+
+@pytest.mark.parametrize(
+    ("equation", "message"),
+    [
+        ("ab,ac,ad,bc,bd,cd->", "number of terms in its sums is 1,600,000,000"),
+        (",".join(["ab"] * 33), "at most 32 factors"),
+        ("ab,bc,cd,de,ef->af", None),
+    ],
+    ids=["no order helps", "many factors", "a chain"],
+)
+def test_an_einsum_that_would_not_end(equation, message):
+    x = np.eye(200, dtype=np.float32)
+    model = one_node("Einsum", [x], [x] * equation.count(","), ["float32"], equation=equation)
+    with pytest.raises(qlab.Error, match=message) if message else nullcontext():
+        assert np.array_equal(qlab.run(load_model(model), x).outputs[0], x)
