@@ -13,6 +13,7 @@ Kind = TypeVar("Kind", bool, int, float, str)
 
 ARCHITECTURE = "general.architecture"
 ORIGIN = "gguf"  # the key in `Graph.origin` that holds a `Source`
+MOST_TEXT_BYTES = 128 << 20  # of a string or a JSON file. The largest tokenizer.json has a quarter.
 
 _TYPES = {
     bool: GGUFValueType.BOOL,

@@ -26,7 +26,7 @@ from gguf import (
 )
 
 from qlab import Error, Shape, current_limits
-from qlab_llm.metadata import Metadata, value_of
+from qlab_llm.metadata import MOST_TEXT_BYTES, Metadata, value_of
 
 _VERSIONS = (2, 3)
 _NUMBERS = {
@@ -45,7 +45,7 @@ _NUMBERS = {
         "FLOAT64": "d",
     }.items()
 }
-_MOST_ITEMS = 1 << 22  # in one list. The largest vocabularies have a tenth as many merges.
+_MOST_ITEMS = 1 << 22  # in all lists together. The largest vocabularies have a third as many.
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,9 @@ def read_header(path: Path) -> tuple[dict[str, GGUFValue], list[Entry]]:
     with path.open("rb") as stream:
         cursor = _Cursor(stream, path.stat().st_size)
         magic, version, tensor_count, key_count = cursor.numbers("4sIQQ")
-        if magic != b"GGUF" or version not in _VERSIONS:
+        if magic != b"GGUF":  # `load` has seen the start of only one shard
+            raise Error(f"its shard {path.name} is no GGUF file. Copy or download it again.")
+        if version not in _VERSIONS:
             found = "is big-endian" if version and not version % 65536 else f"has version {version}"
             raise Error(f"it {found}. qlab reads little-endian GGUF of the versions 2 and 3.")
         current_limits().check("nodes", max(tensor_count, key_count), "The number of its entries")
@@ -87,33 +89,45 @@ def read_header(path: Path) -> tuple[dict[str, GGUFValue], list[Entry]]:
     if len(metadata := dict(pairs)) < len(pairs):
         raise Error("it is damaged: it has a key twice.")
 
-    data_start = cursor.position + -cursor.position % alignment_of(metadata)
-    entries, end = [], 0
+    alignment = alignment_of(metadata)
+    data_start, entries = cursor.position + -cursor.position % alignment, []
     for name, type_name, shape, offset in listed:
         if not (size := packed_size(type_name, shape)):
             raise Error(
                 f"it is damaged: its tensor {name!r} cannot be {type_name} of shape {shape}."
             )
         entries.append(Entry(name, type_name, shape, data_start + offset, size))
-    for entry in sorted(entries, key=lambda entry: entry.start):
-        if entry.start < end:  # or a small file could unpack to any size
-            raise Error(f"it is damaged: its tensor {entry.name!r} overlaps another.")
-        end = entry.start + entry.size
-    cursor.check_reaches(end)
+    _check_layout(entries, cursor, alignment)
     return metadata, entries
+
+
+def _check_layout(entries: list[Entry], cursor: "_Cursor", alignment: int) -> None:
+    """Raise unless the tensors follow the header and one another, and fill the file.
+
+    There is no checksum, so a gap is all that shows a damaged type, shape or offset.
+    """
+    end, before = cursor.position, "its header"
+    for entry in sorted(entries, key=lambda entry: entry.start):
+        if gap := entry.start - (end + -end % alignment):
+            how = f"starts {gap:,} bytes too far behind" if gap > 0 else "overlaps"
+            raise Error(f"it is damaged: its tensor {entry.name!r} {how} {before}.")
+        end, before = entry.start + entry.size, f"its tensor {entry.name!r}"
+    cursor.check_reaches(end)
+    if (spare := cursor.length - end) >= alignment:
+        raise Error(f"it is damaged: {spare:,} bytes follow {before}, with which it should end.")
 
 
 class _Cursor:
     """Reads one thing after another, and never past the end of the file."""
 
     def __init__(self, stream: BinaryIO, length: int) -> None:
-        self._stream, self._length = stream, length
-        self.position = 0
+        self._stream, self.length = stream, length
+        self.position = self._items_read = 0
 
     def check_reaches(self, end: int) -> None:
-        if end > self._length:
+        if end > self.length:
             raise Error(
-                f"it is truncated or damaged: it has {self._length:,} bytes, but needs at least "
+                f"it is truncated or damaged: it has {self.length:,} bytes, but needs at least "
                 f"{end:,}. Copy or download it again."
             )
 
@@ -126,8 +140,10 @@ class _Cursor:
         return struct.unpack(f"<{layout}", self.take(struct.calcsize(f"<{layout}")))
 
     def string(self) -> str:
+        if (length := int.from_bytes(self.take(8), "little")) > MOST_TEXT_BYTES:
+            raise Error(f"it is damaged: a string in its header claims {length:,} bytes.")
         # Some vocabularies have tokens that are no UTF-8. This keeps their bytes.
-        return self.take(int.from_bytes(self.take(8), "little")).decode(errors="surrogateescape")
+        return self.take(length).decode(errors="surrogateescape")
 
     def value(self) -> GGUFValue:
         (kind,) = self.numbers("I")
@@ -137,8 +153,12 @@ class _Cursor:
         return GGUFValue(self._items(kind, count), GGUFValueType.ARRAY, GGUFValueType(kind))
 
     def _items(self, kind: Any, count: int) -> list[Any]:
-        if count > _MOST_ITEMS:
-            raise Error(f"it is damaged: a list in its metadata claims {count:,} items.")
+        self._items_read += count
+        if self._items_read > _MOST_ITEMS:
+            raise Error(
+                f"it is damaged: its metadata claims {self._items_read:,} values or more, and "
+                f"qlab reads {_MOST_ITEMS:,}."
+            )
         if kind == GGUFValueType.STRING:
             return [self.string() for _ in range(count)]
         if kind not in _NUMBERS:

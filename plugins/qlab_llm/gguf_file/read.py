@@ -10,7 +10,7 @@ from qlab_llm.llama.assemble import llama_graph, opaque_graph
 from qlab_llm.llama.network import LOGITS, TOKENS
 from qlab_llm.llama.vocabulary import tokenizer_of
 from qlab_llm.llama.weights import Weight
-from qlab_llm.metadata import Source, UnsupportedError
+from qlab_llm.metadata import Source, UnsupportedError, value_of
 
 _SHARD = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 
@@ -33,12 +33,14 @@ def read_gguf(path: Path) -> Graph:
 
     headers = {file: read_header(file) for file in files}
     metadata = headers[files[0]][0]
-    if (count := metadata.get("split.count")) and count.value not in (0, len(files)):
+    if (count := value_of(metadata, "split.count", int, 0)) not in (0, len(files)):
         raise Error(
-            f"it is one of {count.value!r:.20} shards, and the others are missing. Keep all in one "
+            f"it is one of {count} shards, and the others are missing. Keep all in one "
             "folder, under their own names, such as model-00001-of-00002.gguf."
         )
     weights = _weights({file: entries for file, (_, entries) in headers.items()})
+    if (due := value_of(metadata, "split.tensors.count", int, 0)) not in (0, len(weights)):
+        raise Error(f"its shards have {len(weights)} tensors, not {due}. Are they of one model?")
     source = Source(
         {key: value for key, value in metadata.items() if not key.startswith("split.")},
         {name: weight.type_name for name, weight in weights.items()},
@@ -57,7 +59,7 @@ def _weights(entries: dict[Path, list[Entry]]) -> dict[str, Weight]:
             with file.open("rb") as stream:
                 for entry in in_file:
                     if entry.name in weights or entry.name in ("", TOKENS, LOGITS):
-                        raise Error(f"it is damaged: the name {entry.name!r} is used twice.")
+                        raise Error(f"it is damaged: the name {entry.name!r} is empty or taken.")
                     stream.seek(entry.start)
                     weights[entry.name] = weight_from_bytes(
                         entry.name, entry.type_name, entry.shape, stream.read(entry.size)

@@ -72,6 +72,17 @@ def keys_of(config: Mapping[str, Any]) -> dict[str, Any]:
     return {ARCHITECTURE: architecture} | {f"{architecture}.{k}": v for k, v in keys.items()}
 
 
+def biased_layers(config: Mapping[str, Any]) -> list[str]:
+    """Give GGUF's names for the layers of a block to which `transformers` adds a bias."""
+    if config["model_type"] == "qwen2":
+        return ["attn_q", "attn_k", "attn_v"]
+    attention, feed_forward = ("q", "k", "v", "output"), ("gate", "up", "down")
+    return [
+        *(f"attn_{name}" for name in attention if config.get("attention_bias")),
+        *(f"ffn_{name}" for name in feed_forward if config.get("mlp_bias")),
+    ]
+
+
 def rope_factors(config: Mapping[str, Any], depth: int) -> Array | None:
     """Give how many times slower each rotation is under Llama 3's scaling, if that is in use.
 
@@ -83,6 +94,8 @@ def rope_factors(config: Mapping[str, Any], depth: int) -> Array | None:
     speeds = _real(rope, "rope_theta") ** -(np.arange(0, depth, 2) / depth)
     turns = _size(rope, "original_max_position_embeddings") * speeds / (2 * math.pi)
     few, many = _real(rope, "low_freq_factor"), _real(rope, "high_freq_factor")
+    if few >= many:
+        raise Error("the low_freq_factor in its config.json must be below the high_freq_factor.")
     shares_kept = np.interp(turns, (few, many), (0, 1))
     return np.asarray(1 / (shares_kept + (1 - shares_kept) / _real(rope, "factor")), np.float32)
 
@@ -92,6 +105,8 @@ def _rope(config: Mapping[str, Any]) -> dict[str, Any]:
     given = config.get("rope_scaling") or config.get("rope_parameters") or {}
     if not isinstance(given, dict):
         raise Error(f"the rope scaling in its config.json must be keys and values, not {given!r}.")
+    if "factor" in given and not given.keys() & {"type", "rope_type"}:
+        raise Error("the rope scaling in its config.json has a factor, but no rope_type.")
     theta = config.get("rope_theta", 10_000)
     return {"rope_theta": theta, "rope_type": given.get("type", "default"), **given}
 
@@ -109,7 +124,7 @@ def _size(config: Mapping[str, Any], key: str, default: int | None = None) -> in
 
 def _real(config: Mapping[str, Any], key: str, default: float | None = None) -> float:
     """Give a positive number, rounded to float32 as a GGUF file holds it."""
-    value = config.get(key, default)
-    if not isinstance(value, int | float) or not 1e-30 < value < 1e30:
+    value: Any = config.get(key, default)
+    if type(value) not in (int, float) or not 1e-30 < value < 1e30:
         raise Error(f"the {key} in its config.json must be above 0, but is {value!r:.40}.")
     return float(np.float32(value))

@@ -7,7 +7,7 @@ import numpy as np
 from gguf import LlamaFileType
 
 from qlab import Error, Graph
-from qlab_llm.hugging_face.config import check_supported, keys_of, rope_factors
+from qlab_llm.hugging_face.config import biased_layers, check_supported, keys_of, rope_factors
 from qlab_llm.hugging_face.files import json_of
 from qlab_llm.hugging_face.tensors import float_weight, read_weights
 from qlab_llm.hugging_face.vocabulary import read_vocabulary
@@ -32,25 +32,34 @@ def read_folder(folder: Path) -> Graph:
     keys = keys_of(config)
     settings = settings_of(typed(keys))
     weights = read_weights(folder, settings)
-    if EMBEDDING not in weights or weights[EMBEDDING].shape != (
-        config["vocab_size"],
-        settings.width,
-    ):
+    rows = config["vocab_size"]
+    if EMBEDDING not in weights or weights[EMBEDDING].shape != (rows, settings.width):
         raise Error(
-            f"its config.json calls for an embedding of {config['vocab_size']:,} tokens by "
+            f"its config.json calls for an embedding of {rows:,} tokens by "
             f"{settings.width:,} values, which its weights lack."
         )
+    _check_biases(weights, config)
     _settle_head(weights, is_tied=bool(config.get("tie_word_embeddings")))
-    if settings.depth <= config["vocab_size"] * settings.width and (
-        (factors := rope_factors(config, settings.depth)) is not None
-    ):
+    if (factors := rope_factors(config, settings.depth)) is not None:
         weights[ROPE_FACTORS] = float_weight(ROPE_FACTORS, factors)
 
-    vocabulary = read_vocabulary(folder, config, config["vocab_size"])
+    vocabulary = read_vocabulary(folder, config, rows)
     keys |= {"general.name": _name(folder), "general.file_type": int(LlamaFileType.ALL_F32)}
     types = dict.fromkeys(weights, "F32")
     source = Source(typed({**keys, **vocabulary.keys}), types, vocabulary.unwritable)
     return llama_graph(source, weights, vocabulary.tokenizer)
+
+
+def _check_biases(weights: dict[str, Weight], config: dict[str, Any]) -> None:
+    """A graph runs with any biases or none, so only config.json can tell that one is amiss."""
+    blocks, layers = range(config["num_hidden_layers"]), biased_layers(config)
+    due = {f"blk.{block}.{layer}.bias" for block in blocks for layer in layers}
+    if amiss := sorted(due ^ {name for name in weights if name.endswith(".bias")}):
+        which = "lacks" if amiss[0] in due else "has"
+        raise Error(
+            f"it {which} the tensor {amiss[0]}, against its config.json. See attention_bias, "
+            "mlp_bias and num_hidden_layers there."
+        )
 
 
 def _settle_head(weights: dict[str, Weight], *, is_tied: bool) -> None:

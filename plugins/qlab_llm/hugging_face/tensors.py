@@ -1,5 +1,6 @@
 """A folder's safetensors files, as float32 weights with GGUF's names and order of rows."""
 
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -76,7 +77,7 @@ def _files(folder: Path) -> list[Path]:
             "pickle, which could run any code, so qlab never loads them. Save them as safetensors."
         )
     names = shards_named_in(folder / INDEX)
-    if missing := [name for name in names if not (folder / name).is_file()]:
+    if missing := [name for name in names if not os.path.isfile(folder / name)]:  # noqa: PTH113
         raise Error(f"its shard {missing[0]} is missing. Copy or download the folder again.")
     return [folder / name for name in names]
 
@@ -84,7 +85,9 @@ def _files(folder: Path) -> list[Path]:
 def _stored_tensors(file: Path) -> Iterator[tuple[str, Array]]:
     try:
         with safe_open(file, "numpy", backend="pread") as stored:
-            for name in stored.offset_keys():
+            names = stored.offset_keys()
+            current_limits().check("nodes", len(names), f"The number of tensors in {file.name}")
+            for name in names:
                 if name.endswith("rotary_emb.inv_freq"):  # older folders have it; config.json rules
                     continue
                 part = stored.get_slice(name)

@@ -1,6 +1,7 @@
 """A folder's tokenizer and chat template, put into GGUF's keys."""
 
 import json
+import operator
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -45,12 +46,12 @@ def read_vocabulary(folder: Path, config: Mapping[str, Any], rows: int) -> Vocab
     text = text_of(folder / "tokenizer.json")
     try:
         described = _described(text)
+        _check_fit(_count_of_ids(described), rows)  # before the package makes a table that long
         built = tokenizers.Tokenizer.from_str(text).compile()
         added_to_nothing = built.encode("", padding=None, truncation=None).ids
     except ValueError as problem:
         raise Error(f"its tokenizer.json is truncated or damaged: {problem}.") from None
     ids = built.get_vocab()
-    _check_fit(max(ids.values(), default=0) + 1, rows)
 
     settings = json_of(folder / "special_tokens_map.json")
     settings |= json_of(folder / "tokenizer_config.json")
@@ -82,6 +83,17 @@ def _described(text: str) -> dict[str, Any]:
     """Give a tokenizer.json in the package's own spelling, in which like steps look alike."""
     described: dict[str, Any] = json.loads(tokenizers.Tokenizer.from_str(text).to_str())
     return described
+
+
+def _count_of_ids(described: Mapping[str, Any]) -> int:
+    """Give one more than the highest id. The package has not yet checked the description."""
+    try:
+        listed = described["model"]["vocab"]  # a list for Unigram, and else each token's id
+        ids = listed.values() if isinstance(listed, dict) else range(len(listed))
+        added = (each["id"] for each in described.get("added_tokens", ()))
+        return max(map(operator.index, [0, *ids, *added])) + 1
+    except (KeyError, TypeError):
+        raise ValueError("it lacks a vocabulary, or a token lacks a whole number as id") from None
 
 
 def _check_fit(tokens: int, rows: int) -> None:

@@ -20,11 +20,7 @@ def llama_graph(source: Source, weights: Mapping[str, Weight], tokenizer: Tokeni
     settings = settings_of(source.metadata)
     if EMBEDDING not in weights:
         raise Error(f"it lacks the tensor {EMBEDDING}.")
-    rows, width = weights[EMBEDDING].shape[0], weights[EMBEDDING].shape[-1]
-    if width != settings.width or settings.depth > max(max(w.shape) for w in weights.values()):
-        raise Error(
-            f"its tensors do not fit {settings.width} values, in heads of {settings.depth}."
-        )
+    rows = weights[EMBEDDING].shape[0]
     network = Network(settings, rows, has_rope_factors=ROPE_FACTORS in weights)
     _check_weights(network, weights)
 
@@ -68,7 +64,7 @@ def _graph(
 def _check_weights(network: Network, weights: Mapping[str, Weight]) -> None:
     for name, weight in weights.items():
         if name not in network.weights:
-            raise UnsupportedError(f"the part that its tensor {name} plays is not implemented")
+            raise UnsupportedError(f"the part that its tensor {name:.80} plays is not implemented")
         if weight.decoder is None and weight.constant.type_name != "float32":
             raise UnsupportedError(f"the type {weight.type_name} of {name} is not implemented")
         if weight.shape != network.weights[name]:
@@ -94,4 +90,6 @@ def _language(metadata: Metadata, tokenizer: Tokenizer, rows: int, context: int)
         return index if 0 <= index < rows else None
 
     start = token("bos") if tokenizer.adds_start else None
+    if tokenizer.adds_start and start is None:
+        raise Error("it expects a start token, but its tokenizer.ggml.bos_token_id names none.")
     return Language(tokenizer.encode, tokenizer.decode, context, start, token("eos"), vocabulary)

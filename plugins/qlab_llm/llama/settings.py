@@ -1,6 +1,5 @@
 """The numbers that settle a Llama's shape, read from its metadata."""
 
-import math
 from dataclasses import dataclass
 
 from qlab import Error, current_limits
@@ -13,6 +12,7 @@ _BIASED_LAYERS = {
     "qwen2": _ATTENTION_INPUTS,
 }
 _NODES_PER_BLOCK = 17
+_DEEPEST_HEAD = 1 << 16  # the rotation's speeds are made before any weight's shape is checked
 
 # An architecture's keys that are read below, or that change nothing. Any other is refused.
 _KNOWN_KEYS = {
@@ -70,7 +70,7 @@ def settings_of(metadata: Metadata) -> Settings:
     architecture = value_of(metadata, ARCHITECTURE, str, "")
     if architecture not in _BIASED_LAYERS:
         raise UnsupportedError(
-            f"its architecture {architecture!r} is not implemented, "
+            f"its architecture {architecture!r:.80} is not implemented, "
             f"only {' and '.join(_BIASED_LAYERS)} are"
         )
     _check_options(metadata, architecture)
@@ -89,7 +89,7 @@ def settings_of(metadata: Metadata) -> Settings:
     current_limits().check("nodes", blocks * _NODES_PER_BLOCK, "The number of nodes")
     kv_heads = size("attention.head_count_kv", heads)
     depth = size("attention.key_length", width // heads)
-    if heads % kv_heads or depth % 2:
+    if heads % kv_heads or depth % 2 or depth > _DEEPEST_HEAD:
         raise Error(f"its {heads} heads of {depth} values do not go with {kv_heads} heads of keys.")
     for key in ("attention.value_length", "rope.dimension_count"):
         if size(key, depth) != depth:
@@ -97,9 +97,9 @@ def settings_of(metadata: Metadata) -> Settings:
 
     scaling = value_of(metadata, f"{architecture}.rope.scaling.type", str, "linear")
     if scaling not in ("none", "linear"):
-        raise UnsupportedError(f"its rope scaling {scaling!r} is not implemented")
+        raise UnsupportedError(f"its rope scaling {scaling!r:.80} is not implemented")
     stretch = real("rope.scaling.factor", real("rope.scale_linear", 1.0)) or 1.0
-    if (rope_base := real("rope.freq_base", 10_000.0)) < 1 or not math.isfinite(1 / stretch):
+    if (rope_base := real("rope.freq_base", 10_000.0)) < 1 or stretch < 1e-30:
         raise Error(f"its rope has the base {rope_base} and the factor {stretch}.")
     return Settings(
         architecture,
@@ -120,4 +120,4 @@ def _check_options(metadata: Metadata, architecture: str) -> None:
     for key, entry in metadata.items():
         option = key.removeprefix(f"{architecture}.")
         if option not in (key, *_KNOWN_KEYS) and _HARMLESS_VALUES.get(option) != entry.value:
-            raise UnsupportedError(f"its option {key} = {entry.value!r:.40} is not implemented")
+            raise UnsupportedError(f"its option {key:.80} = {entry.value!r:.40} is not implemented")

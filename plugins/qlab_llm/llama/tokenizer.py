@@ -34,7 +34,10 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int] | Array) -> str:
         """Give the text of some ids, special tokens included."""
-        return self._built.decode(np.ravel(ids).tolist(), skip_special_tokens=False)
+        try:
+            return self._built.decode(np.ravel(ids).tolist(), skip_special_tokens=False)
+        except (OverflowError, TypeError):
+            raise Error("Token ids are whole numbers, from 0 to the vocabulary's size.") from None
 
     @cached_property
     def _built(self) -> tokenizers.CompiledTokenizer:

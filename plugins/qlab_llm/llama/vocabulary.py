@@ -6,6 +6,7 @@ characters by the score of the result.
 """
 
 import json
+import math
 from functools import partial
 from typing import Any
 
@@ -13,7 +14,7 @@ from gguf import TokenType
 
 from qlab import Error
 from qlab_llm.llama.tokenizer import TOKEN_LIST, Tokenizer
-from qlab_llm.metadata import Metadata, list_of, value_of
+from qlab_llm.metadata import Kind, Metadata, list_of, value_of
 
 SPACE = "\N{LOWER ONE EIGHTH BLOCK}"  # how SentencePiece writes a space
 
@@ -36,6 +37,7 @@ SPLITS = {
 }
 _OTHER_NAMES = {"llama3": "llama-bpe", "llama-v3": "llama-bpe", "deepseek-r1-qwen": "qwen2"}
 _KEPT_WHOLE = (TokenType.CONTROL, TokenType.USER_DEFINED, TokenType.UNKNOWN)
+_LONGEST_PIECE = 512  # as in SentencePiece. Finding the merges takes the square of this.
 
 
 def tokenizer_of(metadata: Metadata) -> Tokenizer:
@@ -93,23 +95,34 @@ def _description(metadata: Metadata) -> str:
     if not tokens:
         raise Error("it has no tokenizer")
     ids = {token: index for index, token in enumerate(tokens)}
-    types = list_of(metadata, "tokenizer.ggml.token_type", int)
+    types = _one_per_token(metadata, "token_type", int(TokenType.NORMAL))
     if kind == "llama":
-        scores = list_of(metadata, "tokenizer.ggml.scores", float) or [0.0] * len(tokens)
-        if len(scores) != len(tokens):
-            raise Error(f"its tokenizer has {len(scores):,} scores for {len(tokens):,} tokens")
+        scores = _one_per_token(metadata, "scores", 0.0)
+        if any(map(math.isnan, scores)) or max(map(len, tokens)) > _LONGEST_PIECE:
+            raise Error(f"it has a score of NaN, or a token of over {_LONGEST_PIECE} characters")
         prefix = value_of(metadata, "tokenizer.ggml.add_space_prefix", bool, True)
         description = sentence_pieces(ids, scores, prefix=prefix)
     elif kind == "gpt2" and rule in SPLITS:
         merges = [pair.split(" ", 1) for pair in list_of(metadata, "tokenizer.ggml.merges", str)]
+        if not merges:
+            raise Error("it lacks tokenizer.ggml.merges")
         description = byte_pairs(rule, ids, merges)
     else:
-        raise Error(f"its tokenizer {rule if kind == 'gpt2' else kind!r} is not implemented")
+        raise Error(f"its tokenizer {rule if kind == 'gpt2' else kind!r:.80} is not implemented")
 
     flags = dict.fromkeys(("single_word", "lstrip", "rstrip", "normalized"), False)
     description["added_tokens"] = [
         {"id": index, "content": token, "special": role != TokenType.USER_DEFINED, **flags}
-        for index, (token, role) in enumerate(zip(tokens, types, strict=False))
+        for index, (token, role) in enumerate(zip(tokens, types, strict=True))
         if role in _KEPT_WHOLE
     ]
     return json.dumps(description)
+
+
+def _one_per_token(metadata: Metadata, name: str, default: Kind) -> list[Kind]:
+    """Give one of the lists that run beside the tokens. A file may leave it out."""
+    count = len(list_of(metadata, TOKEN_LIST, str))
+    values = list_of(metadata, f"tokenizer.ggml.{name}", type(default)) or [default] * count
+    if len(values) != count:
+        raise Error(f"its tokenizer.ggml.{name} has {len(values):,} entries for {count:,} tokens")
+    return values

@@ -1,4 +1,5 @@
 import json
+import os
 import pickle
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import pytest
 import qlab
 from support.gguf_files import keys_in, tensors_in
 from support.llamas import RECORDED, TOKENS, VARIANTS, write_folder
+
+LLAMA3_ROPE = VARIANTS["llama3 rope"]["rope_scaling"]
 
 
 @pytest.mark.parametrize("variant", VARIANTS)
@@ -62,6 +65,18 @@ def _with(name, values):
         ({"model_type": "mistral", "sliding_window": 8}, "sliding_window"),
         ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
         ({"auto_map": {"AutoModelForCausalLM": "own.Model"}}, "code of its own"),
+        ({"rope_scaling": {"factor": 4}}, "a factor, but no rope_type"),
+        ({"rope_scaling": LLAMA3_ROPE | {"low_freq_factor": 5}}, "must be below the high_freq"),
+        (_with("model.layers.1.mlp.up_proj.bias", np.ones(64, "f")), "has the tensor blk.1.ffn_up"),
+        (
+            {
+                "model_type": "qwen2",
+                "edit": lambda w: w.pop("model.layers.1.self_attn.v_proj.bias"),
+            },
+            "lacks the tensor blk.1.attn_v.bias",
+        ),
+        ({"name": "\ud800"}, "config.json is truncated or damaged"),
+        (_with("x" * 100_000, np.ones(1, "f")), r"tensor x{1,1000}\.\.\.x{1,1000} plays"),
         ({"rms_norm_eps": "small"}, "rms_norm_eps .* must be above 0"),
         (_with("model.layers.0.self_attn.q_norm.weight", np.ones(8, "f")), "q_norm.weight plays"),
         (_with("model.norm.weight", np.ones(32, "int8")), "type I8 of model.norm.weight"),
@@ -110,12 +125,31 @@ def test_an_index_cannot_reach_out_of_its_folder(tmp_path):
     index.write_text(json.dumps({"weight_map": {"x": "../other/model.safetensors"}}))
     with pytest.raises(qlab.Error, match="files of the same folder"):
         qlab.load(index.parent)
+    index.write_text(json.dumps({"weight_map": {"x": "long" * 100}}))
+    with pytest.raises(qlab.Error, match="shard (long)+ is missing"):
+        qlab.load(index.parent)
 
 
 def test_the_limit_on_a_file_holds_for_all_shards_together(tmp_path):
     write_folder(tmp_path, shards=4)
     with qlab.set_limits(file_bytes=60_000), pytest.raises(qlab.Error, match="above the limit"):
         qlab.load(tmp_path)
+
+
+def test_the_limits_on_the_small_files_and_on_the_number_of_tensors(tmp_path):
+    spare = {f"{n}.rotary_emb.inv_freq": np.ones(1, "f") for n in range(30)}
+    write_folder(tmp_path, edit=lambda weights: weights.update(spare))
+    with qlab.set_limits(nodes=49), pytest.raises(qlab.Error, match="number of tensors .* is 50"):
+        qlab.load(tmp_path)
+    os.truncate(tmp_path / "config.json", (128 << 20) + 1)
+    with pytest.raises(qlab.Error, match="config.json must be a file of at most 128 MiB"):
+        qlab.load(tmp_path)
+
+
+def test_a_config_that_notepad_has_saved(tmp_path):
+    before, file = qlab.load(write_folder(tmp_path)), tmp_path / "config.json"
+    file.write_text(file.read_text(), "utf-8-sig")
+    assert qlab.load(tmp_path) == before
 
 
 def test_without_a_tokenizer_only_ids_work(tmp_path):

@@ -65,6 +65,9 @@ def test_shards(tmp_path, f32, graph):
     qlab.save(qlab.load(first), tmp_path / "whole.gguf")
     assert (tmp_path / "whole.gguf").read_bytes() == f32.read_bytes()
 
+    second.write_text("<html>Too many requests</html>")
+    with pytest.raises(qlab.Error, match="shard m-00002-of-00002.gguf is no GGUF file"):
+        qlab.load(first)
     second.unlink()
     with pytest.raises(qlab.Error, match="shard m-00002-of-00002.gguf is missing"):
         qlab.load(first)
@@ -122,6 +125,10 @@ def test_the_views_find_a_weight_of_any_file_by_its_name(tmp_path, f32, kind):
         ({"llama.block_count": 2**30}, "number of nodes"),
         ({"llama.feed_forward_length": 64}, r"ffn_down.weight has the shape \(32, 256\)"),
         ({"llama.attention.head_count_kv": 3}, "do not go with 3 heads"),
+        ({"llama.attention.key_length": 2**30}, "heads of 1073741824 values do not go"),
+        ({"llama.embedding_length": 64}, r"token_embd.weight has the shape \(96, 32\)"),
+        ({"tokenizer.ggml.add_bos_token": True}, "bos_token_id names none"),
+        ({"split.tensors.count": 12}, "have 11 tensors, not 12"),
         ({"llama.rope.freq_base": "fast"}, "must be of the type float"),
         ({"tokenizer.ggml.tokens": ["a", "b"]}, "tokenizer does not fit: it has 2 tokens"),
     ],
@@ -145,7 +152,8 @@ def test_a_file_that_is_cut_off_anywhere(tmp_path, f32):
         (struct.pack("<IQQ", 1, 0, 0), "has version 1"),
         (struct.pack(">IQQ", 3, 0, 0), "is big-endian"),
         (struct.pack("<IQQ", 3, 2**60, 0), "above the limit"),
-        (struct.pack("<IQQQ1sIIQ", 3, 0, 1, 1, b"k", 9, 4, 2**50), "a list .* claims"),
+        (struct.pack("<IQQQ1sIIQ", 3, 0, 1, 1, b"k", 9, 4, 2**50), "claims .* values or more"),
+        (struct.pack("<IQQQ", 3, 0, 1, 2**27 + 1), "a string .* claims 134,217,729 bytes"),
         (struct.pack("<IQQQ1sIQIQ", 3, 1, 0, 1, b"t", 1, 32, 200, 0), "type number 200"),
         (struct.pack("<IQQQ1sIQIQ", 3, 1, 0, 1, b"t", 1, 33, 2, 0), r"Q4_0 of shape \(33,\)"),
     ],
@@ -154,6 +162,30 @@ def test_a_damaged_header(tmp_path, content, message):
     (tmp_path / "bad.gguf").write_bytes(b"GGUF" + content)
     with pytest.raises(qlab.Error, match=message):
         qlab.load(tmp_path / "bad.gguf")
+
+
+def test_the_limit_on_values_is_for_all_lists_together(tmp_path):
+    lists = (struct.pack("<Q1sIIQ", 1, key, 9, 0, 2**21 + 1) for key in (b"a", b"b"))
+    content = b"GGUF" + struct.pack("<IQQ", 3, 0, 2) + bytes(2**21 + 1).join([*lists, b""])
+    (tmp_path / "long.gguf").write_bytes(content)
+    with pytest.raises(qlab.Error, match="claims 4,194,306 values"):
+        qlab.load(tmp_path / "long.gguf")
+
+
+@pytest.mark.parametrize(
+    ("place", "kind", "message"),
+    [
+        (0, "F16", "starts 6,144 bytes too far behind its tensor 'token_embd.weight'"),
+        (0, "F64", "overlaps its tensor 'token_embd.weight'"),
+        (-1, "F16", "64 bytes follow its tensor 'output_norm.weight'"),
+    ],
+)
+def test_a_wrong_type_shows_in_where_the_tensors_lie(tmp_path, f32, place, kind, message):
+    (path := tmp_path / "bad.gguf").write_bytes(f32.read_bytes())
+    *_, type_number, _ = gguf.GGUFReader(path, "r+").tensors[place].field.parts
+    type_number[0] = gguf.GGMLQuantizationType[kind]
+    with pytest.raises(qlab.Error, match=message):
+        qlab.load(path)
 
 
 def test_a_quantized_weight_is_found_by_its_reader_and_packed_as_the_package_does(tmp_path, graph):
