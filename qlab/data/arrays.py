@@ -35,6 +35,7 @@ _DAMAGE = (
 )
 
 
+@np.errstate(all="ignore")  # the product of a damaged shape overflows before it is refused
 def read_arrays(path: PathLike) -> dict[str, Array]:
     """Give the arrays of an .npz file by name, or that of an .npy file under the name ""."""
     file = as_path(path)
@@ -48,9 +49,8 @@ def read_arrays(path: PathLike) -> dict[str, Array]:
         raise Error(f"{path} is no .npy or .npz file. Write one with numpy.save(path, array).")
     try:
         # A pickle could run any code.
-        stored = np.load(
-            file if is_mapped else BytesIO(content), "r" if is_mapped else None, allow_pickle=False
-        )
+        source, mode = (file, "r") if is_mapped else (BytesIO(content), None)
+        stored = np.load(source, mode, allow_pickle=False)  # type: ignore[arg-type]
         if isinstance(stored, np.ndarray):
             return {"": stored}
         unpacked = sum(member.file_size for member in stored.zip.infolist())
@@ -78,6 +78,10 @@ def _is_array(file: Path, start: bytes) -> bool:
 def read_samples(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     """Yield the file's array of samples, converted as the options `pixels` and `values` ask."""
     array, tensor = _pick(read_arrays(file), request, file), request.tensor
+    if not array.itemsize:
+        raise Error(f"{file} holds values of the type {array.dtype}, which are no numbers.")
+    if not array.size:  # the file's size is then no bound on the other axes
+        current_limits().check_array(array.shape, array.itemsize, f"the empty array in {file}")
     if request.pixels is not None:
         if array.dtype == np.uint8:
             yield scaled_pixels(array, tensor, request.pixels)

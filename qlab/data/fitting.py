@@ -3,6 +3,7 @@
 import math
 import re
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -56,11 +57,27 @@ def as_codes(numbers: Array, tensor: Tensor, file: Path) -> Array:
     return numbers.astype(tensor.dtype)
 
 
+def check_no_overflow(numbers: Array, tensor: Tensor, file: Path) -> None:
+    """Raise if a finite number would become infinite in a float input's type."""
+    if tensor.type_name not in ("float16", "float32") or numbers.dtype.kind not in "iuf":
+        return
+    if np.can_cast(numbers.dtype, tensor.type_name):
+        return
+    # A part at a time, since the numbers may be a mapped file that is larger than the memory.
+    flags: Any = ["external_loop", "buffered", "zerosize_ok"]
+    for part in map(np.asarray, np.nditer(numbers, flags, buffersize=1 << 16)):
+        with np.errstate(all="ignore"):
+            overflows = np.isinf(part.astype(tensor.type_name)) & np.isfinite(part)
+        if overflows.any():
+            raise Error(f"{file} holds {part[overflows][0]}, too large for {tensor.type_name}.")
+
+
 def as_stated(numbers: Array, tensor: Tensor, values: str | None, file: Path) -> Array:
     """Convert numbers to floats if `values` is "real", or to the input's type if it is "codes".
 
     `run` tells the two apart by the array's type. With `values` None, nothing is converted.
     """
+    check_no_overflow(numbers, tensor, file)
     if values == "real" and tensor.is_quantized and numbers.dtype.kind in "biu":
         return numbers.astype(np.float32)
     if values == "codes" and is_integer(tensor.dtype) and numbers.dtype.kind in "iuf":

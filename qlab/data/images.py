@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from qlab.graph import Tensor
 from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
+from qlab.support.limits import current_limits
 from qlab.support.storage import read_file
 
 if TYPE_CHECKING:  # Pillow is imported where it is used, so that `import qlab` stays quick
@@ -110,28 +112,47 @@ def _pages(file: Path, request: DataRequest, channels: int, warn: Warn) -> Itera
 
     content, remarks = read_file(file), list[str]()
     try:
-        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+        with _noting_damage(remarks):
             image = Image.open(BytesIO(content), formats=_formats())
-        count = getattr(image, "n_frames", 1)
+            count = getattr(image, "n_frames", 1)
         if count > 1 and image.format in _ONE_PICTURE:
-            count, remarks = 1, ["holds previews or layers too. Only its main picture is read."]
+            count = 1
+            remarks.append("holds previews or layers too. Only its main picture is read.")
         for index in range(count):
-            if index:
-                image.seek(index)
-            if image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
-                raise ValueError(f"it has more than {Image.MAX_IMAGE_PIXELS:,} pixels")
-            if _loses_depth(image):
-                remarks.append("has colours of 16 bits, of which Pillow reads the upper 8.")
-            upright: Any = ImageOps.exif_transpose(image)
+            with _noting_damage(remarks):
+                if index:
+                    image.seek(index)
+                _check_size(image.width * image.height, count)
+                if _loses_depth(image):
+                    remarks.append("has colours of 16 bits, of which Pillow reads the upper 8.")
+                upright: Any = ImageOps.exif_transpose(image)
             if upright.mode == "F" or upright.mode.startswith("I"):
                 yield _deep(upright, image.format, request, remarks)
             else:
                 yield _converted(upright, _MODES[channels], remarks)
     except Exception as problem:  # each of Pillow's decoders has errors of its own
         reason = "it is damaged, or of an unknown kind" if "BytesIO" in str(problem) else problem
-        raise Error(f"Cannot read the image {file}: {reason}.") from None
+        raise Error(f"Cannot read the image {file}: {str(reason).rstrip('.')}.") from None
     for remark in remarks:
         warn(remark)
+
+
+@contextmanager
+def _noting_damage(remarks: list[str]) -> Iterator[None]:
+    """Turn Pillow's warnings, which name no file, into a remark."""
+    with warnings.catch_warnings(record=True, action="ignore") as caught:
+        warnings.simplefilter("always", UserWarning)
+        yield
+    remarks += [f"may be damaged. Pillow says: {each.message}" for each in caught[:1]]
+
+
+def _check_size(pixels: int, pages: int) -> None:
+    """A few bytes can stand for a page of any size."""
+    from PIL import Image
+
+    if pixels > (Image.MAX_IMAGE_PIXELS or np.inf):
+        raise Error(f"it has more than {Image.MAX_IMAGE_PIXELS:,} pixels")
+    current_limits().check("file_bytes", pixels * pages, "The number of pixels on all its pages")
 
 
 def _loses_depth(image: Any) -> bool:

@@ -85,9 +85,9 @@ def read_whole(stream: DataStream) -> Array:
     """Give all samples of a stream in one array, and take little more memory than that."""
     tensor, content = stream.request.tensor, bytearray()
     parts = _parts(stream)
-    first_file, first = next(parts)
-    kind, count = _with_batch_axis(first, tensor), 0
     try:
+        first_file, first = next(parts)
+        kind, count = _with_batch_axis(first, tensor), 0
         for file, array in parts:
             if not count:
                 content += kind.tobytes()

@@ -16,13 +16,16 @@ from qlab.support.errors import Error, check_choice
 from qlab.support.gc_pause import gc_paused
 from qlab.support.limits import current_limits
 from qlab.support.storage import PathLike, as_path, drafted, read_file, write_file
-from qlab.support.text import join_words
+from qlab.support.text import join_words, shorten
 
 _CONVERT = "Convert it to .tflite or .onnx first"
 # What people have in hand when they think that they have a model, by its first bytes.
 _LOOK_ALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer. Fetch the model with `git lfs pull`",
-    rb".{8}\{\s*\"": f"a safetensors file, which holds only weights. {_CONVERT}",
+    rb".{8}\{\s*\"": (
+        "a safetensors file, which holds only weights. For a language model, load its folder. "
+        "Convert any other to .tflite or .onnx"
+    ),
     rb"(\xef\xbb\xbf)?\s*<": "a web page. Download the raw file instead",
     rb"PK\x03\x04.*data\.pkl": f"a PyTorch file. {_CONVERT}",
     rb"PK\x03\x04.*(metadata\.json|config\.json|weights\.h5)": f"a Keras file. {_CONVERT}",
@@ -37,6 +40,7 @@ _LOOK_ALIKES = {
     rb"\x93NUMPY": "a NumPy array, which is data for a model",
 }
 _TELLING_BYTES = 512
+_LONGEST_CAUSE = 2000  # characters
 _MOST_BYTES_TO_ASK = 256 << 20
 _START_BYTES = 4096  # what a format that reads by path is shown of a file
 
@@ -60,8 +64,15 @@ def load(path: PathLike) -> Graph:
             _check_loaded(graph, registry.ops)
             return replace(infer(graph), name=name, file_format=file_format.name)
     except Error as problem:
-        raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
+        raise _cannot_load(path, problem) from problem.__cause__
     raise _no_model(path, content)
+
+
+def _cannot_load(path: PathLike, problem: Error) -> Error:
+    """Make the error. A damaged file may have put a name of any length into `problem`."""
+    cause = str(problem)
+    is_endless = len(cause) > _LONGEST_CAUSE
+    return Error(f"Cannot load {path}: {shorten(cause, _LONGEST_CAUSE) if is_endless else cause}")
 
 
 def _format_that_fetches(path: PathLike) -> Format | None:
@@ -77,7 +88,7 @@ def _located(path: PathLike) -> tuple[Path, str]:
             with blaming(current_registry().culprit(source)):
                 local = source.fetch(str(path).removeprefix(source.prefix))
         except Error as problem:
-            raise Error(f"Cannot load {path}: {problem}") from problem.__cause__
+            raise _cannot_load(path, problem) from problem.__cause__
     # The dots in a folder's name, as in Llama-3.2-1B, start no suffix.
     return local, named.absolute().name if os.path.isdir(local) else named.stem  # noqa: PTH112
 

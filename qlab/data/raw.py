@@ -40,7 +40,8 @@ def read_raw(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     if len(content) % dtype.itemsize or dtype.hasobject:
         raise Error(f"{file} has {counted(len(content), 'byte')}, which are no {dtype} values.")
     flat = np.frombuffer(content, dtype if dtype.byteorder == ">" else dtype.newbyteorder("<"))
-    samples = as_samples(flat, tensor, f"{file} has {counted(flat.size, f'{dtype} value')}")
+    source = f"{file} has {counted(flat.size, f'{dtype} value')}"
+    samples = flat if request.language else as_samples(flat, tensor, source)
     yield as_stated(samples, tensor, request.values, file)
 
 

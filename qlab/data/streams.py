@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 
 from qlab.data.folders import files_in
+from qlab.data.text import windows_of
 from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.registry import current_registry
 from qlab.runtime.batches import batch_size
 from qlab.runtime.inputs import fits_input, is_stack, takes_batches
-from qlab.runtime.text_data import check_window_count, cut_into_windows, is_flat_ids
+from qlab.runtime.text_data import check_window, check_window_count
 from qlab.support.errors import Error, warn_about_data
 from qlab.support.frozen import Array
 from qlab.support.progress import Advance
@@ -50,15 +51,9 @@ class DataStream:
         found = self._all_arrays(advance)
         if self.request.language is None:
             return found
-        rows = ((file, row[np.newaxis]) for file, ids in found for row in self._windows(ids))
+        cut = ((file, windows_of(ids, self.request, file)) for file, ids in found)
+        rows = ((file, row[np.newaxis]) for file, windows in cut for row in windows)
         return islice(rows, self.request.windows)
-
-    def _windows(self, ids: Array) -> Array:
-        """Cut a flat array of token ids into windows. Any other holds windows already."""
-        assert self.request.language
-        if is_flat_ids(ids):
-            return cut_into_windows(self.request.language, ids, self.request.window, None)
-        return np.atleast_2d(ids)[:, : self.request.window]
 
     def _all_arrays(self, advance: Advance | None) -> Iterator[tuple[Path, Array]]:
         for file, reader in self.files:
@@ -106,7 +101,9 @@ class DataStream:
 
 def open_stream(path: Path, request: DataRequest) -> DataStream:
     """Find the files at a path, and the reader of each."""
-    if request.language is None and (request.window, request.windows) != (None, None):
+    if request.language:
+        check_window(request.language, request.window)
+    elif (request.window, request.windows) != (None, None):
         raise Error("Only a language model's data is cut into windows. Leave that option out.")
     check_window_count(request.windows)
     if not path.is_dir():

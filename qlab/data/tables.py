@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qlab.data.fitting import are_codes, as_codes, as_samples, sample_shape
+from qlab.data.fitting import are_codes, as_codes, as_samples, check_no_overflow, sample_shape
 from qlab.data.raw import RAW_SUFFIXES
 from qlab.data.table_text import Table, is_numbering, parse_table, text_of
 from qlab.quant import is_integer, representable_range
@@ -115,6 +115,7 @@ def _typed(numbers: Array, request: DataRequest, file: Path) -> Array:
     tensor, values = request.tensor, request.values
     if tensor.type_name == "bool" and np.isin(numbers, (0, 1)).all():
         return numbers.astype(bool)
+    check_no_overflow(numbers, tensor, file)
     if not is_integer(tensor.dtype) or (tensor.is_quantized and values == "real"):
         return numbers
     if tensor.quant and values is None:

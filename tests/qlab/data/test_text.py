@@ -1,3 +1,6 @@
+import os
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -84,3 +87,71 @@ def test_another_model_takes_no_text(tmp_path):
 def test_line_ends_do_not_change_the_tokens(graph, line_end, tmp_path):
     (file := tmp_path / "play.txt").write_text(TEXT, "utf-8", newline=line_end)
     assert np.array_equal(qlab.text_windows(graph, file), qlab.text_windows(graph, TEXT))
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding", "start"),
+    [
+        ("notepad.txt", "utf-16", ""),
+        ("no-mark.txt", "utf-16-be", ""),
+        ("wiki.test.raw", "utf-8", ""),
+        ("like-a-bitmap.md", "utf-8", "P1 3 3 "),
+    ],
+)
+def test_a_text_is_a_text_whatever_its_name_and_encoding(graph, tmp_path, name, encoding, start):
+    (file := tmp_path / name).write_text(start + TEXT, encoding)
+    for found in (qlab.load_data(file, graph), qlab.text_windows(graph, file)):
+        assert np.array_equal(found, qlab.text_windows(graph, start + TEXT))
+
+
+def test_a_text_that_ends_in_zeros_or_is_too_long(graph, tmp_path):
+    (file := tmp_path / "play.txt").write_text(TEXT * 3)
+    os.truncate(file, 5000)
+    with pytest.raises(qlab.Error, match="has a NUL character"):
+        qlab.load_data(file, graph)
+    os.truncate(file, (128 << 20) + 1)
+    with pytest.raises(qlab.Error, match="token ids of .* above the limit"):
+        qlab.load_data(file, graph)
+
+
+IDS = np.arange(300)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "options"),
+    [
+        ("column.csv", lambda file: np.savetxt(file, IDS, "%d"), {}),
+        ("row.csv", lambda file: np.savetxt(file, [IDS], "%d", ","), {}),
+        ("windows.csv", lambda file: np.savetxt(file, IDS[:256].reshape(2, -1), "%d", ","), {}),
+        ("row.npy", lambda file: np.save(file, [IDS]), {}),
+        ("train.bin", IDS.astype("<u2").tofile, {"dtype": "uint16"}),
+    ],
+)
+def test_token_ids_in_any_file_give_the_same_windows(graph, tmp_path, name, write, options):
+    write(file := tmp_path / name)
+    assert qlab.load_data(file, graph, **options).tolist() == IDS[:256].reshape(2, 128).tolist()
+    with pytest.raises(qlab.Error, match="holds token ids, so read .* with qlab.load_data"):
+        qlab.run(graph, file)
+
+
+@pytest.mark.parametrize(
+    ("ids", "options", "message"),
+    [
+        (np.zeros((0, 5), int), {}, "is empty"),
+        (IDS.astype("float32"), {}, "Token ids are integers"),
+        (IDS.reshape(2, 3, -1), {}, r"of the shape \(2, 3, 50\)"),
+        (IDS.reshape(2, -1), {}, "windows of 150 tokens, but the model's context is 128"),
+        (IDS.reshape(3, -1), {"window": -3}, "not -3"),
+        (IDS + 300, {}, "ids from 300 to 555, but the model's run from 0 to 511"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_arrays_that_are_no_token_ids(graph, tmp_path, ids, options, message):
+    np.save(tmp_path / "ids.npy", ids)
+    with pytest.raises(qlab.Error, match=message):
+        qlab.load_data(tmp_path / "ids.npy", graph, **options)
+
+
+def test_the_start_token_need_not_fit_the_type_of_the_ids(graph):
+    starting = replace(graph, language=replace(graph.language, start_token=300))
+    assert qlab.text_windows(starting, np.uint8([1, 2])).tolist() == [[300, 1, 2]]
