@@ -1,16 +1,16 @@
-"""Fast kernels for 8-bit codes, compiled by Numba. They give the integers of the NumPy kernels.
+"""Fast kernels for 8-bit codes, compiled by Numba's LLVM. They give the NumPy kernels' integers.
 
 This plugin is about speed only. To learn what an op computes, read its kernel in `qlab_ops`.
 
 The modules here prepare: they check a node, take its multipliers and clamp from the NumPy plan, and
-lay out its weights. `compiled` holds the loops, and is all that imports Numba. A kernel that cannot
-take a node raises `Declined`, and a NumPy kernel runs it instead.
+lay out its weights. `compiled` holds the loops, and `compiler` turns those into machine code. A
+kernel that cannot take a node raises `Declined`, and a NumPy kernel runs it instead.
 """
 
 from collections.abc import Callable
 
 from qlab import Kernel, Plan, hookimpl
-from qlab_numba import conversions, layers, pools, tables
+from qlab_numba import conversions, layers, pools, softmax, tables
 from qlab_numba.loading import startup
 
 _BY_TABLE = (
@@ -24,6 +24,8 @@ _PREPARERS: tuple[tuple[str, Callable[..., Plan]], ...] = (
     ("max_pool2d", pools.prepare_max),
     ("average_pool2d", pools.prepare_average),
     ("mean", pools.prepare_mean),
+    ("softmax", softmax.prepare_softmax),
+    ("reshape", tables.prepare_reshape),
     ("quantize", conversions.prepare_quantize),
     ("dequantize", conversions.prepare_dequantize),
     ("quantized_relu", tables.prepare_minmax_relu),

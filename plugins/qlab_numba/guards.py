@@ -39,11 +39,11 @@ def built_in_rule(site: Site) -> Rescale:
     return rule
 
 
-def mode_number(site: Site) -> int:
-    """Return the number by which the compiled code knows the site's rounding mode."""
+def built_in_mode(site: Site) -> str:
+    """Return the site's rounding mode. Decline a plugin's."""
     if site.rounding.mode not in MODES:
         raise Declined(f"the rounding mode {site.rounding.mode!r} is not compiled")
-    return MODES.index(site.rounding.mode)
+    return site.rounding.mode
 
 
 def scale_and_zero_point(operand: Operand) -> tuple[float, int]:

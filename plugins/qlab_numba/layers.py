@@ -5,13 +5,9 @@
 The sum is an int32 that wraps around. The codes are exactly those of the NumPy kernels.
 """
 
-from collections.abc import Callable
-from functools import partial
-
 import numpy as np
 
 from qlab import Array, Declined, Method, Operand, Plan, Site
-from qlab_numba.arrays import TO_CHANNELS_LAST, centering_of
 from qlab_numba.guards import (
     EIGHT_BIT,
     built_in_rule,
@@ -22,14 +18,17 @@ from qlab_numba.guards import (
     scale_and_zero_point,
 )
 from qlab_numba.loading import compiled_code
-from qlab_numba.packing import pack_convolution, pack_depthwise
-from qlab_numba.records import Filters, Windows
+from qlab_numba.plans import centering_of, clamping_plan
+from qlab_numba.records import Sink, Windows
+from qlab_numba.routines import Routine, Stored
 from qlab_numba.scaling import scaling_for
+from qlab_numba.tiling import tile_layer
 from qlab_numba.windows import (
+    TO_CHANNELS_LAST,
+    count_images,
     is_channels_first,
     one_window,
     require_image,
-    windowed_plan,
     windows_of,
 )
 
@@ -39,8 +38,7 @@ def prepare_conv(site: Site, x: Operand, weights: Operand, bias: Operand | None)
     require_image(x)
     plain, centered = _checked(site, x, weights, bias)
     filters = centered.transpose(TO_CHANNELS_LAST) if is_channels_first(site) else centered
-    windows = windows_of(site, x, filters.shape[1:3])
-    return _plan(plain, site, x, windows, _packed(pack_convolution, filters, bias, windows))
+    return _plan(plain, site, x, filters, bias, windows_of(site, x, filters.shape[1:3]))
 
 
 def prepare_depthwise(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
@@ -48,10 +46,8 @@ def prepare_depthwise(site: Site, x: Operand, weights: Operand, bias: Operand | 
     require_image(x)
     plain, centered = _checked(site, x, weights, bias)
     filters = centered.transpose(TO_CHANNELS_LAST if is_channels_first(site) else (3, 1, 2, 0))
-    windows = windows_of(site, x, filters.shape[1:3])
     # With several outputs for each channel, it is a convolution with a group for each channel.
-    pack = pack_depthwise if len(filters) == windows.channels else pack_convolution
-    return _plan(plain, site, x, windows, _packed(pack, filters, bias, windows))
+    return _plan(plain, site, x, filters, bias, windows_of(site, x, filters.shape[1:3]))
 
 
 def prepare_dense(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> Plan:
@@ -59,7 +55,7 @@ def prepare_dense(site: Site, x: Operand, weights: Operand, bias: Operand | None
     plain, centered = _checked(site, x, weights, bias)
     filters = (centered.T if site.attrs["transposed"] else centered)[:, None, None, :]
     windows = one_window(1, 1, filters.shape[3])  # each row is an image of one pixel
-    return _plan(plain, site, x, windows, _packed(pack_convolution, filters, bias, windows))
+    return _plan(plain, site, x, filters, bias, windows)
 
 
 def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> tuple[Plan, Array]:
@@ -79,25 +75,19 @@ def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> 
     return plain, weights.values - weights.quant.zero_points(weights.rank).astype(np.int16)
 
 
-def _packed(
-    pack: Callable[..., Filters], filters: Array, bias: Operand | None, windows: Windows
-) -> Filters:
-    biases = bias.values.ravel() if bias else np.zeros(len(filters))
-    return pack(filters, biases.astype(np.int32), windows)  # in this machine's byte order
+def _plan(
+    plain: Plan, site: Site, x: Operand, filters: Array, bias: Operand | None, windows: Windows
+) -> Plan:
+    biases = bias.values.ravel().astype(np.int64) if bias else np.zeros(len(filters), np.int64)
+    centering, code = centering_of(x, scale_and_zero_point(x)[1]), compiled_code()
+    finished = tile_layer(filters, biases, centering, windows, count_images(x, windows))
+    read, written = (Stored.of(t, turned=is_channels_first(site)) for t in (x, site.output))
 
+    def routine_into(sink: Sink | None) -> Routine:
+        shows_negatives = sink is None or bool(sink.low < 0)
+        scaling = scaling_for(built_in_rule(site), plain, len(filters), shows_negatives)
+        rescale_strip = code.bind(code.rescale_strip, scaling=scaling, sink=sink)
+        bound, scratch_bytes = finished(rescale_strip, 1 if sink else 4)
+        return Routine(bound, (read,), written, scratch_bytes=scratch_bytes)
 
-def _plan(plain: Plan, site: Site, x: Operand, windows: Windows, filters: Filters) -> Plan:
-    centering = centering_of(x, scale_and_zero_point(x)[1])
-    scaling = scaling_for(built_in_rule(site), plain, filters.outputs)
-    launch = partial(compiled_code().convolve, centering, windows, filters, scaling)
-    y_zero, channels_first = scale_and_zero_point(site.output)[1], is_channels_first(site)
-    return windowed_plan(
-        plain,
-        site,
-        x,
-        windows,
-        launch,
-        channels=filters.outputs,
-        zero_point=y_zero,
-        channels_first=channels_first,
-    )
+    return clamping_plan(plain, site, routine_into, scale_and_zero_point(site.output)[1])

@@ -3,24 +3,27 @@
 The codes are exactly those of the NumPy kernels.
 """
 
-from functools import partial
+from typing import Literal
 
 import numpy as np
 
 from qlab import Declined, Method, Operand, Plan, Site
-from qlab_numba.arrays import centering_of
 from qlab_numba.guards import (
+    built_in_mode,
     built_in_rule,
-    mode_number,
     numpy_plan,
     require_codes,
     require_method,
     scale_and_zero_point,
 )
 from qlab_numba.loading import compiled_code
-from qlab_numba.records import AVERAGE, LARGEST, RESCALED_SUM, Sweep, Windows
-from qlab_numba.scaling import NO_SCALING, scaling_for
-from qlab_numba.windows import is_channels_first, one_window, windowed_plan, windows_of
+from qlab_numba.plans import centering_of, clamping_plan
+from qlab_numba.records import Sink, Sweep, Windows
+from qlab_numba.routines import Routine, Stored
+from qlab_numba.scaling import scaling_for
+from qlab_numba.windows import count_images, is_channels_first, one_window, windows_of
+
+Kind = Literal["largest", "average", "rescaled sum"]
 
 _MOST_CELLS = 2**22  # in a window, so that the sum of its codes stays within FAR_OUTSIDE
 
@@ -32,7 +35,7 @@ def prepare_max(site: Site, x: Operand) -> Plan:
     # ONNX Runtime goes through floats where the parameters change.
     if site.rounding.method == Method.QLINEAR and x.quant != site.output.quant:
         raise Declined("a max pool that rescales is not compiled")
-    return _plan(plain, site, x, windows, LARGEST, is_channels_first(site))
+    return _plan(plain, site, x, windows, "largest", is_channels_first(site))
 
 
 def prepare_average(site: Site, x: Operand) -> Plan:
@@ -44,7 +47,7 @@ def prepare_average(site: Site, x: Operand) -> Plan:
     plain, windows = numpy_plan(site, x), windows_of(site, x, site.attrs["window"])
     if _misses_the_image(windows.rows) or _misses_the_image(windows.columns):
         raise Declined("a window lies wholly on the padding, and has no average")
-    kind = RESCALED_SUM if site.rounding.method == Method.QLINEAR else AVERAGE
+    kind: Kind = "rescaled sum" if site.rounding.method == Method.QLINEAR else "average"
     return _plan(plain, site, x, windows, kind, is_channels_first(site))
 
 
@@ -59,7 +62,7 @@ def prepare_mean(site: Site, x: Operand, axes: Operand) -> Plan:
         x.shape[reduced[0]], x.shape[reduced[1]], x.shape[1 if channels_first else 3]
     )
     plain = numpy_plan(site, x, axes, settings=[axes])
-    return _plan(plain, site, x, windows, RESCALED_SUM, channels_first)
+    return _plan(plain, site, x, windows, "rescaled sum", channels_first)
 
 
 def _check(site: Site, x: Operand) -> None:
@@ -76,23 +79,28 @@ def _misses_the_image(sweep: Sweep) -> bool:
 
 
 def _plan(
-    plain: Plan, site: Site, x: Operand, windows: Windows, kind: int, channels_first: bool
+    plain: Plan, site: Site, x: Operand, windows: Windows, kind: Kind, channels_first: bool
 ) -> Plan:
     if (cells := windows.rows.window * windows.columns.window) > _MOST_CELLS:
         raise Declined(f"a window has {cells} cells, too many for a compiled kernel")
-    scaling, x_zero, y_zero = NO_SCALING, 0, 0  # for the kinds that work on raw codes
-    if kind == RESCALED_SUM:
-        scaling = scaling_for(built_in_rule(site), plain, 1)
+    scaling, x_zero, y_zero = None, 0, 0  # for the kinds that work on raw codes
+    if kind == "rescaled sum":
+        scaling = scaling_for(built_in_rule(site), plain, 1, shows_negatives=True)
         x_zero, y_zero = scale_and_zero_point(x)[1], scale_and_zero_point(site.output)[1]
-    centering, mode = centering_of(x, x_zero), mode_number(site)
-    launch = partial(compiled_code().pool, centering, windows, kind, mode, scaling)
-    return windowed_plan(
-        plain,
-        site,
-        x,
-        windows,
-        launch,
-        channels=windows.channels,
-        zero_point=y_zero,
-        channels_first=channels_first,
-    )
+    mode, code = built_in_mode(site), compiled_code()
+    read, written = (Stored.of(each, turned=channels_first) for each in (x, site.output))
+
+    def routine_into(sink: Sink | None) -> Routine:
+        bound = code.bind(
+            code.pool,
+            centering=centering_of(x, x_zero),
+            windows=windows,
+            images=count_images(x, windows),
+            largest=kind == "largest",
+            mode=mode,
+            scaling=scaling,
+            sink=sink,
+        )
+        return Routine(bound, (read,), written)
+
+    return clamping_plan(plain, site, routine_into, y_zero)

@@ -1,44 +1,35 @@
 """What the preparing code hands to the compiled code.
 
-These are named tuples, which Numba can read. Each field has one fixed type, whatever the model, so
-each kernel is compiled just once. For the same reason int8 and uint8 codes both travel as bytes.
-
-Numba widens all integer arithmetic to int64. LLVM narrows it again, and so fits more values in a
-vector, only where all operands were narrow. Hence the narrow types of some fields.
+In the preparing code these named tuples hold numbers and arrays. The compiled loops get the same
+tuples, with a `Value` for each number and a `Buffer` for each array. `Any` allows for both.
+Codes of either sign travel as bytes.
 """
 
-from typing import Annotated, Any, NamedTuple, TypeAlias
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-import numpy as np
-
-# All arrays are flat and contiguous. `NDArray` would hide the element type at run time.
-Bytes: TypeAlias = np.ndarray[Any, np.dtype[np.uint8]]
-Int16s: TypeAlias = np.ndarray[Any, np.dtype[np.int16]]
-Int32s: TypeAlias = np.ndarray[Any, np.dtype[np.int32]]
-Int64s: TypeAlias = np.ndarray[Any, np.dtype[np.int64]]
-Float32s: TypeAlias = np.ndarray[Any, np.dtype[np.float32]]
-Float64s: TypeAlias = np.ndarray[Any, np.dtype[np.float64]]
-InputBytes: TypeAlias = Annotated[Bytes, "read only"]
-InputFloats: TypeAlias = Annotated[Float32s, "read only"]
-
-LANES = 8  # the int32 values in a vector
-TILE_PIXELS, TILE_CHANNELS = 4, 2 * LANES  # a tile of sums takes half of AVX2's 16 registers
-TALLY_COPIES = 4  # a histogram has this many bins for each value; compiled/sinks.py says why
 FAR_OUTSIDE = 2**30  # beyond every code, yet safe to convert to int32
-
-# The rounding modes that are compiled in. A kernel gets a mode's position in this list.
-MODES = ("half-away", "half-even", "half-up", "floor", "toward-zero")
-# Each built-in rescaling rule is computed in one of these four forms.
-ROUND_TWICE, ROUND_ONCE, IN_FLOAT32, IN_FLOAT64 = range(4)
-# What a pool computes from each window.
-LARGEST, AVERAGE, RESCALED_SUM = range(3)
+SLACK = 256  # the bytes after an output or a buffer that a last, partial vector may touch
+TALLY_COPIES = 4  # a histogram has this many bins for each value; compiled/sinks.py says why
+MODES = ("half-away", "half-even", "half-up", "floor", "toward-zero")  # those that are compiled
 
 
 class Centering(NamedTuple):
     """Reads a byte as q - z, which is (byte ^ flip) - zero. `flip` is 128 for int8, else 0."""
 
-    flip: np.uint8
-    zero: np.int16
+    flip: Any
+    zero: Any
+
+
+class Sink(NamedTuple):
+    """The end of an integer kernel: a code is clamp(value, low, high) + zero_point.
+
+    The zero point is taken off the bounds, since adding it to the values first could overflow.
+    """
+
+    zero_point: Any
+    low: Any
+    high: Any
 
 
 class Sweep(NamedTuple):
@@ -63,46 +54,51 @@ class Windows(NamedTuple):
 
 
 class Filters(NamedTuple):
-    """A layer's weights, cut into blocks of TILE_CHANNELS outputs. `packing` explains the order."""
+    """A layer's weights, cut into blocks of outputs. `packing` explains the order."""
 
     outputs: int
-    depthwise: bool
-    weights: Int16s  # (block, step, 2 vectors)
-    bias: Int32s  # (block, 2 vectors)
-    offsets: Int64s  # for each step: from a window's corner to the inputs that it reads
-    first_input: Int64s  # for each block: a channel
-    first_output: Int64s
+    blocks: int
+    steps: int
+    weights: Any  # (block, step, vector, lane, the 2 or 4 weights of a lane)
+    bias: Any  # (block, vector, lane)
+    offsets: Any  # for each step: from a window's corner to the inputs that it reads
+    first_input: Any  # for each block: a channel
+    first_output: Any
+
+
+class Form(Enum):
+    """The ways in which the built-in rescaling rules are computed."""
+
+    TWICE_TIES_UP = auto()  # these two are for multipliers below 1/2
+    TWICE_TIES_AWAY = auto()
+    TWICE = auto()
+    ONCE = auto()
+    IN_FLOAT32 = auto()
+    IN_FLOAT64 = auto()
 
 
 class Scaling(NamedTuple):
-    """A rescaling rule with its multipliers. Each form fills only its own arrays.
+    """A rescaling rule with its multipliers.
 
-    Each array has one entry per channel, repeated up to the length `period`. That is a multiple of
-    both the channels and LANES, so a loop can read whole vectors and needs no remainder.
+    Each of the `terms` is an array with an entry for each channel. It then starts over, so that a
+    whole vector can be read from any channel on.
     """
 
-    form: int
-    period: int
-    left_shift: Int32s  # ROUND_TWICE
-    mantissa: Int32s
-    early_shift: Int32s  # all bits of the right shift but the last
-    last_shift: Int32s  # that last bit, or 0 if there is no right shift
-    ties_down_below: Int32s
-    factor: Int64s  # ROUND_ONCE
-    shift: Int64s
-    real32: Float32s  # IN_FLOAT32
-    real64: Float64s  # IN_FLOAT64
+    form: Form
+    channels: int
+    terms: tuple[Any, ...]
 
 
-class Sink(NamedTuple):
-    """Where a kernel writes its results: `codes` gets clamp(zero_point + value, low, high).
+class Layer(NamedTuple):
+    """How a layer goes from its input through a band and a strip, which both lie in its scratch."""
 
-    Unless `bins` is empty, it gets a histogram of the codes before the clamp, from `first` on.
-    """
-
-    codes: Bytes
-    zero_point: np.int16
-    low: np.int16
-    high: np.int16
-    bins: Int64s  # (value - first, TALLY_COPIES)
-    first: np.int32
+    centering: Centering
+    band_type: Any
+    band_size: int
+    corners: Any  # where in the band the window of each of its pixels starts
+    strip_start: int
+    strip_pixels: int
+    outputs: int
+    output_bytes: int
+    sum_tiles: Any
+    rescale_strip: Any

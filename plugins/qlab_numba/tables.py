@@ -4,21 +4,20 @@ One input has 256 codes, and two have 65,536 pairs. The NumPy kernel works them 
 table holds exactly its integers, however the runtime rounds, and costs one read for each value.
 """
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
-from qlab import Array, Declined, Operand, Plan, Site, Watch
-from qlab_numba.arrays import centering_of, flat_bytes, in_memory_order
+from qlab import Array, Declined, Joinable, Operand, Plan, Site, Watch
+from qlab.quant import Clamp
 from qlab_numba.guards import built_in_rule, numpy_plan, require_codes
 from qlab_numba.loading import compiled_code
-from qlab_numba.records import FAR_OUTSIDE
-from qlab_numba.sinks import NewOutput, clamp_of, compiled_plan
+from qlab_numba.plans import centering_of, clamp_of, clamping_plan, routine_plan, run_alone
+from qlab_numba.records import FAR_OUTSIDE, Sink
+from qlab_numba.routines import Routine, Stored
 
 _EVERY_BYTE = np.arange(256, dtype=np.uint8)
-_NO_BYTES = np.zeros(0, np.uint8)
 
 
 def prepare_table(site: Site, *inputs: Operand) -> Plan:
@@ -27,25 +26,24 @@ def prepare_table(site: Site, *inputs: Operand) -> Plan:
         require_codes(operand, "input")
     require_codes(site.output, "output")
     built_in_rule(site)  # a plugin's rule might not be element-wise, as a table needs
-    plain = numpy_plan(site, *inputs)
-    look_up = compiled_code().look_up
+    plain, code, shape = numpy_plan(site, *inputs), compiled_code(), site.output.shape
     codes = np.ix_(*(_EVERY_BYTE.view(operand.dtype) for operand in inputs))
-    table = _tabulated(plain, codes)
+    values, clamp = _tabulated(plain, codes), clamp_of(plain)
+    only_clamps = inputs[0].dtype == site.output.dtype and np.array_equal(values, codes[0])
 
-    def look_all_up(new_output: NewOutput, first: Array, second: Array | None = None) -> Array:
-        output, sink = new_output(first.shape)
-        columns = _NO_BYTES if second is None else flat_bytes(second, inputs[1])
-        look_up(flat_bytes(first, inputs[0]), columns, table, sink)
-        return output
+    def routine_into(sink: Sink | None) -> Routine:
+        if sink and only_clamps:  # as most ReLUs do
+            return _clamping(inputs[0], site.output, clamp)
+        table = values.clip(clamp.low, clamp.high).astype(np.uint8) if sink else values
+        size, has_second = math.prod(shape), len(inputs) == 2
+        bound = code.bind(code.look_up, size=size, table=table, has_second=has_second)
+        read = tuple(replace(Stored.of(operand), shape=shape) for operand in inputs)
+        return Routine(bound, read, Stored.of(site.output), elementwise=True)
 
-    def compute(new_output: NewOutput, *arrays: Array) -> Array:
-        if arrays[0].shape != arrays[-1].shape:
-            arrays = np.broadcast_arrays(*arrays)
-        return in_memory_order(partial(look_all_up, new_output), arrays)
-
-    plan = compiled_plan(plain, site, compute, zero_point=0)
-    if inputs[0].dtype == site.output.dtype and np.array_equal(table, codes[0]):
-        return replace(plan, run=_clamping(plain, inputs[0]))  # as most ReLUs do
+    plan = clamping_plan(plain, site, routine_into, zero_point=0)
+    if any(operand.shape != shape for operand in inputs):  # NumPy has to broadcast it first
+        assert isinstance(plan.run, Joinable)
+        return replace(plan, run=plan.run.alone)
     return plan
 
 
@@ -53,8 +51,19 @@ def prepare_minmax_relu(site: Site, codes: Operand, low: Operand, high: Operand)
     """q_y = max(q, code of 0), and for ReLU6 at most the code of 6."""
     require_codes(codes, "input")
     plain = numpy_plan(site, codes, low, high, settings=[low, high])
-    clamped = _clamping(plain, codes)
+    clamped = run_alone(plain, _clamping(codes, site.output, clamp_of(plain)))
     return replace(plain, run=lambda codes, low, high: (clamped(codes), low, high), footprint=1)
+
+
+def prepare_reshape(site: Site, x: Operand, shape: Operand | None) -> Plan:
+    """The same codes in another shape. They are copied only within a stretch, which so goes on."""
+    require_codes(x, "input")
+    plain = numpy_plan(site, x, shape, settings=[shape] if shape else [])
+    everything = replace(clamp_of(plain), low=np.iinfo(x.dtype).min, high=np.iinfo(x.dtype).max)
+    copying = replace(_clamping(x, site.output, everything), elementwise=False)
+    joinable = routine_plan(plain, copying).run
+    assert isinstance(joinable, Joinable)
+    return replace(plain, run=replace(joinable, alone=plain.run), footprint=1)
 
 
 def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:
@@ -68,15 +77,9 @@ def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:
     return np.asarray(np.clip(values, -FAR_OUTSIDE, FAR_OUTSIDE), np.int32).ravel()
 
 
-def _clamping(plain: Plan, x: Operand) -> Callable[[Array], Array]:
-    """Return a function that only clamps codes, which is faster than a table."""
-    clamp, flip = clamp_of(plain), centering_of(x, 0).flip
+def _clamping(x: Operand, output: Operand, clamp: Clamp) -> Routine:
+    """Return a routine that only clamps codes, which is faster than a table."""
+    flip, code = centering_of(x, 0).flip, compiled_code()
     low, high = (np.uint8(bound + int(flip)) for bound in (clamp.low, clamp.high))
-    clamp_bytes = compiled_code().clamp
-
-    def clamp_all(codes: Array) -> Array:
-        output = np.empty(codes.shape, x.dtype)
-        clamp_bytes(flat_bytes(codes, x), flip, low, high, flat_bytes(output, x))
-        return output
-
-    return lambda codes: in_memory_order(clamp_all, [codes])
+    bound = code.bind(code.clamp, size=math.prod(x.shape), flip=flip, low=low, high=high)
+    return Routine(bound, (Stored.of(x),), Stored.of(output), elementwise=True)

@@ -1,12 +1,11 @@
-"""Where a node's windows lie, and the plan of a kernel that slides them, in either layout."""
+"""Where a node's windows lie, in either layout."""
 
-from collections.abc import Callable
+import math
 
-from qlab import Array, Declined, Error, Operand, Plan, Shape, Site
-from qlab_numba.arrays import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, flat_bytes
-from qlab_numba.records import Sink, Sweep, Windows
-from qlab_numba.sinks import NewOutput, compiled_plan
+from qlab import Declined, Operand, Shape, Site
+from qlab_numba.records import Sweep, Windows
 
+TO_CHANNELS_LAST = (0, 2, 3, 1)
 _LARGEST_IMAGE = 2**28  # values, with the padding. It keeps every index far from overflowing.
 
 
@@ -66,31 +65,6 @@ def windows_of(site: Site, x: Operand, window: Shape) -> Windows:
     return Windows(rows, columns, image[2])
 
 
-def windowed_plan(
-    plain: Plan,
-    site: Site,
-    x: Operand,
-    windows: Windows,
-    launch: Callable[[Array, Sink], None],
-    *,
-    channels: int,
-    zero_point: int,
-    channels_first: bool,
-) -> Plan:
-    """Plan a kernel that gives `channels` codes for each window: `launch(NHWC bytes, sink)`.
-
-    With `channels_first`, the node's images are NCHW, and are transposed on the way in and out.
-    """
-    image_size = windows.rows.size * windows.columns.size * windows.channels
-    grid = (windows.rows.positions, windows.columns.positions, channels)
-    shape = (-1, *site.output.shape[1:])
-
-    def compute(new_output: NewOutput, codes: Array, *_: Array | None) -> Array:
-        images, rest = divmod(codes.size, image_size)
-        if rest:
-            raise Error(f"The plan is for inputs of the shape {x.shape}, not {codes.shape}.")
-        output, sink = new_output((images, *grid))
-        launch(flat_bytes(codes.transpose(TO_CHANNELS_LAST) if channels_first else codes, x), sink)
-        return (output.transpose(TO_CHANNELS_FIRST) if channels_first else output).reshape(shape)
-
-    return compiled_plan(plain, site, compute, zero_point=zero_point)
+def count_images(x: Operand, windows: Windows) -> int:
+    """Return how many images one sample of the input holds."""
+    return math.prod(x.shape) // (windows.rows.size * windows.columns.size * windows.channels)

@@ -7,7 +7,7 @@ from qlab.records.decisions import Check, Decision
 from qlab.records.error_context import at_node, blaming
 from qlab.records.extensions import Calibrator, Format
 from qlab.records.gradients import Gradient, gradient
-from qlab.records.kernels import UNWATCHED, Declined, Kernel, Plan, Run, Site, Watch
+from qlab.records.kernels import UNWATCHED, Declined, Joinable, Kernel, Plan, Run, Site, Watch
 from qlab.records.ops import Attr, Input, OpDef, Operand, Spelling, broadcast_shape
 from qlab.records.pass_examples import Menu, PassExample, Slider, pass_example
 from qlab.records.passes import GraphView, Pass, Pipeline, rule
@@ -30,6 +30,7 @@ __all__ = [
     "Gradient",
     "GraphView",
     "Input",
+    "Joinable",
     "Kernel",
     "Menu",
     "Method",

@@ -4,7 +4,7 @@ plan = kernel.prepare(site, x, weights, bias)    # checks types, and does all wo
 q_y = plan.run(q_x, q_w, q_bias)                 # integers in, integers out
 """
 
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -89,6 +89,36 @@ Tallied: TypeAlias = Callable[..., Array]
 also adds 1 to the int64 `counts[value - first]`, or to the nearer end of `counts`."""
 
 
+Join: TypeAlias = Callable[[Sequence[Any], Sequence[str], Sequence[str]], Run]
+"""(the parts of some nodes, the tensors that they read from others, those that others need)
+-> a function from the former to a list of the latter."""
+
+
+@dataclass(frozen=True, repr=False)
+class Joinable:
+    """A plan's `run` that can share one call with its neighbours, to save Python's cost per node.
+
+    Nodes that follow each other and have the same `join` form a *stretch*, and the runner hands
+    their `part`s to that function. Each array of the function that it gives has one more axis in
+    front, which counts the samples; an input that all samples share has the size 1 there. If that
+    function gives None, as it must for inputs that it was not planned for, the nodes run `alone`.
+
+    `reads` names the inputs that the node needs at run time. Its others must be constants.
+    """
+
+    alone: Run
+    join: Join
+    reads: tuple[str, ...]
+    part: Any
+
+    def __call__(self, *inputs: Array | None) -> Any:
+        """Run the node alone."""
+        return self.alone(*inputs)
+
+    def __repr__(self) -> str:
+        return f"<Joinable that reads {', '.join(self.reads)}>"
+
+
 @dataclass(frozen=True, repr=False)
 class Plan:
     """A kernel made ready for one node. All float work on scales is already done.
@@ -107,7 +137,8 @@ class Plan:
 
     The rest only serves speed. `footprint` is about how many bytes the plan works on for each
     output value, by which the runner cuts batches to fit the cache. `tallied` spares
-    `qlab.profile` the detour through `unclamped`.
+    `qlab.profile` the detour through `unclamped`. `table` is what the kernel looks its values up
+    in, for a faster kernel to share. `run` may be a `Joinable`.
     """
 
     run: Run
@@ -120,6 +151,7 @@ class Plan:
     tallied: Tallied | None = None
     difference: str | None = None
     in_float32: Run | None = None
+    table: Array | None = None
 
     @classmethod
     def clamped(cls, unclamped: Unclamped, clamp: Clamp, output: Operand, **fields: Any) -> "Plan":

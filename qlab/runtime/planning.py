@@ -67,6 +67,7 @@ class Planner:
         self._arithmetic = graph.arithmetic if arithmetic is None else arithmetic
         self._backend = backend
         self.patience = 0.0  # the seconds that backend="auto" may wait for a kernel to start
+        self.choices_made = 0  # by which others tell that a plan has changed
 
     @property
     def arithmetic(self) -> Arithmetic:
@@ -173,6 +174,7 @@ class Planner:
                 caveat = f"no kernel for {node.op} has the method {method!r}, so it was ignored"
             reasons, caveat = self._passed_over(node.op) | declined, caveat or plan.caveat
             difference = self._difference(node) or plan.difference
+            self.choices_made += 1
             return Choice(
                 kernel, plan, outputs, reasons, caveat, site.rounding, culprit, difference
             )

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Literal, Protocol
@@ -16,6 +16,7 @@ from qlab.runtime.float16 import unrounded_name
 from qlab.runtime.planning import Planner
 from qlab.runtime.schedule import make_schedule
 from qlab.runtime.step import Step, join_stacks
+from qlab.runtime.stretches import Stretch, find_stretches
 from qlab.support.frozen import Array, read_only_view
 from qlab.support.progress import Advance
 
@@ -69,6 +70,13 @@ class Program:
         wanted, batched, every_node = self._request
         self.schedule = make_schedule(self.planner, wanted, batched, every_node=every_node)
         self._next_wait = self.planner.wait_for_faster_kernels(step.node for step in self.steps)
+        self._stretches: tuple[int, list[Stretch]] = (-1, [])  # one value, so threads can share it
+
+    def stretches(self) -> list[Stretch]:
+        """Give the steps that run for each sample, joined as far as their latest plans allow."""
+        if (found := self._stretches)[0] != (choices := self.planner.choices_made):
+            found = self._stretches = (choices, find_stretches(self.schedule, self.kept))
+        return found[1]
 
     @property
     def steps(self) -> list[Step]:
@@ -163,23 +171,32 @@ class Program:
         schedule, state = self.schedule, self.planner.state
         for tensor in schedule.state:
             stacks[tensor.name] = state.setdefault(tensor.name, tensor.real_zeros())[np.newaxis]
-        for step, read_last in schedule.steps:
-            _run_step(step, stacks, observer)
-            if observer:
-                for name in step.node.outputs:
-                    observer.saw(name, stacks[name], first)
-            if advance:
-                advance(count)
-            for name in read_last:
-                if not self._is_kept(name):
-                    del stacks[name]
-                stacks.pop(unrounded_name(name), None)
+        for stretch in self.stretches():
+            if observer is None and stretch.run_as_one(stacks):
+                self._free(stacks, stretch.read_last)
+                if advance:
+                    advance(count * len(stretch.steps))
+                continue
+            for step, read_last in stretch.steps:
+                _run_step(step, stacks, observer)
+                if observer:
+                    for name in step.node.outputs:
+                        observer.saw(name, stacks[name], first)
+                self._free(stacks, read_last)
+                if advance:
+                    advance(count)
         for tensor in schedule.state:
             stacks[tensor.name] = state[tensor.name][np.newaxis]
         for name in schedule.per_sample.intersection(self.kept):
             if len(stack := stacks[name]) != count:
                 stacks[name] = np.broadcast_to(stack, (count, *stack.shape[1:]))
         return {name: stacks[name] for name in self.kept}
+
+    def _free(self, stacks: dict[str, Array], names: Iterable[str]) -> None:
+        for name in names:
+            if not self._is_kept(name):
+                del stacks[name]
+            stacks.pop(unrounded_name(name), None)
 
 
 def _run_step(step: Step, stacks: dict[str, Array], observer: Observer | None = None) -> None:

@@ -1,12 +1,38 @@
-"""The code that Numba compiles. Importing it compiles every kernel, or loads it from the disk.
+"""The loops that are compiled. `qlab_numba.compiler` says how to read them.
 
-Nothing here checks a type or an index. The preparing code outside this package answers for both.
-Set NUMBA_BOUNDSCHECK=1 to have every call and every access checked, those of vectors too.
+Those that run a whole node take (x, second, y, scratch, samples): the bytes of up to two inputs and
+of the output, memory to work in, and the number of samples. They may write SLACK bytes past the
+output's end. Nothing here checks a size: the preparing code outside this package answers for that.
+Set NUMBA_BOUNDSCHECK=1 to have an access outside an array stop the process.
 """
 
-from qlab_numba.compiled.elementwise import clamp, dequantize, look_up, quantize
-from qlab_numba.compiled.layers import convolve
+from qlab_numba.compiled.elementwise import clamp, dequantize, look_up, quantize, transpose
+from qlab_numba.compiled.layers import convolve, multiply_rows
 from qlab_numba.compiled.pools import pool
-from qlab_numba.compiled.sinks import merge_copies
+from qlab_numba.compiled.rescale import rescale_strip
+from qlab_numba.compiled.sinks import count_and_clamp
+from qlab_numba.compiled.softmax import softmax
+from qlab_numba.compiled.stretch import run_calls
+from qlab_numba.compiled.tiles import sum_tiles
+from qlab_numba.compiler import bind
+from qlab_numba.compiler.machine_code import processor
 
-__all__ = ["clamp", "convolve", "dequantize", "look_up", "merge_copies", "pool", "quantize"]
+__all__ = [
+    "RUN_CALLS",
+    "bind",
+    "clamp",
+    "convolve",
+    "count_and_clamp",
+    "dequantize",
+    "look_up",
+    "multiply_rows",
+    "pool",
+    "processor",
+    "quantize",
+    "rescale_strip",
+    "softmax",
+    "sum_tiles",
+    "transpose",
+]
+
+RUN_CALLS = bind(run_calls)  # every node needs it, and it shows at once whether compiling works

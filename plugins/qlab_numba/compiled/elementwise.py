@@ -1,64 +1,109 @@
-"""The kernels that take each value on its own. They are plain loops, which LLVM vectorizes."""
+"""The loops that take each value on its own. `size` is the number of values in one sample."""
+
+from typing import Any
 
 import numpy as np
 
-from qlab_numba.compiled.jit import kernel
-from qlab_numba.compiled.rescale import round_to_int32
+from qlab_numba.compiled.rescale import rounded
 from qlab_numba.compiled.sinks import emit
-from qlab_numba.records import (
-    FAR_OUTSIDE,
-    Bytes,
-    Centering,
-    Float32s,
-    InputBytes,
-    InputFloats,
-    Int32s,
-    Sink,
-)
-
-_STRIP = 2048
-_LIMIT = np.float32(FAR_OUTSIDE)
+from qlab_numba.compiler import Buffer, Value, Variable, constant, in_vectors, loop
+from qlab_numba.compiler.machine_code import processor
+from qlab_numba.records import Centering, Sink
 
 
-@kernel
-def look_up(first: InputBytes, second: InputBytes, table: Int32s, sink: Sink) -> None:
-    """q_y = clamp(table[first, second]). With no `second`, the table has one column."""
-    values = np.empty(_STRIP, np.int32)
-    for start in range(0, len(first), _STRIP):
-        count, rows, columns = min(_STRIP, len(first) - start), first[start:], second[start:]
-        if len(second):
-            for at in range(count):
-                values[at] = table[np.uint32(rows[at] * 256 + columns[at])]
-        else:
-            for at in range(count):
-                values[at] = table[rows[at]]
-        emit(values, count, sink, start)
+def look_up(
+    x: Buffer,
+    second: Buffer,
+    y: Buffer,
+    scratch: Buffer,
+    samples: Value,
+    *,
+    size: Value,
+    table: Buffer,
+    has_second: bool,
+) -> None:
+    """y = table[x], or table[x, second]."""
+    y = y.view(table.dtype)
+    for start, count in in_vectors(samples * size, 8):
+        for step in range(count):  # one by one, since processors gather no bytes
+            index = x[start + step].to(np.int64)
+            if has_second:
+                index = (index << 8) | second[start + step].to(np.int64)
+            y[start + step] = table[index]
 
 
-@kernel
-def clamp(x: InputBytes, flip: np.uint8, low: np.uint8, high: np.uint8, y: Bytes) -> None:
+def clamp(
+    x: Buffer,
+    second: Buffer,
+    y: Buffer,
+    scratch: Buffer,
+    samples: Value,
+    *,
+    size: Value,
+    flip: Value,
+    low: Value,
+    high: Value,
+) -> None:
     """q_y = min(max(q_x, low), high), where the bounds are flipped as the bytes are."""
-    for at in range(len(x)):
-        y[at] = min(max(np.uint8(x[at] ^ flip), low), high) ^ flip
+    for at, lanes in in_vectors(samples * size, 4 * processor().lanes):
+        y[at] = (x.load(at, lanes) ^ flip).clip(low, high) ^ flip
 
 
-@kernel
-def quantize(x: InputFloats, factor: np.float32, divides: bool, mode: int, sink: Sink) -> bool:
+def quantize(
+    x: Buffer,
+    second: Buffer,
+    y: Buffer,
+    scratch: Buffer,
+    samples: Value,
+    *,
+    size: Value,
+    factor: Value,
+    divides: bool,
+    mode: str,
+    sink: Sink | None,
+) -> Value:
     """q_y = clamp(z_y + round(x / factor)), or x * factor. Tell whether there was a NaN."""
-    values, has_nan = np.empty(_STRIP, np.int32), False
-    for start in range(0, len(x), _STRIP):
-        count, reals = min(_STRIP, len(x) - start), x[start:]
-        for at in range(count):
-            steps = reals[at] / factor if divides else reals[at] * factor
-            has_nan |= steps != steps
-            steps = steps if steps < _LIMIT else _LIMIT  # which takes the place of NaN too
-            values[at] = round_to_int32(steps if steps > -_LIMIT else -_LIMIT, mode)
-        emit(values, count, sink, start)
-    return has_nan
+    has_nan = Variable(constant(0, bool))
+    for at, lanes in in_vectors(samples * size, 2 * processor().lanes):
+        reals = x.view(np.float32).load(at, lanes)
+        steps = reals / factor if divides else reals * factor
+        has_nan.value |= (~steps.equals(steps)).any()
+        emit(y, at, rounded(steps, mode), sink)
+    return has_nan.value
 
 
-@kernel
-def dequantize(x: InputBytes, centering: Centering, scale: np.float32, y: Float32s) -> None:
+def dequantize(
+    x: Buffer,
+    second: Buffer,
+    y: Buffer,
+    scratch: Buffer,
+    samples: Value,
+    *,
+    size: Value,
+    centering: Centering,
+    scale: Value,
+) -> None:
     """y = scale * (q_x - z_x). The difference is an exact float32, so this rounds just once."""
-    for at in range(len(x)):
-        y[at] = scale * np.float32(np.int32((x[at] ^ centering.flip) - centering.zero))
+    for at, lanes in in_vectors(samples * size, processor().lanes):
+        steps = (x.load(at, lanes) ^ centering.flip).to(np.int32) - centering.zero.to(np.int32)
+        y.view(np.float32)[at] = steps.to(np.float32) * scale
+
+
+def transpose(
+    x: Buffer,
+    second: Buffer,
+    y: Buffer,
+    scratch: Buffer,
+    samples: Value,
+    *,
+    matrices: Value,
+    rows: Value,
+    columns: Value,
+    value_type: np.dtype[Any],
+) -> None:
+    """y[matrix, column, row] = x[matrix, row, column]."""
+    x, y = x.view(value_type), y.view(value_type)
+    for start in loop(samples * matrices * rows * columns, rows * columns):
+        for column in loop(columns):
+            for row in loop(rows):
+                y[start + column * rows + row] = x[start + row * columns + column]

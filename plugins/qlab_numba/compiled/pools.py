@@ -1,74 +1,57 @@
-"""One kernel for max pools, average pools and the mean of an image."""
+"""One loop for max pools, average pools and the mean of an image."""
 
 import numpy as np
 
-from qlab_numba.compiled.jit import helper, kernel
-from qlab_numba.compiled.rescale import rescale, round_to_int32
+from qlab_numba.compiled.rescale import rescaled, rounded
 from qlab_numba.compiled.sinks import emit
-from qlab_numba.records import (
-    AVERAGE,
-    LANES,
-    LARGEST,
-    RESCALED_SUM,
-    Centering,
-    InputBytes,
-    Int32s,
-    Scaling,
-    Sink,
-    Windows,
-)
+from qlab_numba.compiler import Buffer, Value, Variable, constant, in_vectors, loop, maximum, when
+from qlab_numba.compiler.machine_code import processor
+from qlab_numba.records import Centering, Scaling, Sink, Windows
 
 
-@helper
-def _fold_window(
-    totals: Int32s,
-    image: InputBytes,
-    flip: np.uint8,
-    windows: Windows,
-    top: int,
-    left: int,
-    kind: int,
-) -> int:
-    """Sum the bytes of one window, or find the largest. Give how many cells are on the image."""
-    rows, columns, channels = windows
-    for channel in range(channels):
-        totals[channel] = 0
-    cells = 0
-    for row in range(top, top + rows.reach, rows.dilation):
-        for column in range(left, left + columns.reach, columns.dilation):
-            if 0 <= row < rows.size and 0 <= column < columns.size:
-                cell = image[(row * columns.size + column) * channels :]
-                cells += 1
-                for channel in range(channels):
-                    total, code = totals[channel], np.int32(cell[channel] ^ flip)
-                    totals[channel] = max(total, code) if kind == LARGEST else total + code
-    return cells
-
-
-@kernel
 def pool(
+    x: Buffer,
+    second: Buffer,
+    y: Buffer,
+    scratch: Buffer,
+    samples: Value,
+    *,
     centering: Centering,
     windows: Windows,
-    kind: int,
-    mode: int,
-    scaling: Scaling,
-    x: InputBytes,
-    sink: Sink,
+    images: Value,
+    largest: bool,
+    mode: str,
+    scaling: Scaling | None,
+    sink: Sink | None,
 ) -> None:
-    """q_y = clamp(z_y + f(q_x - z_x)), where f is the largest, the average or a rescaled sum."""
+    """q_y = clamp(z_y + f(q_x - z_x)), where f is the largest, a rescaled sum, or the average."""
     rows, columns, channels = windows
-    image_size, row_size = rows.size * columns.size * channels, columns.positions * channels
-    results = np.empty(row_size + LANES, np.int32)
-    for row in range(len(x) // image_size * rows.positions):
-        image = x[row // rows.positions * image_size :]
+    zero = centering.zero.to(np.int32)
+
+    def result(image: Buffer, top: Value, left: Value, lanes: int) -> Value:
+        total, cells = Variable(constant(0, np.int32, lanes)), Variable(constant(0, np.int32))
+        for down in loop(rows.reach, rows.dilation):
+            for across in loop(columns.reach, columns.dilation):
+                row, column = top + down, left + across
+                with when((row >= 0) & (row < rows.size) & (column >= 0) & (column < columns.size)):
+                    cell = image.load((row * columns.size + column) * channels, lanes)
+                    codes = (cell ^ centering.flip).to(np.int32)
+                    total.value = maximum(total.value, codes) if largest else total.value + codes
+                    cells.value += 1
+        if largest:
+            return total.value - zero
+        sums = total.value - zero * cells.value
+        if scaling:
+            return rescaled(sums, scaling, 0)
+        return rounded(sums.to(np.float64) / cells.value.to(np.float64), mode)
+
+    for row in loop(samples * images * rows.positions):
+        image = x[row // rows.positions * rows.size * columns.size * channels :]
         top = row % rows.positions * rows.stride - rows.padding
-        for column in range(columns.positions):
-            left, totals = column * columns.stride - columns.padding, results[column * channels :]
-            cells = _fold_window(totals, image, centering.flip, windows, top, left, kind)
-            zero = centering.zero if kind == LARGEST else centering.zero * cells
-            for channel in range(channels):
-                total = np.int32(totals[channel] - zero)
-                totals[channel] = round_to_int32(total / cells, mode) if kind == AVERAGE else total
-        if kind == RESCALED_SUM:
-            rescale(results, row_size, scaling)
-        emit(results, row_size, sink, row * row_size)
+        for column in loop(columns.positions):
+            left, pixel = (
+                column * columns.stride - columns.padding,
+                row * columns.positions + column,
+            )
+            for channel, lanes in in_vectors(channels, processor().lanes):
+                emit(y, pixel * channels + channel, result(image[channel:], top, left, lanes), sink)

@@ -1,73 +1,87 @@
 """The rules of `qlab.quant.RESCALES` and `ROUNDING_MODES`, compiled."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from qlab_numba.compiled.jit import helper
-from qlab_numba.compiled.vectors import (
-    float32_multiply,
-    high_multiply,
-    load,
-    minus_one_if_less,
-    store,
-)
-from qlab_numba.records import (
-    FAR_OUTSIDE,
-    IN_FLOAT32,
-    LANES,
-    MODES,
-    ROUND_ONCE,
-    ROUND_TWICE,
-    Int32s,
-    Scaling,
-)
-
-_HALF_AWAY, _HALF_EVEN, _HALF_UP, _FLOOR = map(
-    MODES.index, ("half-away", "half-even", "half-up", "floor")
-)
+from qlab_numba.compiled.sinks import emit
+from qlab_numba.compiler import Buffer, Value, Variable, constant, intrinsic, loop, where
+from qlab_numba.compiler.machine_code import processor
+from qlab_numba.records import FAR_OUTSIDE, Form, Scaling, Sink
 
 
-@helper
-def round_to_int32(value: Any, mode: int) -> np.int32:
-    """Round a float of either width, which must lie within FAR_OUTSIDE."""
-    whole = np.trunc(value)
-    rest = value - whole  # exact, and of the sign of `value`
-    if mode == _HALF_EVEN:
-        return np.int32(np.rint(value))
-    up = mode in (_HALF_AWAY, _HALF_UP) and rest >= 0.5
-    down = (
-        (mode == _HALF_AWAY and rest <= -0.5)
-        or (mode == _HALF_UP and rest < -0.5)
-        or (mode == _FLOOR and rest < 0)
-    )
-    return np.int32(np.int32(whole) + up - down)
+def rounded(reals: Value, mode: str) -> Value:
+    """Round floats of either width to int32. Those beyond FAR_OUTSIDE stop there."""
+    reals = reals.clip(-FAR_OUTSIDE, FAR_OUTSIDE)
+    if mode == "half-even":
+        return intrinsic("llvm.rint.{}", reals).to(np.int32)
+    whole = reals.to(np.int32)
+    rest = reals - whole.to(reals.dtype)  # exact, and of the sign of `reals`
+    if mode in ("half-away", "half-up"):
+        goes_down = rest <= -0.5 if mode == "half-away" else rest < -0.5
+        return whole + (rest >= 0.5).to(np.int32) - goes_down.to(np.int32)
+    return whole - (rest < 0).to(np.int32) if mode == "floor" else whole
 
 
-@helper
-def rescale(sums: Int32s, count: int, scaling: Scaling) -> None:
-    """sums = round(sums * multiplier), for whole pixels. It may write up to LANES past `count`."""
-    for start in range(0, count, scaling.period):
-        length = min(scaling.period, count - start)
-        if scaling.form == ROUND_TWICE:
-            for at in range(0, length, LANES):
-                shifted = load(sums, start, at) << load(scaling.left_shift, 0, at)
-                high = high_multiply(shifted, load(scaling.mantissa, 0, at))
-                # Subtracting 1 makes an exact tie round down, and changes no other result.
-                high = high + minus_one_if_less(high, load(scaling.ties_down_below, 0, at))
-                # The half is added just before the last bit goes. Any earlier, it could overflow.
-                early, last = load(scaling.early_shift, 0, at), load(scaling.last_shift, 0, at)
-                store(sums, start, at, ((high >> early) + last) >> last)
-        elif scaling.form == IN_FLOAT32:
-            for at in range(0, length, LANES):
-                multipliers = load(scaling.real32, 0, at)
-                store(sums, start, at, float32_multiply(load(sums, start, at), multipliers))
-        elif scaling.form == ROUND_ONCE:
-            for at in range(length):
-                shift = scaling.shift[at]
-                whole = (sums[start + at] * scaling.factor[at] + ((1 << shift) >> 1)) >> shift
-                sums[start + at] = min(max(whole, -FAR_OUTSIDE), FAR_OUTSIDE)
-        else:
-            for at in range(length):
-                real = min(max(sums[start + at] * scaling.real64[at], -FAR_OUTSIDE), FAR_OUTSIDE)
-                sums[start + at] = round_to_int32(real, _HALF_AWAY)
+def high_multiply(first: Value, second: Value) -> Value:
+    """(first * second + 2^30) >> 31, for int32 values, with the product in int64."""
+    lanes = first.lanes
+    if lanes == 1:
+        return ((first.to(np.int64) * second.to(np.int64) + 2**30) >> 31).to(np.int32)
+    # Two int32 share each int64 lane. Taking them in turn spares moving any across lanes.
+    a, b = first.view(np.int64), second.view(np.int64)
+    even = ((a << 32 >> 32) * (b << 32 >> 32) + 2**30) >> 31  # in the low half of each lane
+    odd = ((a >> 32) * (b >> 32) + 2**30) << 1  # in the high half
+    return even.view(np.int32).pick((i + i % 2 * lanes for i in range(lanes)), odd.view(np.int32))
+
+
+def _twice_ties_up(sums: Value, mantissa: Value, shift_less_one: Value) -> Value:
+    # The half is added just before the last bit goes. Any earlier, it could overflow.
+    return ((high_multiply(sums, mantissa) >> shift_less_one) + 1) >> 1
+
+
+def _twice_ties_away(sums: Value, mantissa: Value, shift_less_one: Value) -> Value:
+    high = high_multiply(sums, mantissa)
+    high += high >> 31  # 1 less makes a negative tie round down, and changes no other result
+    return ((high >> shift_less_one) + 1) >> 1
+
+
+def _twice(sums: Value, left: Value, mantissa: Value, right: Value, ties_away: Value) -> Value:
+    high = high_multiply(sums << left, mantissa)
+    high -= (high < 0).to(np.int32) & ties_away
+    last = (right > 0).to(np.int32)
+    return ((high >> (right - last)) + last) >> last
+
+
+def _once(sums: Value, factor: Value, shift: Value) -> Value:
+    products, shift = sums.to(np.int64) * factor.to(np.int64), shift.to(np.int64)
+    whole = (products + ((1 << shift) >> 1)) >> shift
+    return whole.clip(-FAR_OUTSIDE, FAR_OUTSIDE).to(np.int32)
+
+
+_FORMS: Mapping[Form, Callable[..., Value]] = {
+    Form.TWICE_TIES_UP: _twice_ties_up,
+    Form.TWICE_TIES_AWAY: _twice_ties_away,
+    Form.TWICE: _twice,
+    Form.ONCE: _once,
+    Form.IN_FLOAT32: lambda sums, real: rounded(sums.to(np.float32) * real, "half-even"),
+    Form.IN_FLOAT64: lambda sums, real: rounded(sums.to(np.float64) * real, "half-away"),
+}
+
+
+def rescaled(sums: Value, scaling: Scaling, channel: Value | int) -> Value:
+    """round(sums * multiplier), where the first of the sums belongs to `channel`."""
+    return _FORMS[scaling.form](sums, *(term.load(channel, sums.lanes) for term in scaling.terms))
+
+
+def rescale_strip(
+    sums: Buffer, count: Value, y: Buffer, *, scaling: Scaling, sink: Sink | None
+) -> None:
+    """q_y = clamp(z_y + round(sums * multiplier)), for the sums of some whole pixels."""
+    lanes = 2 * processor().lanes  # as int16, they fill a register
+    channel, step = Variable(0), constant(lanes) % scaling.channels
+    for at in loop(count, lanes):
+        values = rescaled(sums.view(np.int32).load(at, lanes), scaling, channel.value)
+        emit(y, at, values, sink)
+        ahead = channel.value + step
+        channel.value = where(ahead < scaling.channels, ahead, ahead - scaling.channels)

@@ -1,40 +1,40 @@
-"""The last step of every integer kernel: add the zero point, clamp, and perhaps count."""
+"""The last step of every integer kernel: clamp and add the zero point, or count the values."""
 
 import numpy as np
 
-from qlab_numba.compiled.jit import helper, kernel
-from qlab_numba.records import TALLY_COPIES, Int32s, Int64s, Sink
-
-_INT16_LOW, _INT16_HIGH = np.int32(-(2**15)), np.int32(2**15 - 1)
-
-
-@helper
-def emit(values: Int32s, count: int, sink: Sink, start: int) -> None:
-    """Write clamp(zero_point + values) to the codes from `start` on. It may overwrite `values`."""
-    # Subtract the zero point from the bounds, since adding it to the values could overflow.
-    zero_point, codes = sink.zero_point, sink.codes[start:]
-    low, high = np.int16(sink.low - zero_point), np.int16(sink.high - zero_point)
-    for at in range(count):
-        # Processors have an instruction for this, and the rest then runs on twice as many lanes.
-        saturated = np.int16(min(max(values[at], _INT16_LOW), _INT16_HIGH))
-        codes[at] = min(max(saturated, low), high) + zero_point
-
-    bins = sink.bins
-    if len(bins):
-        first = np.int32(sink.first - zero_point)
-        last = np.int32(first + len(bins) // TALLY_COPIES - 1)
-        # Neighbours are often equal. In one shared bin, each would wait for the last one's store.
-        for at in range(count):
-            values[at] = min(max(values[at], first), last) - first
-        for at in range(count):
-            bins[np.uint32(values[at]) * TALLY_COPIES + at % TALLY_COPIES] += 1
+from qlab_numba.compiler import Buffer, Value, loop
+from qlab_numba.compiler.machine_code import processor
+from qlab_numba.records import TALLY_COPIES, Sink
 
 
-@kernel
-def merge_copies(bins: Int64s, totals: Int64s) -> None:
-    """totals[value] = the sum of bins[value, copy] over the copies."""
-    for at in range(len(totals)):
-        total = 0
-        for copy in range(TALLY_COPIES):
-            total += bins[at * TALLY_COPIES + copy]
-        totals[at] = total
+def emit(y: Buffer, at: Value | int, values: Value, sink: Sink | None) -> None:
+    """Write the codes of int32 values from y[at] on. With no sink, write the values themselves."""
+    if sink is None:
+        y.view(np.int32)[at] = values
+        return
+    # Processors have an instruction for this, and the rest then runs on twice as many lanes.
+    saturated = values.clip(-(2**15), 2**15 - 1).to(np.int16)
+    y[at] = (saturated.clip(sink.low, sink.high) + sink.zero_point).to(np.uint8)
+
+
+def count_and_clamp(
+    values: Buffer, count: Value, y: Buffer, bins: Buffer, first: Value, last: Value, *, sink: Sink
+) -> None:
+    """Write the codes of int32 values, and add 1 to bins[clamp(value, first, last) - first].
+
+    Neighbours are often equal. In one shared bin, each would wait for the last one's store. So each
+    bin has several copies, which the lanes take in turn.
+    """
+    values, bins, width = values.view(np.int32), bins.view(np.int64), 2 * processor().lanes
+    first, last, rest = first.to(np.int32), last.to(np.int32), count % width
+    for start, stop, lanes in ((0, rest, 1), (rest, count, width)):
+        for step in loop(stop - start, lanes):
+            some = values.load(start + step, lanes)
+            emit(y, start + step, some, sink)
+            values[start + step] = (some.clip(first, last) - first) * TALLY_COPIES
+    for at in loop(rest):
+        bins[values[at]] += 1
+    for at in loop(count - rest, 2 * TALLY_COPIES):
+        for lane in range(2 * TALLY_COPIES):
+            place = values[rest + at + lane].to(np.int64) + lane % TALLY_COPIES
+            bins[place] += 1

@@ -1,77 +1,72 @@
-"""The inner loops of the layers, which sum a tile of 4 pixels by 16 channels in registers.
+"""The inner loop of the layers, which sums a tile of some pixels by some channels in registers.
 
-The pixels are a, b, c and d, and each has two vectors of sums. So a step reads two vectors of
-weights and four of inputs for eight vector products.
+Each vector of weights that a step reads serves all pixels of the tile, and each input all of its
+vectors. So the processor multiplies far more often than it reads.
 
-- In a step of a convolution, one pair of inputs is multiplied by the weights of 16 filters.
-- In a step of a depthwise layer, 16 channels are multiplied by one weight each. Every other weight
-  is zero, so one vector sums the even channels and the other the odd ones.
+- In a step of a convolution, two or four neighbouring inputs are multiplied by the weights of all
+  the tile's filters.
+- In a step of a depthwise layer, each of the tile's channels is multiplied by one weight. Every
+  other weight is zero, so one vector sums the even channels and the other the odd ones.
 
-Both loops round `count` up to whole tiles. With fewer than 16 outputs, a pixel's spare lanes spill
-into the places of the next pixels, whose own sums then replace them.
+The loop rounds `count` up to whole tiles. With fewer outputs than a tile has channels, a pixel's
+spare lanes spill into the places of the next pixels, whose own sums then replace them.
 """
 
-from collections.abc import Callable
 from typing import Any
 
-from qlab_numba.compiled.jit import helper
-from qlab_numba.compiled.vectors import (
-    interleave_high,
-    interleave_low,
-    load,
-    load_repeated_pair,
-    pair_products,
-    store,
-)
-from qlab_numba.records import LANES, TILE_CHANNELS, TILE_PIXELS, Filters, Int16s, Int32s, Int64s
+import numpy as np
 
-_STEP = 2 * TILE_CHANNELS  # the weights that one step reads
+from qlab_numba.compiled.dot_products import add_dot_products
+from qlab_numba.compiler import Buffer, Value, Variable, loop
+from qlab_numba.compiler.machine_code import processor
+from qlab_numba.processors import Tile
+from qlab_numba.records import Filters
 
 
-@helper
-def _add_products(sums: Any, inputs: Any, weights: Any) -> Any:
-    return sums[0] + pair_products(inputs, weights[0]), sums[1] + pair_products(inputs, weights[1])
+def sum_tiles(
+    band: Buffer,
+    corners: Buffer,
+    count: Value,
+    sums: Buffer,
+    *,
+    filters: Filters,
+    tile: Tile,
+    band_type: np.dtype[Any],
+    depthwise: bool,
+) -> None:
+    """sums[pixel, output] = bias + sum(band[corners[pixel] + offsets] * weights)."""
+    band, corners, sums = band.view(band_type), corners.view(np.int64), sums.view(np.int32)
+    lanes, vectors = processor().lanes, range(tile.vectors)
+    width = lanes * 4 // band_type.itemsize  # the inputs or weights in a vector
+
+    def read_inputs(source: Buffer) -> Value:
+        if depthwise:
+            return source.load(0, width)
+        return source.view(np.int32)[0].repeated(lanes).view(band_type)
+
+    for block in loop(filters.blocks):
+        bias = filters.bias[block * tile.vectors * lanes :]
+        weights = filters.weights[block * filters.steps * tile.vectors * width :]
+        inputs, outputs = band[filters.first_input[block] :], sums[filters.first_output[block] :]
+        for first in loop(count, tile.pixels):
+            windows = [inputs[corners[first + pixel] :] for pixel in range(tile.pixels)]
+            biases = [bias.load(vector * lanes, lanes) for vector in vectors]
+            totals = [[Variable(each) for each in biases] for _ in windows]
+            for step in loop(filters.steps):
+                offset = filters.offsets[step].to(np.int64)
+                factors = [weights.load((step * tile.vectors + v) * width, width) for v in vectors]
+                for window, of_pixel in zip(windows, totals, strict=True):
+                    x = read_inputs(window[offset:])
+                    for total, factor in zip(of_pixel, factors, strict=True):
+                        total.value = add_dot_products(total.value, x, factor)
+            for pixel, of_pixel in enumerate(totals):
+                done = [total.value for total in of_pixel]
+                for vector, values in enumerate(_interleaved(*done) if depthwise else done):
+                    outputs[(first + pixel) * filters.outputs + vector * lanes] = values
 
 
-@helper
-def _interleaved(sums: Any) -> Any:
-    return interleave_low(sums[0], sums[1]), interleave_high(sums[0], sums[1])
-
-
-def _tile_loop(*, depthwise: bool) -> Callable[..., None]:
-    """Make the loop for one kind of layer, so that no step has to ask which kind it is in."""
-    read = load if depthwise else load_repeated_pair
-
-    @helper
-    def sum_tiles(
-        band: Int16s, corners: Int64s, count: int, filters: Filters, sums: Int32s
-    ) -> None:
-        offsets, weights, width = filters.offsets, filters.weights, filters.outputs
-        for block in range(len(filters.first_output)):
-            at = block * TILE_CHANNELS
-            bias = load(filters.bias, at, 0), load(filters.bias, at, LANES)
-            channel, first_weight = filters.first_input[block], block * len(offsets) * _STEP
-            place = filters.first_output[block]
-            for tile in range((count + TILE_PIXELS - 1) // TILE_PIXELS):
-                pixel = tile * TILE_PIXELS
-                at_a, at_b = corners[pixel] + channel, corners[pixel + 1] + channel
-                at_c, at_d = corners[pixel + 2] + channel, corners[pixel + 3] + channel
-                a = b = c = d = bias
-                for step in range(len(offsets)):
-                    offset, at = offsets[step], first_weight + step * _STEP
-                    pairs = load(weights, at, 0), load(weights, at, TILE_CHANNELS)
-                    a = _add_products(a, read(band, at_a, offset), pairs)
-                    b = _add_products(b, read(band, at_b, offset), pairs)
-                    c = _add_products(c, read(band, at_c, offset), pairs)
-                    d = _add_products(d, read(band, at_d, offset), pairs)
-                for done in (a, b, c, d):
-                    low, high = _interleaved(done) if depthwise else done
-                    store(sums, place, 0, low)
-                    store(sums, place, LANES, high)
-                    place += width
-
-    return sum_tiles
-
-
-sum_across_channels = _tile_loop(depthwise=False)
-sum_within_channels = _tile_loop(depthwise=True)
+def _interleaved(even: Value, odd: Value) -> list[Value]:
+    """Give even[0], odd[0], even[1], odd[1] and so on, as two vectors."""
+    lanes = even.lanes
+    order = [at // 2 + at % 2 * lanes for at in range(2 * lanes)]
+    return [even.pick(order[:lanes], odd), even.pick(order[lanes:], odd)]

@@ -168,6 +168,7 @@ def prepare_integer(site: Site, x: Operand) -> Plan:
         clamp,
         site.output,
         multipliers={"input": multiplier},
+        table=table,
         batch_inputs=leading_rows(x),
     )
 
