@@ -17,7 +17,6 @@ from qlab_numba.guards import (
     require_type,
     scale_and_zero_point,
 )
-from qlab_numba.loading import compiled_code
 from qlab_numba.plans import centering_of, clamping_plan
 from qlab_numba.records import Sink, Windows
 from qlab_numba.routines import Routine, Stored
@@ -79,15 +78,17 @@ def _plan(
     plain: Plan, site: Site, x: Operand, filters: Array, bias: Operand | None, windows: Windows
 ) -> Plan:
     biases = bias.values.ravel().astype(np.int64) if bias else np.zeros(len(filters), np.int64)
-    centering, code = centering_of(x, scale_and_zero_point(x)[1]), compiled_code()
-    finished = tile_layer(filters, biases, centering, windows, count_images(x, windows))
+    centering = centering_of(x, scale_and_zero_point(x)[1])
+    tiled = tile_layer(filters, biases, centering, windows, count_images(x, windows))
     read, written = (Stored.of(t, turned=is_channels_first(site)) for t in (x, site.output))
 
     def routine_into(sink: Sink | None) -> Routine:
-        shows_negatives = sink is None or bool(sink.low < 0)
-        scaling = scaling_for(built_in_rule(site), plain, len(filters), shows_negatives)
-        rescale_strip = code.bind(code.rescale_strip, scaling=scaling, sink=sink)
-        bound, scratch_bytes = finished(rescale_strip, 1 if sink else 4)
-        return Routine(bound, (read,), written, scratch_bytes=scratch_bytes)
+        shows_negatives, rule = sink is None or bool(sink.low < 0), built_in_rule(site)
+        scaling = scaling_for(
+            rule, plain, len(filters), shows_negatives=shows_negatives, in_vectors=True
+        )
+        return Routine(
+            tiled.compile(scaling, sink), (read,), written, scratch_bytes=tiled.band_bytes
+        )
 
     return clamping_plan(plain, site, routine_into, scale_and_zero_point(site.output)[1])

@@ -12,10 +12,13 @@ from qlab_numba.memory import aligned, rounded_up
 from qlab_numba.records import Filters, Windows
 
 
-def pack_convolution(weights: Array, bias: Array, windows: Windows, block_size: int) -> Filters:
+def pack_convolution(
+    weights: Array, bias: Array, windows: Windows, block_size: int, fold: int
+) -> Filters:
     """Pack centered int8 or int16 weights of the shape (outputs, height, width, inputs of a group).
 
-    A step takes four or two inputs that are neighbours in memory.
+    A step takes four or two inputs that are neighbours in memory, for each of the `fold` lanes that
+    an output has.
     """
     outputs, height, width, depth = weights.shape
     members = _blocks(outputs, block_size)
@@ -31,13 +34,13 @@ def pack_convolution(weights: Array, bias: Array, windows: Windows, block_size: 
     offsets = _cell_offsets(windows)[..., None] + np.arange(depth)
     rows_are_unbroken = depth == windows.channels and windows.columns.dilation == 1
     offsets = offsets.reshape(height if rows_are_unbroken else height * width, -1)
-    per_lane, (runs, length) = 4 // weights.itemsize, offsets.shape
-    filled = np.zeros((*members.shape, runs, rounded_up(length, per_lane)), weights.dtype)
+    per_step, (runs, length) = 4 * fold // weights.itemsize, offsets.shape
+    filled = np.zeros((*members.shape, runs, rounded_up(length, per_step)), weights.dtype)
     filled[..., :length] = chosen.reshape(*members.shape, runs, length)
-    lanes = filled.reshape(*members.shape, -1).view(np.int32)
-    packed = aligned(lanes.swapaxes(1, 2), np.int32).view(weights.dtype)
-    steps = offsets[:, ::per_lane]
-    return _filters(packed, bias[members], steps, first_input, members)
+    words = filled.reshape(*members.shape, -1).view(f"i{4 * fold}")
+    packed = aligned(words.swapaxes(1, 2), words.dtype).view(weights.dtype)
+    biases = bias[members][..., np.newaxis] * (np.arange(fold) == 0)
+    return _filters(packed, biases, offsets[:, ::per_step], first_input, members)
 
 
 def pack_depthwise(weights: Array, bias: Array, windows: Windows, block_size: int) -> Filters:
@@ -65,8 +68,8 @@ def _filters(
         steps=steps.size,
         weights=packed,
         bias=aligned(bias, np.int32),  # which wraps around, as the sums do
-        offsets=aligned(steps, np.int64),
-        first_input=aligned(first_input, np.int64),
+        offsets=aligned(steps * packed.itemsize, np.int64),
+        first_input=aligned(first_input * packed.itemsize, np.int64),
         first_output=aligned(members[:, 0], np.int64),
     )
 

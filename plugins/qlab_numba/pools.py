@@ -85,7 +85,7 @@ def _plan(
         raise Declined(f"a window has {cells} cells, too many for a compiled kernel")
     scaling, x_zero, y_zero = None, 0, 0  # for the kinds that work on raw codes
     if kind == "rescaled sum":
-        scaling = scaling_for(built_in_rule(site), plain, 1, shows_negatives=True)
+        scaling = scaling_for(built_in_rule(site), plain, 1, shows_negatives=True, in_vectors=False)
         x_zero, y_zero = scale_and_zero_point(x)[1], scale_and_zero_point(site.output)[1]
     mode, code = built_in_mode(site), compiled_code()
     read, written = (Stored.of(each, turned=channels_first) for each in (x, site.output))

@@ -10,10 +10,18 @@ from qlab import Error
 
 @dataclass(frozen=True)
 class Tile:
-    """The sums that a layer keeps in registers: some `vectors` of channels for each pixel."""
+    """The sums that a layer keeps in registers: some `vectors` of channels for each pixel.
+
+    In a `folded` one, each channel takes two lanes.
+    """
 
     pixels: int
     vectors: int
+    folded: bool = False
+
+    def channels(self, lanes: int) -> int:
+        """Give how many channels it has, on a processor with so many lanes."""
+        return self.vectors * lanes // (2 if self.folded else 1)
 
 
 @dataclass(frozen=True)
@@ -36,8 +44,8 @@ class Processor:
 
 _AVX2 = ("avx2", "bmi2", "fma")
 _AVX512 = (*_AVX2, "avx512f", "avx512bw", "avx512dq", "avx512vl")
-_IN_16_REGISTERS = (Tile(8, 1), Tile(4, 2), Tile(5, 2))
-_IN_32_REGISTERS = (Tile(8, 1), Tile(8, 2), Tile(7, 3), Tile(5, 4))
+_IN_16_REGISTERS = (Tile(4, 2), Tile(5, 2), Tile(5, 2, folded=True))
+_IN_32_REGISTERS = (Tile(8, 2), Tile(7, 3), Tile(5, 4), Tile(8, 2, folded=True))
 
 PROCESSORS = (  # the fastest first
     Processor("avx512-vnni", (*_AVX512, "avx512vnni"), 16, _IN_32_REGISTERS, "vnni"),

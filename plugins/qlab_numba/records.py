@@ -61,9 +61,9 @@ class Filters(NamedTuple):
     steps: int
     weights: Any  # (block, step, vector, lane, the 2 or 4 weights of a lane)
     bias: Any  # (block, vector, lane)
-    offsets: Any  # for each step: from a window's corner to the inputs that it reads
-    first_input: Any  # for each block: a channel
-    first_output: Any
+    offsets: Any  # for each step: the bytes from a window's corner to the inputs that it reads
+    first_input: Any  # for each block: the bytes from a pixel to its first channel
+    first_output: Any  # for each block: a channel
 
 
 class Form(Enum):
@@ -78,27 +78,17 @@ class Form(Enum):
 
 
 class Scaling(NamedTuple):
-    """A rescaling rule with its multipliers.
-
-    Each of the `terms` is an array with an entry for each channel. It then starts over, so that a
-    whole vector can be read from any channel on.
-    """
+    """A rescaling rule with its multipliers. Each of the `terms` has an entry for each channel."""
 
     form: Form
-    channels: int
     terms: tuple[Any, ...]
 
 
 class Layer(NamedTuple):
-    """How a layer goes from its input through a band and a strip, which both lie in its scratch."""
+    """How a layer fills its band, and turns that into outputs."""
 
     centering: Centering
     band_type: Any
-    band_size: int
-    corners: Any  # where in the band the window of each of its pixels starts
-    strip_start: int
-    strip_pixels: int
-    outputs: int
-    output_bytes: int
-    sum_tiles: Any
-    rescale_strip: Any
+    corners: Any  # for each pixel: the byte of the band at which its window starts
+    compute_tiles: Any
+    pixel_bytes: int  # of the output

@@ -1,86 +1,99 @@
-"""Cutting a layer's work into bands, strips and tiles that suit the processor."""
+"""Cutting a layer's work into bands and tiles that suit the processor."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from qlab import Array
 from qlab_numba.loading import compiled_code
-from qlab_numba.memory import CACHE_LINE, rounded_up
 from qlab_numba.packing import pack_convolution, pack_depthwise
 from qlab_numba.processors import Processor, Tile
-from qlab_numba.records import SLACK, Centering, Layer, Windows
+from qlab_numba.records import SLACK, Centering, Filters, Layer, Scaling, Sink, Windows
 
-_BAND_BYTES = 1 << 15
-_STRIP_BYTES = 1 << 14  # so that it is still in the first-level cache when it is rescaled
-_LEAST_TILES = 4  # in a strip, so that weights from far away are used more than once
+_BAND_BYTES = 1 << 14  # so that it stays in the first-level cache
+_LEAST_TILES = 8  # in a band, so that weights from far away are used more than once
 
-Finished = Callable[[Any, int], tuple[Any, int]]
-"""(the code that finishes a strip, an output's bytes) -> the layer's code and scratch size"""
+
+@dataclass(frozen=True)
+class Band:
+    """The loop that fills bands, with its sizes. `corners` and `size` count values."""
+
+    loop: Callable[..., None]
+    sizes: Mapping[str, Any]
+    corners: Array  # where the window of each pixel starts
+    size: int
+
+
+@dataclass(frozen=True)
+class TiledLayer:
+    """A layer with its weights packed. Only what becomes of its sums is still open."""
+
+    filters: Filters
+    tile: Tile
+    depthwise: bool
+    centering: Centering
+    band_type: np.dtype[Any]
+    band: Band
+    overhang: int
+
+    @property
+    def band_bytes(self) -> int:
+        """The memory that it works in. A step may read past the band, with weights of 0."""
+        return (self.band.size + self.overhang) * self.band_type.itemsize + SLACK
+
+    def compile(self, scaling: Scaling | None, sink: Sink | None) -> Any:
+        """Give the code that runs the layer. With no sink, it writes int32 values."""
+        code = compiled_code()
+        compute_tiles = code.bind(
+            code.compute_tiles,
+            filters=self.filters,
+            tile=self.tile,
+            band_type=self.band_type,
+            depthwise=self.depthwise,
+            scaling=scaling,
+            sink=sink,
+        )
+        corners = np.ravel(self.band.corners * self.band_type.itemsize).astype(np.int64)
+        pixel_bytes = self.filters.outputs * (1 if sink else 4)
+        layer = Layer(self.centering, self.band_type, corners, compute_tiles, pixel_bytes)
+        return code.bind(self.band.loop, layer=layer, **self.band.sizes)
 
 
 def tile_layer(
     weights: Array, bias: Array, centering: Centering, windows: Windows, images: int
-) -> Finished:
-    """Pack and compile a layer, all but its last stage. One sample holds some NHWC `images`.
+) -> TiledLayer:
+    """Lay out a layer of which one sample holds some NHWC `images`.
 
-    The weights are q_w - z_w, of the shape (outputs, height, width, inputs of one group).
+    The weights are q_w - z_w as int16, of the shape (outputs, height, width, inputs of one group).
     """
-    code, (rows, columns, channels) = compiled_code(), windows
-    processor, outputs = code.processor(), len(weights)
-    depthwise = weights.shape[3] == 1 and outputs == channels > 1
+    (rows, columns, channels), processor = windows, compiled_code().processor()
+    depthwise = weights.shape[3] == 1 and len(weights) == channels > 1
     band_type = np.dtype(np.int16)
     if processor.dot_product and not depthwise and _fits_int8(weights):
         band_type, centering = _as_bytes(processor, centering)
         # sum((x - zero) * w) = sum(x * w) - zero * sum(w)
         bias = bias - int(centering.zero) * weights.sum(axis=(1, 2, 3), dtype=np.int64)
+        weights = weights.astype(np.int8)
 
-    is_pointwise = all(s.window == s.stride == 1 and s.span == s.size for s in (rows, columns))
-    is_pointwise &= rows.padding == columns.padding == 0
+    is_pointwise = all(
+        (each.window, each.stride, each.padding, each.span) == (1, 1, 0, each.size)
+        for each in (rows, columns)
+    )
     pixels = rows.positions * columns.positions * (images if is_pointwise else 1)
-    tile = _best_tile(processor, pixels, outputs, depthwise)
-    block_size, pack = (
-        tile.vectors * processor.lanes,
-        pack_depthwise if depthwise else pack_convolution,
-    )
-    stored = weights.astype(np.int16 if band_type == np.int16 else np.int8, copy=False)
-    filters = pack(stored, bias, windows, block_size)
-    sum_tiles = code.bind(
-        code.sum_tiles, filters=filters, tile=tile, band_type=band_type, depthwise=depthwise
-    )
-
-    strip_pixels = max(_STRIP_BYTES // (4 * outputs * tile.pixels), _LEAST_TILES) * tile.pixels
-    if is_pointwise:
-        corners, band_size = np.arange(strip_pixels) * channels, strip_pixels * channels
-        loop, sizes = code.multiply_rows, {"rows": pixels, "depth": channels}
+    tile = _best_tile(processor, pixels, len(weights), depthwise)
+    block_size, values = tile.channels(processor.lanes), _BAND_BYTES // band_type.itemsize
+    if depthwise:
+        filters = pack_depthwise(weights, bias, windows, block_size)
     else:
-        band_rows, corners, band_size = _band(windows, band_type, tile)
-        loop, sizes = code.convolve, {"windows": windows, "images": images, "band_rows": band_rows}
-    # A last tile that is not full reads the first window again. Its results are never used.
-    corners = np.append(corners, [0] * tile.pixels).astype(np.int64)
-    # A step may read past the band's end, but only with weights of 0.
-    strip_start = rounded_up((band_size + channels) * band_type.itemsize + SLACK, CACHE_LINE)
-
-    def finished(rescale_strip: Any, output_bytes: int) -> tuple[Any, int]:
-        layer = Layer(
-            centering=centering,
-            band_type=band_type,
-            band_size=band_size,
-            corners=corners,
-            strip_start=strip_start,
-            strip_pixels=strip_pixels,
-            outputs=outputs,
-            output_bytes=output_bytes,
-            sum_tiles=sum_tiles,
-            rescale_strip=rescale_strip,
-        )
-        return code.bind(
-            loop, layer=layer, **sizes
-        ), strip_start + 4 * strip_pixels * outputs + SLACK
-
-    return finished
+        filters = pack_convolution(weights, bias, windows, block_size, 2 if tile.folded else 1)
+    if is_pointwise:
+        band = _band_of_pixels(pixels, channels, values // max(channels, len(weights)), tile)
+    else:
+        band = _band_of_lines(windows, images, values, tile)
+    return TiledLayer(filters, tile, depthwise, centering, band_type, band, overhang=channels)
 
 
 def _fits_int8(weights: Array) -> bool:
@@ -98,22 +111,33 @@ def _as_bytes(processor: Processor, centering: Centering) -> tuple[np.dtype[Any]
 def _best_tile(processor: Processor, pixels: int, outputs: int, depthwise: bool) -> Tile:
     """Give the tile that needs the fewest products and reads, with those that it wastes."""
 
-    def cost(tile: Tile) -> int:
-        tiles = math.ceil(pixels / tile.pixels) * math.ceil(
-            outputs / tile.vectors / processor.lanes
-        )
-        return tiles * (3 * tile.pixels * tile.vectors + tile.pixels + tile.vectors)
+    def cost(tile: Tile) -> float:
+        blocks = math.ceil(outputs / tile.channels(processor.lanes))
+        step = 3 * tile.pixels * tile.vectors + tile.pixels + tile.vectors
+        steps = 0.6 if tile.folded else 1  # half as many, but with more work after them
+        return math.ceil(pixels / tile.pixels) * blocks * step * steps
 
-    return min((t for t in processor.tiles if t.vectors == 2 or not depthwise), key=cost)
+    tiles = (t for t in processor.tiles if not depthwise or (t.vectors == 2 and not t.folded))
+    return min(tiles, key=cost)
 
 
-def _band(windows: Windows, band_type: np.dtype[Any], tile: Tile) -> tuple[int, Array, int]:
-    """Give the output rows of a band, where in it the window of each pixel starts, and its size."""
+def _band_of_pixels(pixels: int, channels: int, fitting: int, tile: Tile) -> Band:
+    """Give the band of a layer that takes each pixel on its own. About `fitting` go into one."""
+    count = max(fitting // tile.pixels, _LEAST_TILES) * tile.pixels
+    sizes = {"rows": pixels, "depth": channels, "band_pixels": count}
+    return Band(compiled_code().multiply_rows, sizes, np.arange(count) * channels, count * channels)
+
+
+def _band_of_lines(windows: Windows, images: int, values: int, tile: Tile) -> Band:
+    """Give the band of a layer with windows, of about so many `values`."""
     rows, columns, channels = windows
     pitch = columns.span * channels
-    fitting = _BAND_BYTES // (pitch * rows.stride * band_type.itemsize)
-    least = max(math.ceil(_LEAST_TILES * tile.pixels / columns.positions), 4)
-    band_rows = math.ceil(rows.positions / max(rows.positions // max(fitting, least), 1))
+    # Neighbouring bands share some lines, which with few rows would be most of them.
+    least = max(math.ceil(_LEAST_TILES * tile.pixels / columns.positions), 2 * rows.window)
+    bands = max(rows.positions // max(values // (pitch * rows.stride), least), 1)
+    band_rows = math.ceil(rows.positions / bands)
     down, across = np.arange(band_rows) * rows.stride, np.arange(columns.positions) * columns.stride
     corners = down[:, np.newaxis] * pitch + across * channels
-    return band_rows, corners, ((band_rows - 1) * rows.stride + rows.reach) * pitch
+    size = ((band_rows - 1) * rows.stride + rows.reach) * pitch
+    sizes = {"windows": windows, "images": images, "band_rows": band_rows}
+    return Band(compiled_code().convolve, sizes, corners, size)

@@ -9,11 +9,10 @@ Set NUMBA_BOUNDSCHECK=1 to have an access outside an array stop the process.
 from qlab_numba.compiled.elementwise import clamp, dequantize, look_up, quantize, transpose
 from qlab_numba.compiled.layers import convolve, multiply_rows
 from qlab_numba.compiled.pools import pool
-from qlab_numba.compiled.rescale import rescale_strip
 from qlab_numba.compiled.sinks import count_and_clamp
 from qlab_numba.compiled.softmax import softmax
 from qlab_numba.compiled.stretch import run_calls
-from qlab_numba.compiled.tiles import sum_tiles
+from qlab_numba.compiled.tiles import compute_tiles
 from qlab_numba.compiler import bind
 from qlab_numba.compiler.machine_code import processor
 
@@ -21,6 +20,7 @@ __all__ = [
     "RUN_CALLS",
     "bind",
     "clamp",
+    "compute_tiles",
     "convolve",
     "count_and_clamp",
     "dequantize",
@@ -29,9 +29,7 @@ __all__ = [
     "pool",
     "processor",
     "quantize",
-    "rescale_strip",
     "softmax",
-    "sum_tiles",
     "transpose",
 ]
 

@@ -1,8 +1,7 @@
 """Convolutions, depthwise convolutions and dense layers, in pieces that fit the cache.
 
-1. A *band* holds some lines of the input: padded, and in the type that the dot product takes.
-2. A *strip* holds the int32 sums of some of the band's pixels, which are computed tile by tile.
-3. The strip is rescaled, clamped and stored as codes.
+A *band* holds some lines of the input: padded, and in the type that the dot product takes. The loops
+here fill one band after another, and hand each to the loop over its tiles.
 """
 
 import numpy as np
@@ -29,7 +28,8 @@ def convolve(
     band = scratch.view(layer.band_type)
     pitch, margin = columns.span * channels, columns.padding * channels
     length = minimum(columns.size * channels, pitch - margin)  # no window may reach the last ones
-    _pad(band, layer.band_size, layer)  # the side margins are never written again
+    lines = (band_rows - 1) * rows.stride + rows.reach
+    _pad(band, lines * pitch, layer)  # the side margins are never written again
     for image in loop(samples * images):
         for first_row in loop(rows.positions, band_rows):
             count = minimum(band_rows, rows.positions - first_row)
@@ -55,10 +55,11 @@ def multiply_rows(
     layer: Layer,
     rows: Value,
     depth: Value,
+    band_pixels: Value,
 ) -> None:
     """The same for a dense layer or a window of one pixel. A band may then span many samples."""
-    for first in loop(samples * rows, layer.strip_pixels):
-        count = minimum(layer.strip_pixels, samples * rows - first)
+    for first in loop(samples * rows, band_pixels):
+        count = minimum(band_pixels, samples * rows - first)
         _convert(x[first * depth :], scratch.view(layer.band_type), count * depth, layer)
         _compute_band(scratch, count, y, first, layer)
 
@@ -77,11 +78,6 @@ def _pad(band: Buffer, count: Value | int, layer: Layer) -> None:
         band[at] = zero.repeated(lanes)
 
 
-def _compute_band(scratch: Buffer, pixels: Value, y: Buffer, first: Value, layer: Layer) -> None:
-    """Turn the band at the start of `scratch` into the outputs from the pixel `first` on."""
-    strip = scratch[layer.strip_start :]
-    for pixel in loop(pixels, layer.strip_pixels):
-        count = minimum(layer.strip_pixels, pixels - pixel)
-        call(layer.sum_tiles, scratch, layer.corners[pixel:], count, strip)
-        target = y[(first + pixel) * layer.outputs * layer.output_bytes :]
-        call(layer.rescale_strip, strip, count * layer.outputs, target)
+def _compute_band(band: Buffer, pixels: Value, y: Buffer, first: Value, layer: Layer) -> None:
+    """Turn a band into the outputs from the pixel `first` on."""
+    call(layer.compute_tiles, band, layer.corners, pixels, y[first * layer.pixel_bytes :])

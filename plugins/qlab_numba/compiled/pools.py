@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qlab_numba.compiled.rescale import rescaled, rounded
+from qlab_numba.compiled.rescale import rescaler, rounded
 from qlab_numba.compiled.sinks import emit
 from qlab_numba.compiler import Buffer, Value, Variable, constant, in_vectors, loop, maximum, when
 from qlab_numba.compiler.machine_code import processor
@@ -42,7 +42,7 @@ def pool(
             return total.value - zero
         sums = total.value - zero * cells.value
         if scaling:
-            return rescaled(sums, scaling, 0)
+            return rescaler(scaling, 0, lanes)(sums)
         return rounded(sums.to(np.float64) / cells.value.to(np.float64), mode)
 
     for row in loop(samples * images * rows.positions):

@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from qlab_numba.compiled.sinks import emit
-from qlab_numba.compiler import Buffer, Value, Variable, constant, intrinsic, loop, where
-from qlab_numba.compiler.machine_code import processor
-from qlab_numba.records import FAR_OUTSIDE, Form, Scaling, Sink
+from qlab_numba.compiler import Value, intrinsic
+from qlab_numba.records import FAR_OUTSIDE, Form, Scaling
+
+Rescaler = Callable[[Value], Value]
 
 
 def rounded(reals: Value, mode: str) -> Value:
@@ -23,65 +23,83 @@ def rounded(reals: Value, mode: str) -> Value:
     return whole - (rest < 0).to(np.int32) if mode == "floor" else whole
 
 
-def high_multiply(first: Value, second: Value) -> Value:
-    """(first * second + 2^30) >> 31, for int32 values, with the product in int64."""
-    lanes = first.lanes
-    if lanes == 1:
-        return ((first.to(np.int64) * second.to(np.int64) + 2**30) >> 31).to(np.int32)
-    # Two int32 share each int64 lane. Taking them in turn spares moving any across lanes.
-    a, b = first.view(np.int64), second.view(np.int64)
-    even = ((a << 32 >> 32) * (b << 32 >> 32) + 2**30) >> 31  # in the low half of each lane
-    odd = ((a >> 32) * (b >> 32) + 2**30) << 1  # in the high half
-    return even.view(np.int32).pick((i + i % 2 * lanes for i in range(lanes)), odd.view(np.int32))
+def rescaler(scaling: Scaling | None, channel: Value | int, lanes: int) -> Rescaler:
+    """Give the function sums -> round(sums * multiplier), for the channels from `channel` on."""
+    if scaling is None:
+        return lambda sums: sums
+    return _FORMS[scaling.form](*(term.load(channel, lanes) for term in scaling.terms))
 
 
-def _twice_ties_up(sums: Value, mantissa: Value, shift_less_one: Value) -> Value:
-    # The half is added just before the last bit goes. Any earlier, it could overflow.
-    return ((high_multiply(sums, mantissa) >> shift_less_one) + 1) >> 1
+def _even_and_odd(values: Value) -> tuple[Value, Value]:
+    """Widen int32 to int64. Two share each wide lane, and taking them in turn moves none across."""
+    pairs = values.view(np.int64)
+    return pairs << 32 >> 32, pairs >> 32
 
 
-def _twice_ties_away(sums: Value, mantissa: Value, shift_less_one: Value) -> Value:
-    high = high_multiply(sums, mantissa)
-    high += high >> 31  # 1 less makes a negative tie round down, and changes no other result
-    return ((high >> shift_less_one) + 1) >> 1
+def _high_halves(even: Value, odd: Value) -> Value:
+    """Give wide lanes >> 32 as int32, back in their order."""
+    lanes = 2 * even.lanes
+    order = (at + 1 if at % 2 == 0 else at + lanes for at in range(lanes))
+    return even.view(np.int32).pick(order, odd.view(np.int32))
 
 
-def _twice(sums: Value, left: Value, mantissa: Value, right: Value, ties_away: Value) -> Value:
-    high = high_multiply(sums << left, mantissa)
-    high -= (high < 0).to(np.int32) & ties_away
+def _twice_ties_up(mantissa: Value, shift: Value) -> Rescaler:
+    """Two roundings with ties up are one. For a mantissa M and a shift k of at least 1,
+
+    (((x * M + 2^30) >> 31) + 2^(k-1)) >> k  =  (x * M + 2^30 + 2^(30+k)) >> 32 >> (k-1)
+    """
+    (m_even, m_odd), rest = _even_and_odd(mantissa), shift - 1
+    add_even, add_odd = (2**30 + (2**30 << k) for k in _even_and_odd(shift))
+
+    def rescale(sums: Value) -> Value:
+        even, odd = _even_and_odd(sums)
+        return _high_halves(even * m_even + add_even, odd * m_odd + add_odd) >> rest
+
+    return rescale
+
+
+def _twice_ties_away(mantissa: Value, shift: Value) -> Rescaler:
+    """The first rounding has ties up, and the shift of at least 1 has them away from zero."""
+    (m_even, m_odd), rest = _even_and_odd(mantissa), shift - 1
+
+    def rescale(sums: Value) -> Value:
+        even, odd = _even_and_odd(sums)
+        high = _high_halves((even * m_even + 2**30) << 1, (odd * m_odd + 2**30) << 1)
+        high += high >> 31  # 1 less makes a negative tie round down, and changes no other result
+        # The half is added just before the last bit goes. Any earlier, it could overflow.
+        return ((high >> rest) + 1) >> 1
+
+    return rescale
+
+
+def _twice(left: Value, mantissa: Value, right: Value, ties_away: Value) -> Rescaler:
+    """The same two for any shifts, and for single values too."""
     last = (right > 0).to(np.int32)
-    return ((high >> (right - last)) + last) >> last
+
+    def rescale(sums: Value) -> Value:
+        high = (((sums << left).to(np.int64) * mantissa.to(np.int64) + 2**30) >> 31).to(np.int32)
+        high -= (high < 0).to(np.int32) & ties_away
+        return ((high >> (right - last)) + last) >> last
+
+    return rescale
 
 
-def _once(sums: Value, factor: Value, shift: Value) -> Value:
-    products, shift = sums.to(np.int64) * factor.to(np.int64), shift.to(np.int64)
-    whole = (products + ((1 << shift) >> 1)) >> shift
-    return whole.clip(-FAR_OUTSIDE, FAR_OUTSIDE).to(np.int32)
+def _once(factor: Value, shift: Value) -> Rescaler:
+    factor, shift = factor.to(np.int64), shift.to(np.int64)
+    half = (1 << shift) >> 1
+
+    def rescale(sums: Value) -> Value:
+        whole = (sums.to(np.int64) * factor + half) >> shift
+        return whole.clip(-FAR_OUTSIDE, FAR_OUTSIDE).to(np.int32)
+
+    return rescale
 
 
-_FORMS: Mapping[Form, Callable[..., Value]] = {
+_FORMS: Mapping[Form, Callable[..., Rescaler]] = {
     Form.TWICE_TIES_UP: _twice_ties_up,
     Form.TWICE_TIES_AWAY: _twice_ties_away,
     Form.TWICE: _twice,
     Form.ONCE: _once,
-    Form.IN_FLOAT32: lambda sums, real: rounded(sums.to(np.float32) * real, "half-even"),
-    Form.IN_FLOAT64: lambda sums, real: rounded(sums.to(np.float64) * real, "half-away"),
+    Form.IN_FLOAT32: lambda real: lambda sums: rounded(sums.to(np.float32) * real, "half-even"),
+    Form.IN_FLOAT64: lambda real: lambda sums: rounded(sums.to(np.float64) * real, "half-away"),
 }
-
-
-def rescaled(sums: Value, scaling: Scaling, channel: Value | int) -> Value:
-    """round(sums * multiplier), where the first of the sums belongs to `channel`."""
-    return _FORMS[scaling.form](sums, *(term.load(channel, sums.lanes) for term in scaling.terms))
-
-
-def rescale_strip(
-    sums: Buffer, count: Value, y: Buffer, *, scaling: Scaling, sink: Sink | None
-) -> None:
-    """q_y = clamp(z_y + round(sums * multiplier)), for the sums of some whole pixels."""
-    lanes = 2 * processor().lanes  # as int16, they fill a register
-    channel, step = Variable(0), constant(lanes) % scaling.channels
-    for at in loop(count, lanes):
-        values = rescaled(sums.view(np.int32).load(at, lanes), scaling, channel.value)
-        emit(y, at, values, sink)
-        ahead = channel.value + step
-        channel.value = where(ahead < scaling.channels, ahead, ahead - scaling.channels)
