@@ -100,8 +100,8 @@ class Joinable:
 
     Nodes that follow each other and have the same `join` form a *stretch*, and the runner hands
     their `part`s to that function. Each array of the function that it gives has one more axis in
-    front, which counts the samples; an input that all samples share has the size 1 there. If that
-    function gives None, as it must for inputs that it was not planned for, the nodes run `alone`.
+    front, which counts the samples; an input that all samples share has the size 1 there. It gives
+    new arrays, or None for inputs that it was not planned for. Then the nodes run `alone`.
 
     `reads` names the inputs that the node needs at run time. Its others must be constants.
     """

@@ -8,9 +8,13 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-_libraries = cache(ThreadpoolController)  # finding them takes milliseconds
 _lock = Lock()
-_limits: list[Any] = []  # an entry for each run that is under way
+_threads_before: list[list[int]] = []  # an entry for each run that is under way
+
+
+@cache  # finding them takes milliseconds
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
@@ -20,10 +24,17 @@ def one_blas_thread() -> Iterator[None]:
     The limit belongs to the whole process, so the first run sets it and the last one lifts it.
     """
     with _lock:
-        _limits.append(None if _limits else _libraries().limit(limits=1, user_api="blas"))
+        _threads_before.append([] if _threads_before else [_limit(b, 1) for b in _libraries()])
     try:
         yield
     finally:
         with _lock:
-            if limit := _limits.pop():
-                limit.restore_original_limits()
+            for library, threads in zip(_libraries(), _threads_before.pop(), strict=False):
+                _limit(library, threads)
+
+
+def _limit(library: Any, threads: int) -> int:
+    """Set a library's number of threads, and give the old one."""
+    before: int = library.get_num_threads()
+    library.set_num_threads(threads)
+    return before

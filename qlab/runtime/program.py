@@ -78,6 +78,12 @@ class Program:
             found = self._stretches = (choices, find_stretches(self.schedule, self.kept))
         return found[1]
 
+    def only_stretch(self) -> Stretch | None:
+        """Give the stretch that computes all kept tensors by itself, if there is one."""
+        stretches = self.stretches()
+        is_whole = len(stretches) == 1 and len(stretches[0].outputs) == len(self.kept)
+        return stretches[0] if is_whole and math.isinf(self._next_wait) else None
+
     @property
     def steps(self) -> list[Step]:
         """All steps, in the order in which they run."""

@@ -14,7 +14,7 @@ from qlab.runtime.inputs import takes_batches
 from qlab.runtime.planning import Planner
 from qlab.runtime.program import Program
 from qlab.runtime.result import Result
-from qlab.runtime.step import join_stacks, merge_samples
+from qlab.runtime.step import Step, join_stacks, merge_samples
 from qlab.support.errors import Error, check_choice, one_or_many, unknown
 from qlab.support.frozen import Array, FrozenMap, read_only_view
 from qlab.support.progress import progress_unless_nested
@@ -22,6 +22,8 @@ from qlab.support.text import counted, quoted, shorten
 
 _OPTIONS = ("arithmetic", "backend", "threads", "keep", "outputs")
 _KEEPS = ("outputs", "all")
+
+_Notes = tuple[Mapping[str, str], Mapping[str, Mapping[str, str]], Mapping[str, str]]
 
 
 class Runner:
@@ -58,10 +60,30 @@ class Runner:
             every_node=keep_all and outputs is None,
         )
         self._arithmetic = self._planner.arithmetic
+        self._latest_notes: tuple[int, _Notes] | None = None  # one value, so threads can share it
+        # Codes that are narrower than their type need a check, and so the long way.
+        self._has_plain_input = len(graph.inputs) == 1 and not graph.tensors[graph.inputs[0]].bits
 
     def __call__(self, x: Any = None) -> Result:
         """Run on an array, a dict of arrays by input name, or an iterable of such batches."""
         check_graph(self.graph)
+        tensors = FrozenMap(self._run_at_once(x) or self._run_in_pieces(x), "kept tensor")
+        return Result(self.graph, self._outputs, tensors, self._arithmetic.name, *self._notes())
+
+    def _run_at_once(self, x: Any) -> dict[str, Array] | None:
+        """Take the short way, if `x` is one sample and a single stretch can take it as it is.
+
+        A small model needs less time than the long way does to find out what `x` is.
+        """
+        stretch = self._has_plain_input and type(x) is np.ndarray and self._program.only_stretch()
+        if not (stretch and stretch.inputs == self.graph.inputs):
+            return None
+        stacks = {stretch.inputs[0]: x[np.newaxis]}
+        if not stretch.run_as_one(stacks):
+            return None
+        return {name: stacks[name][0, ...] for name in self._program.kept}
+
+    def _run_in_pieces(self, x: Any) -> dict[str, Array]:
         needed = [name for name in self.graph.inputs if name in self._program.schedule.sources]
         pieces: dict[str, list[Array]] = {}
         with progress_unless_nested("Running", partial(self._work, x), " node runs") as advance:
@@ -73,19 +95,14 @@ class Runner:
                     # A view of the user's own array would change when they next write to that.
                     aliased = any(np.may_share_memory(stack, given) for given in inputs.values())
                     pieces.setdefault(name, []).append(stack.copy() if aliased else stack)
-        tensors = {name: read_only_view(_end_to_end(stacks)) for name, stacks in pieces.items()}
+        return {name: read_only_view(_end_to_end(stacks)) for name, stacks in pieces.items()}
 
-        choices = {step.node.name: step.choice for step in self._program.steps if step.choice}
-        caveats = {name: c.caveat or c.difference for name, c in choices.items()}
-        return Result(
-            self.graph,
-            self._outputs,
-            FrozenMap(tensors, "kept tensor"),
-            self._arithmetic.name,
-            kernels=FrozenMap({name: c.kernel.name for name, c in choices.items()}, "node"),
-            declined=FrozenMap({name: c.declined for name, c in choices.items()}, "node"),
-            caveats=FrozenMap({name: text for name, text in caveats.items() if text}, "node"),
-        )
+    def _notes(self) -> _Notes:
+        """Give a result's `kernels`, `declined` and `caveats`, which change only with a plan."""
+        latest, choices_made = self._latest_notes, self._planner.choices_made
+        if latest is None or latest[0] != choices_made:
+            latest = self._latest_notes = (choices_made, _notes_on(self._program.steps))
+        return latest[1]
 
     def _work(self, x: Any) -> int | None:
         """Give the number of nodes times that of samples, if it is known beforehand."""
@@ -112,6 +129,16 @@ class Runner:
     def __repr__(self) -> str:
         size = counted(len(self._program.steps), "node")
         return f"<Runner {shorten(self.graph.name)}: {size}, {self._arithmetic.name}>"
+
+
+def _notes_on(steps: Iterable[Step]) -> _Notes:
+    choices = {step.node.name: step.choice for step in steps if step.choice}
+    caveats = {name: c.caveat or c.difference for name, c in choices.items()}
+    return (
+        FrozenMap({name: c.kernel.name for name, c in choices.items()}, "node"),
+        FrozenMap({name: c.declined for name, c in choices.items()}, "node"),
+        FrozenMap({name: text for name, text in caveats.items() if text}, "node"),
+    )
 
 
 def _end_to_end(stacks: list[Array]) -> Array:

@@ -44,8 +44,9 @@ def array_of_numbers(value: Any, what: str) -> Array:
         raise Error(f"{what} is no rectangular array: {problem}{hint}") from None
     if _is_small_float(array):
         return array.astype(np.float32)  # which holds each of them exactly
-    if array.dtype.name in ("int2", "int4", "uint2", "uint4"):  # ml_dtypes' types; qlab uses bytes
-        return array.astype(f"{array.dtype.name[:-1]}8")
+    name = array.dtype.type.__name__
+    if name in ("int2", "int4", "uint2", "uint4"):  # ml_dtypes' types; qlab uses bytes
+        return array.astype(f"{name[:-1]}8")
     if array.dtype.kind not in "biufc":
         raise Error(f"{what} must hold numbers, not {array.dtype}.")
     return array.astype(array.dtype.newbyteorder("="), copy=False)

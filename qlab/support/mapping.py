@@ -64,6 +64,8 @@ def map_file(path: PathLike) -> FileContent:
 
 def check_not_overwritten(arrays: Iterable[object]) -> None:
     """Raise if any of the arrays lies in a mapped file that has changed under it."""
+    if not _in_use:
+        return
     if overwritten := {id(each): each.path for each in list(_in_use) if each.is_overwritten()}:
         for array in arrays:
             if path := overwritten.get(id(owner_of(array))):
