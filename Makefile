@@ -3,6 +3,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
+# The tests start many processes, and without bytecode each would compile every package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: lab test test-large lint bench notebooks docs site clean
 
 lab: $(VENV)/.all

@@ -1,7 +1,7 @@
 """Convolutions, depthwise convolutions and dense layers, in pieces that fit the cache.
 
-A *band* holds some lines of the input: padded, and in the type that the dot product takes. The loops
-here fill one band after another, and hand each to the loop over its tiles.
+A *band* holds some lines of the input: padded, and in the type that the dot product takes. The
+loops here fill one band after another, and hand each to the loop over its tiles.
 """
 
 import numpy as np

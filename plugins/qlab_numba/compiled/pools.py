@@ -40,7 +40,7 @@ def pool(
                     cells.value += 1
         if largest:
             return total.value - zero
-        sums = total.value - zero * cells.value
+        sums: Value = total.value - zero * cells.value
         if scaling:
             return rescaler(scaling, 0, lanes)(sums)
         return rounded(sums.to(np.float64) / cells.value.to(np.float64), mode)

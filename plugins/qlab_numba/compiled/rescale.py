@@ -1,13 +1,14 @@
 """The rules of `qlab.quant.RESCALES` and `ROUNDING_MODES`, compiled."""
 
 from collections.abc import Callable, Mapping
+from typing import TypeAlias
 
 import numpy as np
 
 from qlab_numba.compiler import Value, intrinsic
 from qlab_numba.records import FAR_OUTSIDE, Form, Scaling
 
-Rescaler = Callable[[Value], Value]
+Rescaler: TypeAlias = Callable[[Value], Value]
 
 
 def rounded(reals: Value, mode: str) -> Value:

@@ -73,8 +73,8 @@ def compute_tiles(
             # A last tile that is not full takes the last pixel several times.
             members = [minimum(first + each, pixels - 1) for each in range(tile.pixels)]
             windows = [inputs[corners[pixel] :] for pixel in members]
-            for pixel, sums in zip(members, sum_tile(windows, block), strict=True):
-                sums = _interleaved(*sums) if depthwise else _folded(*sums) if tile.folded else sums
+            for pixel, raw in zip(members, sum_tile(windows, block), strict=True):
+                sums = _interleaved(*raw) if depthwise else _folded(*raw) if tile.folded else raw
                 values = [rescale(each) for rescale, each in zip(rescalers, sums, strict=True)]
                 _emit_in_pairs(y, pixel * filters.outputs + channel, values, sink)
 

@@ -17,9 +17,14 @@ _engines: list[Any] = []  # they own the memory that the code lies in
 @cache
 def processor() -> Processor:
     """Give the kind of processor that this machine's code is made for."""
-    if llvm.get_host_cpu_name().startswith("apple"):  # there, LLVM does not list the features
-        return choose_processor(["neon", "dotprod"])
-    return choose_processor([name for name, has in llvm.get_host_cpu_features().items() if has])
+    return choose_processor(host_features())
+
+
+def host_features() -> list[str]:
+    """Give LLVM's names for what this machine's processor can do."""
+    if llvm.get_host_cpu_name().startswith("apple"):  # there, LLVM does not list them
+        return ["neon", "dotprod"]
+    return [name for name, has in llvm.get_host_cpu_features().items() if has]
 
 
 def load(name: str, write_ir: Callable[[], str]) -> int:

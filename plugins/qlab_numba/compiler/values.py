@@ -139,7 +139,7 @@ def constant(number: Number, dtype: DTypeLike = np.int64, lanes: int = 1) -> Val
     """Give a Python number as a value. One that is a value already keeps its type."""
     if isinstance(number, Value):
         return number.repeated(lanes)
-    exact = np.dtype(dtype).type(number).item()
+    exact = np.array(number, dtype).item()
     return Value(llvm_type(dtype, lanes)(exact if lanes == 1 else [exact] * lanes), np.dtype(dtype))
 
 

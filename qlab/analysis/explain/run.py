@@ -158,7 +158,8 @@ def _watch_inputs(
     if definition.shapes is not broadcast_shape:  # so it is not elementwise
         # A normalization starts from the value at the same place. A product or a move does not.
         keeps_places = not (definition.only_moves or definition.multiply_adds)
-        arrays = arrays[:1] if keeps_places and np.shape(first) == output.shape else ()
+        is_in_place = keeps_places and first is not None and first.shape == output.shape
+        arrays = arrays[:1] if is_in_place else ()
     for position, array in enumerate(arrays):
         if array is not None and _broadcasts(array.shape, output.shape):
             watch(f"input {position}", array)

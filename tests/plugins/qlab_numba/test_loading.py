@@ -9,7 +9,9 @@ from pathlib import Path
 import pytest
 
 import qlab_numba
+from qlab_numba.processors import PROCESSORS
 
+CHECKED_FOR_BOUNDS = ("layers", "pools", "elementwise", "softmax", "stretches")
 START = """
 import math, sys
 import qlab
@@ -31,20 +33,20 @@ def python(*arguments, **environment):
     return done.stdout.strip()
 
 
-def test_a_small_job_does_not_import_numba():
+def test_a_small_job_does_not_load_the_compiler():
     script = f"""{START}
 qlab.runtime.program.time = type("Clock", (), {{"perf_counter": iter([0, 0.01]).__next__}})
 assert 0 < qlab.current_registry().kernels["conv2d"][0].startup() < math.inf
 qlab.run(graph, x)
 qlab.run(qlab.examples.load("digits-float"), x, backend="numba")
-assert "numba" not in sys.modules
+assert "llvmlite" not in sys.modules
 """
     python("-c", script)
 
 
 def test_without_numba_the_kernels_decline_and_say_how_to_get_it():
     script = f"""{START}
-sys.modules["numba"] = None
+sys.modules["numba"] = sys.modules["llvmlite"] = None
 assert startup() == math.inf
 assert all("/numpy/" in name for name in qlab.run(graph, x, backend="numba").kernels.values())
 node = next(node for node in graph.nodes if node.op == "conv2d")
@@ -54,69 +56,90 @@ print(qlab.runtime.Planner(graph, None, "numba").choose_as_declared(node).declin
 
 
 @pytest.mark.large
-def test_exact_and_within_bounds_without_modern_instructions():
-    settings = {"NUMBA_CPU_NAME": "generic", "NUMBA_BOUNDSCHECK": 1}
-    files = [Path(__file__).with_name(f"test_{n}.py") for n in ("layers", "pools", "elementwise")]
-    python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *files, QLAB_TRIALS=8, **settings)
+@pytest.mark.parametrize("kind", PROCESSORS, ids=lambda kind: kind.name)
+def test_exact_and_within_bounds_on_each_kind_of_processor(kind):
+    from qlab_numba.compiler.machine_code import host_features
+
+    if not set(kind.features) <= set(host_features()):
+        pytest.skip(f"this processor cannot run code for {kind.name}")
+    settings = {"QLAB_PROCESSOR": kind.name, "NUMBA_BOUNDSCHECK": 1, "QLAB_TRIALS": 4}
+    files = [Path(__file__).with_name(f"test_{name}.py") for name in CHECKED_FOR_BOUNDS]
+    python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *files, **settings)
+
+
+def test_the_check_of_bounds_stops_a_read_past_the_end():
+    script = """
+import sys, numpy as np
+from qlab_numba.compiler import Buffer, Value, bind
+def read(x: Buffer, at: Value):
+    return x[at]
+x = np.arange(9, dtype=np.uint8)
+print(bind(read).with_first(x[:8])(int(sys.argv[1])))
+"""
+    assert python("-c", script, 7, NUMBA_BOUNDSCHECK=1) == "7"
+    with pytest.raises(AssertionError):
+        python("-c", script, 8, NUMBA_BOUNDSCHECK=1)
 
 
 @pytest.fixture
-def tiny_copy(tmp_path):
-    """A copy of the plugin with one small kernel, which calls a helper in another file."""
-    package = tmp_path / "qlab_numba"
-    shutil.copytree(Path(qlab_numba.__file__).parent, package)
-    start = "from qlab_numba.compiled.jit import helper, kernel\n"
-    (package / "compiled/inner.py").write_text(f"{start}@helper\ndef step(x): return x + 1\n")
-    (package / "compiled/__init__.py").write_text(
-        f"{start}from .inner import step\n@kernel\ndef outer(x: int): return step(x)\n"
-    )
-    return package
+def copy(tmp_path):
+    """A copy of the plugin, which may be edited."""
+    package = tmp_path / "source/qlab_numba"
+    source = Path(qlab_numba.__file__).parent
+    return shutil.copytree(source, package, ignore=shutil.ignore_patterns("__pycache__"))
 
 
 def use(package, cache):
-    """Give the seconds that were guessed, whether the cache was used, and the kernel's answer."""
+    """Run a ReLU. Give the seconds that were guessed, the pieces compiled, and the answer."""
     script = """
-from qlab_numba.loading import compiled_code, startup
-guess, outer = startup(), compiled_code().outer
+import numpy as np, qlab
+from qlab_numba.loading import startup
+from llvmlite.binding import TargetMachine
+guess, compiled, emit = startup(), [], TargetMachine.emit_object
+TargetMachine.emit_object = lambda *arguments: compiled.append(1) or emit(*arguments)
+b = qlab.Builder()
+graph = b.build(b.op("relu", b.input("x", "int8", (1,), qlab.QuantParams(1.0, 3))))
+answer = qlab.run(graph, np.int8([-5]), backend="numba").outputs[0]
 assert startup() == 0
-print(guess, len(outer.stats.cache_hits), outer(1))
+print(guess, len(compiled), answer.item())
 """
-    settings = {"NUMBA_CACHE_DIR": cache, "NUMBA_BOUNDSCHECK": 1}  # which leaves `stats` in reach
-    words = python("-B", "-c", script, PYTHONPATH=package.parent, **settings).split()
-    return float(words[0]), words[1] == "1", int(words[2])
+    path = os.pathsep.join([str(package.parent), os.environ.get("PYTHONPATH", "")])
+    words = python("-B", "-c", script, PYTHONPATH=path, NUMBA_CACHE_DIR=cache).split()
+    return float(words[0]), int(words[1]), int(words[2])
 
 
 @pytest.mark.large
-def test_the_cache_is_used_unless_it_is_damaged_or_out_of_date(tiny_copy, tmp_path):
-    cache, installed = tmp_path / "cache", set(tiny_copy.rglob("*"))
-    cold, warm = use(tiny_copy, cache), use(tiny_copy, cache)
-    assert (cold[1:], warm[1:]) == ((False, 2), (True, 2))
+def test_the_cache_is_used_unless_it_is_damaged_or_out_of_date(copy, tmp_path):
+    cache, installed = tmp_path / "cache", set(copy.rglob("*"))
+    cold, warm = use(copy, cache), use(copy, cache)
+    assert (cold[1:], warm[1:]) == ((2, 3), (0, 3))  # only a clamp, and the loop that calls it
     assert 0 < warm[0] < cold[0]
 
-    for file in cache.rglob("*.nb?"):
-        file.write_bytes(file.read_bytes()[:20])
-    assert use(tiny_copy, cache)[1:] == (False, 2)
+    for file in cache.glob("*/*/*"):
+        file.write_bytes(file.read_bytes()[:-1])
+    assert use(copy, cache)[1:] == (2, 3)
 
-    helper = tiny_copy / "compiled/inner.py"
-    helper.write_text(helper.read_text().replace("x + 1", "x + 2"))
-    assert use(tiny_copy, cache) == (cold[0], False, 3)
-    assert set(tiny_copy.rglob("*")) == installed  # so that folder may be read-only
+    loops = copy / "compiled/elementwise.py"
+    loops.write_text(loops.read_text().replace(".clip(low, high)", ".clip(low + 1, high)"))
+    assert use(copy, cache) == (cold[0], 2, 4)
+    assert set(copy.rglob("*")) == installed  # so that folder may be read-only
 
 
-def test_a_failure_to_compile_leaves_the_numpy_kernels(tiny_copy, tmp_path):
-    (tiny_copy / "compiled/__init__.py").write_text("raise TypeError('no such intrinsic')")
+def test_it_works_with_nowhere_to_write(copy, tmp_path):
+    (tmp_path / "file").touch()
+    assert use(copy, tmp_path / "file/cache")[1:] == (2, 3)
+
+
+def test_a_failure_to_compile_leaves_the_numpy_kernels():
     script = f"""{START}
 import warnings
+from qlab_numba.compiler import machine_code
+def fail(*_):
+    raise RuntimeError("no such intrinsic")
+machine_code.load = fail
 with warnings.catch_warnings(record=True) as caught:
     assert all("/numpy/" in name for name in qlab.run(graph, x, backend="numba").kernels.values())
 assert startup() == math.inf
 print(*(warning.message for warning in caught))
 """
-    assert "no such intrinsic" in python("-c", script, PYTHONPATH=tmp_path)
-
-
-def test_it_works_with_nowhere_to_write(tiny_copy, tmp_path):
-    (tmp_path / "file").touch()
-    installed = set(tiny_copy.rglob("*"))
-    assert use(tiny_copy, tmp_path / "file/cache")[1:] == (False, 2)
-    assert set(tiny_copy.rglob("*")) == installed
+    assert "no such intrinsic" in python("-c", script)
