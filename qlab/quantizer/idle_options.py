@@ -19,6 +19,7 @@ _FOR_OUTPUTS = ("activations", "calibrator", "output_range")
 _FOR_ENCODING = ("weights", "weight_bits", "per_channel", "weight_rounding")
 _FOR_WEIGHTS = (*_FOR_ENCODING, "bias_correction", "alpha")
 _DENSE_OPS = ("fully_connected", "matmul")
+_AWQ = "awq"  # a value of weight_rounding, and the pass that it brings in
 
 
 def check_can_act(
@@ -52,7 +53,7 @@ def check_took_effect(
     deciding = {decision.pass_name for decision in conversion.trace.decisions}
     rescalings = {
         "smooth-quant": ("alpha", options.get("alpha", "off") != "off"),
-        "awq": ("weight_rounding", options.get("weight_rounding") == "awq"),
+        _AWQ: ("weight_rounding", options.get("weight_rounding") == _AWQ),
     }
     for pass_name, (option, is_wanted) in rescalings.items():
         if is_wanted and pass_name not in deciding:
@@ -80,7 +81,7 @@ def _why_idle(pipeline: str, option: str, settings: Mapping[str, Any]) -> str | 
     value, weights = settings.get(option), settings.get("weights")
     if option == "per_channel" and weights and not weights.is_bare:
         return f"the format {weights.name} itself says which weights share a scale"
-    if option == "weight_rounding" and value in ("importance", "awq"):
+    if option == "weight_rounding" and value in ("importance", _AWQ):
         if pipeline != TO_FORMATS:
             return f"{value!r} needs a model whose layers all compute in float"
         if weights and not (weights.scale_rule or weights.is_bare):
@@ -89,7 +90,7 @@ def _why_idle(pipeline: str, option: str, settings: Mapping[str, Any]) -> str | 
         return f"{settings['activations']} activations need no ranges"
     needs_data = {
         "activations": value not in ("float", "dynamic"),
-        "weight_rounding": value in ("gptq", "awq"),
+        "weight_rounding": value in ("gptq", _AWQ),
         "bias_correction": True,
         "alpha": True,
     }

@@ -66,4 +66,4 @@ def test_an_input_that_is_kept_is_a_copy(joined):
 def test_a_profile_still_sees_every_tensor(joined):
     graph = chain("double", "double")
     profile = qlab.profile(graph, np.float32([[1, 3]]))
-    assert [profile[node.outputs[0]].high for node in graph.nodes] == [6, 12]
+    assert [profile[node.outputs[0]].highest for node in graph.nodes] == [6, 12]
