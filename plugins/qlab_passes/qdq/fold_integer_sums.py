@@ -10,7 +10,7 @@ from qlab_passes.qdq import examples
 from qlab_passes.shared.checks import either
 from qlab_passes.shared.kernel_checks import integer_kernel
 from qlab_passes.shared.lookups import writer_of
-from qlab_passes.transformers.patterns import other_input, read_by
+from qlab_passes.transformers.patterns import keeps_rank, other_input, read_by
 
 
 class _Input(NamedTuple):
@@ -33,7 +33,8 @@ def fold_integer_sums(graph: GraphView, node: Node) -> Decision | None:
 
     If a `dynamic_quantize` gives the codes, the layer takes the floats before it, and is a
     dynamic-range layer. It declines if the factor is not s_x times a constant for each channel, or
-    if the runtime has no kernel for the layer. Computed weights are left alone.
+    if the runtime has no kernel for the layer. Computed weights are left alone, and so is a factor
+    that adds axes.
     """
     inputs = [graph.tensors.get(name) for name in graph.ops[node.op].complete(node).inputs]
     _, weights, _, zero_point = inputs
@@ -43,6 +44,8 @@ def fold_integer_sums(graph: GraphView, node: Node) -> Decision | None:
         return None
     is_dense = node.op == "matmul_integer"
     if (is_dense and weights.data.ndim != 2) or (zero_point and zero_point.data is None):
+        return None
+    if not keeps_rank(graph, node.outputs[0], mul):
         return None
     axes_behind = 0 if is_dense else weights.data.ndim - 2  # behind the output's channels
     x = _input_of(graph, node, other_input(graph, mul, cast.outputs[0]), axes_behind)

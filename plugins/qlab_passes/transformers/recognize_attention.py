@@ -84,7 +84,8 @@ def recognize_attention(
     """
     if not float_parts or (path := _path_from_product(graph, node.inputs[0])) is None:
         return None
-    product, scores, last = path[0], _scale_and_mask(graph, path), _weighted_sum(graph, node)
+    scores = _scale_and_mask(graph, path, node.attrs.get("beta", 1))
+    product, last = path[0], _weighted_sum(graph, node)
     action = "make one attention of the nodes around it"
     checks: tuple[Check, ...] = (
         either("what its scores go through", scores, "a scale and a mask", "something else"),
@@ -106,13 +107,16 @@ def recognize_attention(
     query = _swapped(graph, b, q.name) if product.attrs.get("transpose_a") else q.name
     key = k.name if product.attrs.get("transpose_b") else _swapped(graph, b, k.name)
     value = _swapped(graph, b, v.name) if last.attrs.get("transpose_b") else v.name
-    scale = scores.scale * node.attrs.get("beta", 1)
-    patch = b.replace(last, b.op("attention", query, key, value, _mask(b, scores), scale=scale))
+    y = b.op("attention", query, key, value, _mask(b, scores), scale=scores.scale)
+    patch = b.replace(last, y)
     return Decision(node, action, (*checks, runtime_has(graph, patch, "attention")), patch)
 
 
-def _scale_and_mask(graph: GraphView, path: list[Node]) -> _Scores | None:
-    """Read the steps behind the product. Return None unless they are factors and then one mask."""
+def _scale_and_mask(graph: GraphView, path: list[Node], beta: float) -> _Scores | None:
+    """Read the steps behind the product. Return None unless they are factors and then one mask.
+
+    The softmax's `beta` is a last factor, and so would scale a mask too.
+    """
     scores = _Scores()
     for before, node in itertools.pairwise(path):
         if scores.mask is not None:
@@ -129,7 +133,7 @@ def _scale_and_mask(graph: GraphView, path: list[Node]) -> _Scores | None:
             scores = replace(scores, mask=others[0], fill=others[1], fills_where_true=own[2])
         else:
             return None
-    return scores
+    return replace(scores, scale=scores.scale * beta) if beta == 1 or scores.mask is None else None
 
 
 def _weighted_sum(graph: GraphView, softmax: Node) -> Node | None:
@@ -168,7 +172,7 @@ def _swapped(graph: GraphView, b: PatchBuilder, name: str) -> str:
     order = _SWAP_LAST_AXES
     earlier = written_by(graph, name, "transpose")
     if earlier and (first := graph.tensors[earlier.inputs[1]].data) is not None:
-        name, order = earlier.inputs[0], first[order].tolist()
+        name, order = earlier.inputs[0], (first[order] % _RANK).tolist()
     return name if order == sorted(order) else str(b.op("transpose", name, b.constant(order)))
 
 

@@ -215,3 +215,31 @@ def test_a_number_with_more_axes_than_the_values_still_adds_them(name):
         y = b.op("div", x, b.op("sqrt", b.op("add", mean, number)))
     graph = qlab.transform(replace(b.build(y), arithmetic="onnxruntime"), name).graph
     assert qlab.run(graph, X).outputs[0].shape == (1, *X.shape)
+
+
+def attention_of(scores_of, beta=1.0):
+    """Give the output of softmax(beta * scores) @ x once the pass has seen it."""
+    b = qlab.Builder()
+    x = b.input("x", "float32", (4, 4, 4, 4))
+    y = b.op("matmul", b.op("softmax", scores_of(b, x), beta=beta), x)
+    graph = qlab.transform(replace(b.build(y), arithmetic="onnxruntime"), "recognize-attention")
+    return qlab.run(graph.graph, CUBE).outputs[0]
+
+
+def weighed(scores):
+    return np.exp(scores) / np.exp(scores).sum(-1, keepdims=True) @ CUBE
+
+
+CUBE = np.float32(RNG.normal(size=(4, 4, 4, 4)))
+
+
+def test_the_beta_of_a_softmax_scales_the_mask_too():
+    mask = STORED["matrix"]
+    found = attention_of(lambda b, x: b.op("add", b.op("matmul", x, x), b.constant(mask)), 0.25)
+    np.testing.assert_allclose(found, weighed(0.25 * (CUBE @ CUBE + mask)), atol=1e-5)
+
+
+def test_a_transpose_of_the_keys_may_count_axes_from_the_end():
+    order = [-2, -1, 1, 0]
+    found = attention_of(lambda b, x: b.op("matmul", x, b.op("transpose", x, b.constant(order))))
+    np.testing.assert_allclose(found, weighed(CUBE @ CUBE.transpose(order)), atol=1e-5)
