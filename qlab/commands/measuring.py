@@ -135,6 +135,9 @@ def compare(
     samples = data.stream(float_graph if has_tokenizer else graph)
     found = qlab.compare(float_graph, graph, samples, harm_tokens=harm_tokens)
     shared_options.show(found, as_json)
+    is_unranked = isinstance(found, qlab.LanguageComparison) and not found.harm_tokens
+    if is_unranked and min_layer_sqnr is not None:
+        raise qlab.Error("No tensor was ranked, so --min-layer-sqnr has nothing to judge.")
     figures = [("The output has", found.sqnr, "--min-sqnr", min_sqnr)]
     figures += [
         (f"{layer.name} alone leaves", layer.output_sqnr, "--min-layer-sqnr", min_layer_sqnr)

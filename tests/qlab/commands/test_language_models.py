@@ -30,6 +30,9 @@ def test_compare_gives_the_figures_and_holds_them_to_a_threshold():
     assert (status, "over --max-kl" in err) == (1, True)
     assert f"KL divergence {figures['kl']:.4g} ±" in out
 
+    status, _, err = qlab_command(*arguments, "--harm-tokens", 0, "--min-layer-sqnr", 200)
+    assert (status, "nothing to judge" in err) == (2, True)
+
 
 def test_info_counts_one_window_and_names_the_formats():
     status, out, _ = qlab_command("info", q4_0_file())
