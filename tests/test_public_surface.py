@@ -19,6 +19,7 @@ MODULES = ["qlab", *(f"qlab.{name}" for name in SUBPACKAGES)]
 # Only qlab calls the constructors of these.
 RESULTS = {"Audit", "Comparison", "Diff", "Explanation", "Feedback", "LayerError", "Profile"}
 RESULTS |= {"Result", "Source", "TensorProfile", "Trace", "Verification", "WhatIf"}
+RESULTS |= {"Encoded", "LanguageComparison", "Outliers", "TensorHarm", "WindowScores"}
 DUNDERS = ("__init__", "__call__", "__getitem__", "__iter__", "__len__", "__contains__", "__bool__")
 
 
@@ -36,7 +37,8 @@ def parameters(name, function):
 
 def members(name, kind):
     if dataclasses.is_dataclass(kind):
-        yield from (f"{name}.{field.name}" for field in dataclasses.fields(kind))
+        fields = (field.name for field in dataclasses.fields(kind))
+        yield from (f"{name}.{field}" for field in fields if not field.startswith("_"))
     for base in (base for base in kind.__mro__ if base.__module__.startswith("qlab")):
         for key, value in vars(base).items():
             if key == "set" and name.endswith("Figure"):
