@@ -14,15 +14,11 @@ from qlab.quantizer.trial import Trial
 from qlab.registry import current_registry
 from qlab.runtime import constant_tensors, inputs_by_role
 from qlab.support.errors import Error
-from qlab.support.text import counted
+from qlab.support.text import counted, join_words
 
 # At 20 dB the error is a tenth of the signal. Who asks for fewer bits expects more of it.
 LEAST_SQNR, LEAST_SQNR_BELOW_8_BITS = 20, 12
 POOR = "The quantized model is poor"
-_MORE_BITS = (
-    "Try a format with more bits or shorter blocks, or activations='float'. "
-    "qlab.compare(float_model, model, data) ranks the layers, and overrides= widens single ones."
-)
 
 
 def complaints(
@@ -50,8 +46,22 @@ def complaints(
         yield (
             f"{POOR}: on {counted(len(trial.samples), 'sample')} of the data, "
             f"its output has an SQNR of {sqnr:.1f} dB, where {least} dB or more is expected. "
-            + (_MORE_BITS if in_float else culprit_and_cure(conversion, trial))
+            + (_cures(options) if in_float else culprit_and_cure(conversion, trial))
         )
+
+
+def _cures(options: Mapping[str, Any]) -> str:
+    """Say what may help layers that compute in float. What is in use already is not named."""
+    cures = ["a format with more bits or shorter blocks"]
+    rounding = options.get("weight_rounding", "auto")
+    if rounding != "gptq" and (rounding != "auto" or options["weights"].grid.bits >= 8):
+        cures.insert(0, "weight_rounding='gptq'")
+    if options.get("activations") != "float":
+        cures.append("activations='float'")
+    return (
+        f"Try {join_words(cures, 'or')}. qlab.compare(float_model, model, data) ranks the layers, "
+        "and overrides= widens single ones."
+    )
 
 
 def _substitutions(conversion: Conversion, options: Mapping[str, Any]) -> Iterator[str]:

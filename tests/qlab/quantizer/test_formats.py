@@ -242,6 +242,20 @@ def test_a_transformer_gets_the_format_in_every_layer_and_can_be_compared():
     assert qlab.compare(model, small, x).sqnr == pytest.approx(expected, abs=0.1)
 
 
+def test_the_verdict_names_the_cure_for_an_input_far_from_zero_and_no_option_in_use():
+    # The bias takes back what the offset adds, so a weight's least error counts 1,000 times.
+    x, b = RNG.normal(size=(200, 64)).astype(np.float32), qlab.Builder()
+    x[:, 0] += 1000
+    inputs = b.input("x", "float32", (1, 64)), b.constant(W), b.constant(-1000 * W[:, 0])
+    model = b.build(b.op("fully_connected", *inputs))
+    with pytest.warns(
+        qlab.QualityWarning, match="Try weight_rounding='gptq' or a format [^,']*\\. "
+    ):
+        weights_only(model, "int8_channel", x)
+    with pytest.warns(qlab.QualityWarning, match="Try a format with .* or activations='float'"):
+        qlab.quantize(model, x, weights="int4_block32", activations="float8_e5m2")
+
+
 def test_a_format_of_ones_own_is_not_taken_for_the_integers_of_its_name():
     own = qlab.NumberFormat("int4", qlab.quant.IntegerGrid("int4"), scale_rule=lambda x, _: [0.5])
     small = qlab.quantize(dense(), X, weights=own, weight_rounding="nearest", activations="int16")
