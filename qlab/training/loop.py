@@ -44,6 +44,7 @@ class Settings:
             "batch_size": (self.batch_size >= 1, "1 or more"),
             "learning_rate": (0 < self.learning_rate < math.inf, "finite and above 0"),
             "held_back": (0 < self.held_back < 1, "a share between 0 and 1"),
+            "shift_images": (self.shift_images in (True, False), "True or False"),
             "seed": (self.seed >= 0, "0 or more"),
         }
         for name, (is_met, demand) in demands.items():

@@ -15,6 +15,7 @@ from qlab.quantizer.trial import Trial
 from qlab.quantizer.verdict import LEAST_SQNR, LEAST_SQNR_BELOW_8_BITS, POOR
 from qlab.registry import current_registry
 from qlab.rewrite.options import overrides_by_node
+from qlab.runtime import prepare
 from qlab.support.errors import Error, QualityWarning, check_choice, warn_user
 from qlab.support.replay import replayable
 from qlab.support.text import counted
@@ -176,6 +177,7 @@ def _check_can_train(float_graph: Graph, data: Any, options: Mapping[str, Any]) 
         check_choice("option", name, [*known, "labels", *(each.name for each in fields(Settings))])
     if data is None:
         raise Error("Training needs data: some typical inputs. A few hundred work well.")
+    prepare(float_graph)  # which names a node that qlab cannot run
     ops = current_registry().ops
     for node in float_graph.order:
         if node.op in ops and ops[node.op].stateful:

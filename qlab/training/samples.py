@@ -27,8 +27,13 @@ class Sample:
 
 def read_samples(graph: Graph, data: Any) -> list[Sample]:
     """Read all of `data` into memory, in the types that the float model takes."""
-    by_name = samples_of(graph, data, singly=True)
-    return [Sample(tuple(sample[name] for name in graph.inputs)) for sample in by_name]
+    samples = []
+    for index, sample in enumerate(samples_of(graph, data, singly=True)):
+        for name, x in sample.items():
+            if x.dtype.kind == "f" and np.isnan(x).any():  # a mask may well hold infinity
+                raise Error(f"Sample {index} has NaN in {name!r}. Remove or repair it.")
+        samples.append(Sample(tuple(sample[name] for name in graph.inputs)))
+    return samples
 
 
 def split(
@@ -71,10 +76,13 @@ def stacked(samples: Sequence[Sample], most: int) -> Iterator[Sample]:
 def shifted(sample: Sample, rng: np.random.Generator) -> Sample:
     """Move an image by a few pixels, so that a small data set is not learned by heart.
 
-    That suits only a model with one input of four axes. Any other sample is left alone. Its two
-    longest axes after the first count as the sides, and a side under 16 pixels does not move.
+    That suits only a model with one input of four axes. Any other sample is left alone, as is an
+    image with several labels, which may belong to its pixels. Of axis 1 and axis 3, the shorter
+    counts as the channels. A side under 16 pixels does not move.
     """
     if len(sample.inputs) != 1 or (x := sample.inputs[0]).ndim != 4:
+        return sample
+    if sample.classes is not None and sample.classes.size > len(x):
         return sample
     sides = (2, 3) if x.shape[1] < x.shape[3] else (1, 2)
     for axis in sides:

@@ -52,9 +52,10 @@ def is_transformer(graph: Graph) -> bool:
     for node in graph.nodes:
         weights = inputs_by_role(node, graph.tensors).weights
         size = sum(each.data.size for each in weights if each.data is not None)
-        dense, others = (
-            (dense + size, others) if node.op == "fully_connected" else (dense, others + size)
-        )
+        if node.op == "fully_connected":
+            dense += size
+        else:
+            others += size
     return dense > others and any(is_part(graph, node) for node in graph.nodes)
 
 

@@ -46,3 +46,10 @@ def test_an_image_moves_along_its_sides_only(shape):
     sources = {int(shifted(Sample((x,)), rng).inputs[0][centre]) for _ in range(200)}
     moves = np.ptp(np.unravel_index(list(sources), shape), axis=1)
     assert moves.tolist() == [{32: 4, 16: 2}.get(size, 0) for size in shape]
+
+
+@pytest.mark.parametrize(("labels", "places"), [(1, 9), (16 * 16, 1)])
+def test_an_image_stays_under_the_labels_of_its_pixels(labels, places):
+    sample = Sample((np.arange(256.0).reshape(1, 16, 16, 1),), np.zeros(labels, int))
+    rng = np.random.default_rng(0)
+    assert len({shifted(sample, rng).inputs[0][0, 8, 8, 0] for _ in range(200)}) == places

@@ -280,6 +280,8 @@ def test_a_plugin_brings_its_gradient_and_an_op_with_none_is_named():
         ({"batch_size": 0}, "batch_size must be 1 or more"),
         ({"learning_rate": float("nan")}, "learning_rate must be finite"),
         ({"held_back": 1}, "a share between 0 and 1"),
+        ({"shift_images": "no"}, "must be True or False"),
+        ({"data": np.r_[ROWS[:7], ROWS[:1] * np.nan], "activations": "float"}, "Sample 7 has NaN"),
         ({"seed": -1}, "seed must be 0 or more"),
         ({"weight_bit": 2}, "Did you mean 'weight_bits'"),
         ({"labels": [0, 1]}, "2 labels for 20 samples"),
@@ -291,6 +293,14 @@ def test_a_plugin_brings_its_gradient_and_an_op_with_none_is_named():
 def test_bad_arguments(arguments, words):
     with pytest.raises(qlab.Error, match=words):
         qlab.finetune(small(), **{"data": ROWS[:20], **arguments})
+
+
+def test_a_node_that_cannot_run_is_named_though_the_labels_do_not_need_it():
+    model, odd = small(), qlab.Node("odd", "mystery", ("between",), ("z",))
+    tensors = {**model.tensors, "z": replace(model.tensors["between"], name="z")}
+    model = replace(model, nodes=(*model.nodes, odd), tensors=tensors, outputs=("y", "z"))
+    with pytest.raises(qlab.Error, match="Node odd"):
+        qlab.finetune(model, ROWS[:20], labels=[0] * 20)
 
 
 def test_a_model_with_state_is_refused():
