@@ -1,11 +1,14 @@
-"""The JSON files of a folder."""
+"""The text and JSON files of a folder, and the error for a damaged file."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from qlab import Error
 from qlab_llm.metadata import MOST_TEXT_BYTES
+
+_LFS_POINTER = b"version https://git-lfs"  # what `git clone` leaves in place of a large file
 
 
 def text_of(file: Path) -> str:
@@ -24,7 +27,15 @@ def json_of(file: Path) -> dict[str, Any]:
         content = json.loads(text_of(file)) if file.exists() else {}
         json.dumps(content, ensure_ascii=False).encode()  # JSON can spell half of a character
     except (ValueError, RecursionError) as problem:
-        raise Error(f"its {file.name} is truncated or damaged: {problem}.") from None
+        raise damaged(file, problem) from None
     if not isinstance(content, dict):
         raise Error(f"its {file.name} must hold keys and values.")
     return content
+
+
+def damaged(file: Path, problem: Exception) -> Error:
+    """Make the error for a file of the folder that cannot be parsed."""
+    with suppress(OSError), file.open("rb") as stream:
+        if stream.read(len(_LFS_POINTER)) == _LFS_POINTER:
+            return Error(f"its {file.name} is a Git LFS pointer. Fetch it with `git lfs pull`.")
+    return Error(f"its {file.name} is truncated or damaged: {problem}. Copy or download it again.")

@@ -10,7 +10,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 
 from qlab import Array, Error, Tensor, current_limits, progress
-from qlab_llm.hugging_face.files import json_of
+from qlab_llm.hugging_face.files import damaged, json_of
 from qlab_llm.llama.settings import Settings
 from qlab_llm.llama.weights import Weight
 from qlab_llm.metadata import UnsupportedError
@@ -97,9 +97,7 @@ def _stored_tensors(file: Path) -> Iterator[tuple[str, Array]]:
                     raise Error(f"its tensor {name} has the shape {part.get_shape()}.")
                 yield name, stored.get_tensor(name)
     except (SafetensorError, OSError) as problem:
-        raise Error(
-            f"its {file.name} is truncated or damaged ({problem}). Copy or download it again."
-        ) from None
+        raise damaged(file, problem) from None
 
 
 def _gguf_name(name: str) -> str:

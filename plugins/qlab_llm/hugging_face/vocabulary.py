@@ -13,8 +13,8 @@ import tokenizers
 from gguf import TokenType
 
 from qlab import Error
-from qlab_llm.hugging_face.files import json_of, text_of
-from qlab_llm.llama.tokenizer import TOKEN_LIST, Tokenizer
+from qlab_llm.hugging_face.files import damaged, json_of, text_of
+from qlab_llm.llama.tokenizer import TOKEN_LIST, Tokenizer, panics_as_value_errors
 from qlab_llm.llama.vocabulary import SPACE, SPLITS, byte_pairs, sentence_pieces
 from qlab_llm.metadata import UnsupportedError
 
@@ -45,12 +45,13 @@ def read_vocabulary(folder: Path, config: Mapping[str, Any], rows: int) -> Vocab
 
     text = text_of(folder / "tokenizer.json")
     try:
-        described = _described(text)
-        _check_fit(_count_of_ids(described), rows)  # before the package makes a table that long
-        built = tokenizers.Tokenizer.from_str(text).compile()
-        added_to_nothing = built.encode("", padding=None, truncation=None).ids
+        with panics_as_value_errors():
+            described = _described(text)
+            _check_fit(_count_of_ids(described), rows)  # before the package makes a table that long
+            built = tokenizers.Tokenizer.from_str(text).compile()
+            added_to_nothing = built.encode("", padding=None, truncation=None).ids
     except ValueError as problem:
-        raise Error(f"its tokenizer.json is truncated or damaged: {problem}.") from None
+        raise damaged(folder / "tokenizer.json", problem) from None
     ids = built.get_vocab()
 
     settings = json_of(folder / "special_tokens_map.json")

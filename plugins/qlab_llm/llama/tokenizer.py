@@ -1,6 +1,7 @@
 """From text to token ids and back, with the `tokenizers` package."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +10,17 @@ import tokenizers
 from qlab import Array, Error
 
 TOKEN_LIST = "tokenizer.ggml.tokens"
+
+
+@contextmanager
+def panics_as_value_errors() -> Iterator[None]:
+    """The package's Rust panics at some damage, which `except Exception` would not even catch."""
+    try:
+        yield
+    except BaseException as problem:
+        if type(problem).__name__ != "PanicException":  # that class cannot be imported
+            raise
+        raise ValueError(str(problem)) from None
 
 
 class Tokenizer:
@@ -25,9 +37,10 @@ class Tokenizer:
     def encode(self, text: str) -> Array:
         """Give the ids of a text, however long it is, with none added."""
         try:
-            found = self._built.encode(
-                text, add_special_tokens=False, padding=None, truncation=None
-            )
+            with panics_as_value_errors():
+                found = self._built.encode(
+                    text, add_special_tokens=False, padding=None, truncation=None
+                )
         except (ValueError, TypeError) as problem:
             raise Error(f"The tokenizer cannot encode the text: {problem}") from None
         return np.array(found.ids, np.int32)
@@ -35,14 +48,18 @@ class Tokenizer:
     def decode(self, ids: Sequence[int] | Array) -> str:
         """Give the text of some ids, special tokens included."""
         try:
-            return self._built.decode(np.ravel(ids).tolist(), skip_special_tokens=False)
+            with panics_as_value_errors():
+                return self._built.decode(np.ravel(ids).tolist(), skip_special_tokens=False)
+        except ValueError as problem:
+            raise Error(f"The tokenizer cannot decode the ids: {problem}") from None
         except (OverflowError, TypeError):
             raise Error("Token ids are whole numbers, from 0 to the vocabulary's size.") from None
 
     @cached_property
     def _built(self) -> tokenizers.CompiledTokenizer:
         try:
-            return tokenizers.Tokenizer.from_str(self._describe()).compile()
+            with panics_as_value_errors():
+                return tokenizers.Tokenizer.from_str(self._describe()).compile()
         except (Error, ValueError) as problem:
             reason = str(problem).rstrip(".")
             raise Error(f"This model takes no text, because {reason}. Pass token ids.") from None

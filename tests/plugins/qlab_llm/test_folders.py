@@ -197,3 +197,10 @@ qlab.examples.load("shakespeare")
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)  # noqa: PLW1510
     assert "need qlab's extra [llm]: pip install gguf huggingface_hub" in done.stderr
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "tokenizer.json", "config.json"])
+def test_a_clone_without_its_large_files(tmp_path, name):
+    (write_folder(tmp_path) / name).write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(qlab.Error, match=f"its {name} is a Git LFS pointer"):
+        qlab.load(tmp_path)

@@ -119,3 +119,16 @@ def test_a_damaged_tokenizer_gives_no_tokens(tmp_path, kind, key, value, message
 def test_only_ids_are_decoded(tmp_path, ids):
     with pytest.raises(qlab.Error, match="Token ids are whole numbers"):
         qlab.load(folder_with(tmp_path, "gpt-2")).language.decode(ids)
+
+
+def test_a_token_at_which_the_package_panics(tmp_path):
+    folder, endless = folder_with(tmp_path, "gpt-2"), "x" * 70_000
+    *tokens, _ = qlab.load(folder).language.vocabulary
+    keys = {"tokenizer.ggml.tokens": [*tokens, endless]}
+    graph = qlab.load(rewritten(saved(folder), tmp_path / "m.gguf", keys=keys))
+    with pytest.raises(qlab.Error, match="takes no text, because token longer than"):
+        graph.language.encode(TEXT)
+    file = folder / "tokenizer.json"
+    file.write_text(file.read_text().replace('"end": 270', f'"end": 270, "{endless}": 271'))
+    with pytest.raises(qlab.Error, match="tokenizer.json is .* damaged: token longer than"):
+        qlab.load(folder)
