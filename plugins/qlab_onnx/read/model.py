@@ -9,13 +9,13 @@ import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 
-from qlab import Error, FileContent, Graph, Node, OpDef, Tensor, current_limits
+from qlab import Error, FileContent, Graph, Node, OpDef, Tensor
 from qlab_onnx.checks import STANDARD_DOMAINS, check_model, messages_in
 from qlab_onnx.protos import constant_tensor, declared_tensor, densified, named_type, without
 from qlab_onnx.read.deferred_nodes import LATE_OP
 from qlab_onnx.read.external_data import load_external_data
 from qlab_onnx.read.inline_data import cut_out_weights
-from qlab_onnx.read.nodes import Reading, read_node
+from qlab_onnx.read.nodes import MadeConstants, Reading, read_node
 from qlab_onnx.read.session_caveats import with_session_caveats
 from qlab_onnx.read.shape_process import with_inferred_shapes
 from qlab_onnx.source import Original, SourceFile, StoredAs
@@ -38,7 +38,8 @@ def read_model(content: FileContent, ops: Mapping[str, OpDef], folder: Path) -> 
     versions = (each.version for each in model.opset_import if each.domain in STANDARD_DOMAINS)
     opset = next(versions, _DEFAULT_OPSET)
     weights |= load_external_data(model, folder, len(content))
-    constants = _take_constants(model.graph, weights)
+    made = MadeConstants()
+    constants = _take_constants(model.graph, weights, made)
     inputs = tuple(info.name for info in model.graph.input if info.name not in constants)
     outputs = tuple(info.name for info in model.graph.output)
     sort_nodes(model.graph, [*inputs, *constants])
@@ -47,7 +48,7 @@ def read_model(content: FileContent, ops: Mapping[str, OpDef], folder: Path) -> 
     declared = (*shaped.value_info, *shaped.output, *shaped.input)
     tensors = {info.name: declared_tensor(info) for info in declared} | constants
     read = names_read(model.graph)
-    reading = Reading(opset, ops, tensors, taken=names_in(model.graph), read=read)
+    reading = Reading(opset, ops, tensors, taken=names_in(model.graph), read=read, made=made)
     groups = _read_nodes(model.graph, reading)
 
     nodes = tuple(node for _, group in groups for node in group)
@@ -62,17 +63,18 @@ def _all_nodes(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return [message for message in messages_in(graph) if isinstance(message, onnx.NodeProto)]
 
 
-def _take_constants(graph: onnx.GraphProto, weights: Mapping[int, memoryview]) -> dict[str, Tensor]:
+def _take_constants(
+    graph: onnx.GraphProto, weights: Mapping[int, memoryview], made: MadeConstants
+) -> dict[str, Tensor]:
     """Give the initializers, and leave of the large ones only their types and shapes.
 
     `weights` has the data of some, by their indices.
     """
-    unpacked, stored_as = 0, {}
+    stored_as = {}
     for sparse in graph.sparse_initializer:
         graph.initializer.append(dense := densified(sparse))
         stored_as[dense.name] = without(sparse)
-        unpacked += len(dense.raw_data)
-        current_limits().check("file_bytes", unpacked, "The size in bytes of all sparse constants")
+        made.add(len(dense.raw_data))
     graph.ClearField("sparse_initializer")
     constants = {}
     for index, each in enumerate(graph.initializer):

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import Collection, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -44,7 +44,7 @@ _WITH_EXTRA_OUTPUTS = ("Dropout", "LayerNormalization", "MaxPool")
 
 
 @dataclass
-class _MadeConstants:
+class MadeConstants:
     """Holds the constants that reading makes to the limit on a file.
 
     A few bytes of a node can stand for a sparse constant, a table or unpacked weights.
@@ -52,8 +52,9 @@ class _MadeConstants:
 
     total_bytes: int = 0
 
-    def add(self, tensors: Iterable[Tensor]) -> None:
-        self.total_bytes += sum(each.data.nbytes for each in tensors if each.data is not None)
+    def add(self, size: int) -> None:
+        """Count this many more bytes, and raise if that passes the limit."""
+        self.total_bytes += size
         what = "The size in bytes of all unpacked constants"
         current_limits().check("file_bytes", self.total_bytes, what)
 
@@ -71,9 +72,9 @@ class Reading:
     tensors: dict[str, Tensor]
     taken: Collection[str]
     read: Collection[str]
+    made: MadeConstants
     raw: set[str] = field(default_factory=set)
     numbers: Iterator[int] = field(default_factory=itertools.count)
-    made: _MadeConstants = field(default_factory=_MadeConstants)
 
     def fresh(self) -> str:
         """Give a tensor name that neither the file nor an earlier call has used."""
@@ -87,7 +88,7 @@ def read_node(proto: onnx.NodeProto, reading: Reading) -> list[Node]:
     if proto.domain in STANDARD_DOMAINS and (kind in TRANSLATORS or kind in ("Constant", "If")):
         check_node(proto, reading.opset)
         if kind == "Constant" and (constant := _constant(proto, attrs)):
-            reading.made.add([constant])
+            reading.made.add(_bytes_of(constant))
             tensors[constant.name] = constant
             return []
     for name in outputs:
@@ -191,9 +192,14 @@ def _translated(proto: onnx.NodeProto, attrs: Mapping[str, Any], reading: Readin
     for node in nodes:
         _infer_afresh(node, t.tensors)
     assert isinstance(t.tensors, ChainMap)
-    reading.made.add(each for name, each in t.tensors.maps[0].items() if name not in reading.taken)
+    new = (each for name, each in t.tensors.maps[0].items() if name not in reading.taken)
+    reading.made.add(sum(map(_bytes_of, new)))
     reading.tensors |= t.tensors.maps[0]
     return nodes
+
+
+def _bytes_of(tensor: Tensor) -> int:
+    return 0 if tensor.data is None else tensor.data.nbytes
 
 
 def _check_is_known(t: Translation) -> None:

@@ -145,14 +145,14 @@ def test_what_nodes_unpack_counts_towards_the_file():
         load_model(model)
 
 
-def test_sparse_constant_nodes_count_towards_the_file():
+def test_sparse_initializers_and_nodes_count_together_towards_the_file():
     model = adding()
     sparse = helper.make_sparse_tensor(
         from_array(np.float32([1])), from_array(np.int64([0])), [999]
     )
-    model.graph.node.extend(
-        helper.make_node("Constant", [], [n], sparse_value=sparse) for n in "ab"
-    )
+    model.graph.node.append(helper.make_node("Constant", [], ["a"], sparse_value=sparse))
+    sparse.values.name = "b"
+    model.graph.sparse_initializer.append(sparse)
     with qlab.set_limits(file_bytes=5000), pytest.raises(qlab.Error, match="constants is 7,992"):
         load_model(model)
 
