@@ -11,6 +11,7 @@ from qlab.graph import Shape, Tensor
 from qlab.quant import code_range, is_integer
 from qlab.support.errors import Error
 from qlab.support.frozen import Array
+from qlab.support.limits import current_limits
 from qlab.support.text import counted
 
 ASK_FOR_VALUES = "Say which, with values='real' or 'codes' (--values on the command line)."
@@ -21,6 +22,12 @@ def sample_shape(tensor: Tensor) -> Shape | None:
     if tensor.shape is None or None in tensor.shape[1:] or tensor.shape == (None,):
         return None
     return tuple(1 if size is None else size for size in tensor.shape)
+
+
+def check_sample_size(tensor: Tensor) -> None:
+    """Raise unless a reader may stretch or pad a small file to the size of this input."""
+    itemsize = 4 if tensor.dtype is None else tensor.dtype.itemsize
+    current_limits().check_array(tensor.shape or (), itemsize, f"the input {tensor.name!r}")
 
 
 def as_samples(flat: Array, tensor: Tensor, source: str) -> Array:

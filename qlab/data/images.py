@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from qlab.data.fitting import pixel_range, scaled_pixels, takes_bytes
+from qlab.data.fitting import check_sample_size, pixel_range, scaled_pixels, takes_bytes
 from qlab.data.raw import RAW_SUFFIXES
+from qlab.data.tables import TABLE_SUFFIXES
 from qlab.graph import Tensor
 from qlab.records.data_readers import DataReader, DataRequest, Warn
 from qlab.support.errors import Error
@@ -26,7 +27,6 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _LEFT_OUT = ("EPS", "IPTC", "BUFR", "GRIB", "HDF5", "MPEG", "WMF")
 # Raw values could start like one of the other formats by chance.
 _UNMISTAKABLE = ("GIF", "JPEG", "PNG", "WEBP")
-_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")  # a header such as "P1" is also how a bitmap starts
 _ONE_PICTURE = ("MPO", "PSD")  # their further frames are previews, depth maps or layers
 
 
@@ -44,7 +44,7 @@ def _is_image(file: Path, start: bytes) -> bool:
     suffix, formats = file.suffix.lower(), _formats()
     if Image.registered_extensions().get(suffix) in formats:
         return True
-    if suffix in _TABLE_SUFFIXES or not start:
+    if suffix in TABLE_SUFFIXES or not start:  # a header such as "P1" also starts a bitmap
         return False
     try:
         with warnings.catch_warnings(action="ignore"):
@@ -67,6 +67,7 @@ def read_image(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     if len(sizes) not in (2, 3) or (ordered[2] or 3) not in _MODES:
         raise _misfit(file, tensor)
     height, width, channels = ordered
+    check_sample_size(tensor)
     for page in _pages(file, request, channels or 3, warn):
         levels = _resized(page, (width or page.width, height or page.height), request.resize)
         levels = _with_channels(levels, channels or 3)
@@ -122,7 +123,7 @@ def _pages(file: Path, request: DataRequest, channels: int, warn: Warn) -> Itera
             with _noting_damage(remarks):
                 if index:
                     image.seek(index)
-                _check_size(image.width * image.height, count)
+                _check_size(image.height, image.width, count)
                 if _loses_depth(image):
                     remarks.append("has colours of 16 bits, of which Pillow reads the upper 8.")
                 upright: Any = ImageOps.exif_transpose(image)
@@ -146,12 +147,13 @@ def _noting_damage(remarks: list[str]) -> Iterator[None]:
     remarks += [f"may be damaged. Pillow says: {each.message}" for each in caught[:1]]
 
 
-def _check_size(pixels: int, pages: int) -> None:
+def _check_size(height: int, width: int, pages: int) -> None:
     """A few bytes can stand for a page of any size."""
     from PIL import Image
 
-    if pixels > (Image.MAX_IMAGE_PIXELS or np.inf):
+    if (pixels := height * width) > (Image.MAX_IMAGE_PIXELS or np.inf):
         raise Error(f"it has more than {Image.MAX_IMAGE_PIXELS:,} pixels")
+    current_limits().check_array((height, width), 4, "a page in RGBA")
     current_limits().check("file_bytes", pixels * pages, "The number of pixels on all its pages")
 
 

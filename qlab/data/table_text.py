@@ -44,6 +44,8 @@ def text_of(content: bytes) -> str:
 
 def parse_table(text: str, values_per_sample: int | None, has_header: bool | None) -> Table:
     """Give the rows of numbers, without any title, header, comments and blank rows."""
+    if "\0" in text:  # or a stretch of zeros could pass for a title
+        raise Error("It is damaged or no text: it has a NUL character.")
     numbered = enumerate(text.translate(_LOOK_ALIKES).splitlines(), 1)
     lines = [(n, line) for n, line in numbered if line.strip() and not _COMMENT.match(line)]
     if not lines:

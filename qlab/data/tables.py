@@ -7,7 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
-from qlab.data.fitting import are_codes, as_codes, as_samples, check_no_overflow, sample_shape
+from qlab.data.fitting import (
+    ASK_FOR_VALUES,
+    are_codes,
+    as_codes,
+    as_samples,
+    check_no_overflow,
+    sample_shape,
+)
 from qlab.data.raw import RAW_SUFFIXES
 from qlab.data.table_text import Table, is_numbering, parse_table, text_of
 from qlab.quant import is_integer, representable_range
@@ -17,7 +24,7 @@ from qlab.support.frozen import Array
 from qlab.support.storage import read_file
 from qlab.support.text import counted, shorten
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *RAW_SUFFIXES)
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SURELY_A_HEADER = 8  # columns that are numbered 0, 1, 2, ...
 _A_NUMBER = re.compile(r"\b\d")  # as in "about 1.5", but not in "x1"
 _BYTES_WITH_THE_HEADER = 1 << 16
@@ -26,7 +33,9 @@ _ASK_FOR_HEADER = "Say which, with header=True or False (--header or --no-header
 
 
 def _is_text(file: Path, start: bytes) -> bool:
-    return not start.startswith(b"\x80") and "\0" not in text_of(start)  # a pickle starts so
+    """A file that is named like a table counts whatever it holds, so that damage is reported."""
+    is_pickle = start.startswith(b"\x80")
+    return not is_pickle and (file.suffix.lower() in (".csv", ".tsv") or "\0" not in text_of(start))
 
 
 def read_table(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
@@ -124,8 +133,7 @@ def _typed(numbers: Array, request: DataRequest, file: Path) -> Array:
         if is_beyond and are_codes(numbers, tensor).all():
             raise Error(
                 f"{file} holds whole numbers beyond the input's real range, {lowest:.4g} to "
-                f"{highest:.4g}, so they may be codes. Say which they are, with values='real' or "
-                "'codes' (--values on the command line)."
+                f"{highest:.4g}, so they may be codes. {ASK_FOR_VALUES}"
             )
         return numbers
     if np.abs(numbers).max() >= _FLOAT64_EXACT:
@@ -135,7 +143,7 @@ def _typed(numbers: Array, request: DataRequest, file: Path) -> Array:
 
 def _folder_rank(file: Path) -> int | None:
     """Rank a table last, since text beside other samples holds their labels or notes."""
-    return 2 if file.suffix.lower() in TABLE_SUFFIXES else None
+    return 2 if file.suffix.lower() in (*TABLE_SUFFIXES, *RAW_SUFFIXES) else None
 
 
 READER = DataReader("table", _is_text, read_table, _describe, _folder_rank)

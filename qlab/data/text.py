@@ -13,7 +13,9 @@ from qlab.support.frozen import Array
 
 
 def _is_text(file: Path, start: bytes) -> bool:
-    return file.suffix.lower() not in TOKEN_ID_SUFFIXES and "\0" not in text_of(start)
+    """A .txt file counts whatever it holds, so that its damage is reported."""
+    suffix = file.suffix.lower()
+    return suffix == ".txt" or (suffix not in TOKEN_ID_SUFFIXES and "\0" not in text_of(start))
 
 
 def _read(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from qlab.data.fitting import as_codes
+from qlab.data.fitting import as_codes, check_sample_size
 from qlab.graph import Tensor
 from qlab.quant import is_integer
 from qlab.records.data_readers import DataReader, DataRequest, Warn
@@ -59,6 +59,7 @@ def read_wav(file: Path, request: DataRequest, warn: Warn) -> Iterator[Array]:
     """Give a recording as samples of the input's length. Silence fills up the last one."""
     tensor, sound = request.tensor, _parse(file)
     length, channels, channels_first = _layout(tensor, sound.channels, file)
+    check_sample_size(tensor)
     values = sound.amplitudes()
     if channels != sound.channels:
         warn(f"has {sound.channels} channels, and the input one. They are averaged.")
@@ -88,6 +89,8 @@ def _parse(file: Path) -> _Sound:
     while position + 8 <= len(content) and b"data" not in chunks:
         name, size = struct.unpack_from("<4sI", content, position)
         position += 8
+        if not any(name):  # an unfinished copy may go on with gigabytes of zeros
+            break
         if name == b"data" and size in _UNKNOWN_SIZES:
             size = len(content) - position
         if position + size > len(content):

@@ -1,6 +1,7 @@
 """Small files that claim to be huge, or whose damage a library only warns of."""
 
 import struct
+import wave
 
 import numpy as np
 import pytest
@@ -76,3 +77,35 @@ def test_damage_that_pillow_reads_past_is_a_warning_that_names_the_file(tmp_path
     file.write_bytes(file.read_bytes().replace(one_width, two_widths))
     with pytest.warns(qlab.DataWarning, match="x.tiff may be damaged. Pillow says: .*tag 256"):
         qlab.load_data(file, taking("float32", 1, 8, 8, 1))
+
+
+def test_a_page_counts_as_a_tensor(tmp_path):
+    Image.new("L", (100, 100)).save(file := tmp_path / "x.png")
+    with qlab.set_limits(tensor_bytes=39_999), pytest.raises(qlab.Error, match="RGBA is 40,000"):
+        qlab.load_data(file, taking("float32", 1, 8, 8, 1))
+
+
+@pytest.mark.parametrize(("name", "shape"), [("x.png", (1, 10**6, 10**6)), ("x.wav", (1, 10**12))])
+def test_a_small_file_is_not_stretched_to_a_huge_input(tmp_path, name, shape):
+    Image.new("L", (4, 4)).save(tmp_path / "x.png")
+    with wave.open(str(tmp_path / "x.wav"), "wb") as sound:
+        sound.setparams((1, 2, 16_000, 0, "NONE", ""))
+        sound.writeframes(bytes(8))
+    with pytest.raises(qlab.Error, match="input 'x' is 4,000,000,000,000, above the limit"):
+        qlab.load_data(tmp_path / name, taking("float32", *shape))
+
+
+def test_a_sound_is_not_searched_for_behind_zeros(tmp_path):
+    header = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, 16_000, 32_000, 2, 16)
+    data = struct.pack("<4sIh", b"data", 2, 1)
+    (file := tmp_path / "x.wav").write_bytes(b"RIFF....WAVE" + header + bytes(80) + data)
+    with pytest.raises(qlab.Error, match="empty or damaged"):
+        qlab.load_data(file, taking("float32", 1, 1))
+
+
+@pytest.mark.parametrize("title", ["", "Run 3 " * 1000], ids=["at the start", "further on"])
+def test_a_table_with_zeros_for_its_first_rows_is_not_left_out_or_cut(tmp_path, title):
+    (tmp_path / "sound.csv").write_text("1,2,3\n")
+    (tmp_path / "damaged.csv").write_text(title + "a,b,c" + "\0" * 50 + "\n7,8,9\n")
+    with pytest.raises(qlab.Error, match="damaged.csv: .* NUL character"):
+        qlab.load_data(tmp_path, taking("float32", 1, 3))

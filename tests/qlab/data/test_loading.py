@@ -77,7 +77,7 @@ def test_the_decimal_mark_may_show_late(load):
         ("1,2,3,0\n4,5,6,1\n7,8,9,1", "a label or an index"),
         ("0,1,2\n0.5,1,2", "may number the columns or be a sample"),
         (pickle.dumps(NUMBERS), "is a pickle"),
-        (b"RIFF\0\0\0\0WAVE", "no text, array or image"),
+        (b"RIFF\0\0\0\0WAVE", "damaged or no text: it has a NUL"),
         (b"PK\x05\x06" + bytes(18), "ZIP archive with no NumPy array"),
     ],
 )

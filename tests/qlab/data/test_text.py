@@ -109,6 +109,9 @@ def test_a_text_that_ends_in_zeros_or_is_too_long(graph, tmp_path):
     os.truncate(file, 5000)
     with pytest.raises(qlab.Error, match="has a NUL character"):
         qlab.load_data(file, graph)
+    file.write_text("To be, or\0 not")
+    with pytest.raises(qlab.Error, match="has a NUL character"):
+        qlab.load_data(tmp_path, graph)
     os.truncate(file, (128 << 20) + 1)
     with pytest.raises(qlab.Error, match="token ids of .* above the limit"):
         qlab.load_data(file, graph)
