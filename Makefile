@@ -27,6 +27,7 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.dev
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/transformer_speed.py
 	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/widgets.py
 	$(BIN)/python benchmarks/number_formats.py

@@ -61,7 +61,7 @@ def throughput(workloads: list[Workload], stopwatch: Stopwatch) -> None:
         table[workload.name] = per_sample(stopwatch.in_turn(jobs), len(x))
     print_pair(table, "numpy", "reference", "NumPy beside LiteRT's reference kernels", "2.5x")
     print_pair(table, "numba", "optimized", "Numba beside LiteRT's optimized kernels", "1.5x")
-    print_pair(table, "numba", "xnnpack", "Numba beside XNNPACK", "1.0x, and none under 0.6x")
+    print_pair(table, "numba", "xnnpack", "Numba beside XNNPACK", "2x, or 1.25x with VNNI")
 
 
 def latency(workloads: list[Workload], stopwatch: Stopwatch) -> None:
@@ -83,7 +83,8 @@ def latency(workloads: list[Workload], stopwatch: Stopwatch) -> None:
         jobs = {name: partial(one_by_one, rival, x) for name, rival in rivals.items()}
         table[workload.name] = per_sample(stopwatch.in_turn(jobs), len(x))
     print_pair(table, "numpy", "xnnpack", "A single sample: NumPy beside XNNPACK")
-    print_pair(table, "numba", "xnnpack", "A single sample: Numba beside XNNPACK")
+    title = "A single sample: Numba beside XNNPACK"
+    print_pair(table, "numba", "xnnpack", title, "1.25x, or 1x with VNNI")
 
 
 def profile(workloads: list[Workload], stopwatch: Stopwatch) -> None:

@@ -1,16 +1,16 @@
-"""Fast kernels for 8-bit codes, compiled by Numba's LLVM. They give the NumPy kernels' integers.
+"""Fast kernels, compiled by Numba's LLVM. They give the NumPy kernels' results to the last bit.
 
 This plugin is about speed only. To learn what an op computes, read its kernel in `qlab_ops`.
 
-The modules here prepare: they check a node, take its multipliers and clamp from the NumPy plan, and
-lay out its weights. `compiled` holds the loops, and `compiler` turns those into machine code. A
+The modules in `kernels` check a node, take its multipliers and clamp from the NumPy plan, and have
+its weights laid out. `compiled` holds the loops, and `compiler` turns those into machine code. A
 kernel that cannot take a node raises `Declined`, and a NumPy kernel runs it instead.
 """
 
 from collections.abc import Callable
 
 from qlab import Kernel, Plan, hookimpl
-from qlab_numba import conversions, layers, pools, softmax, tables
+from qlab_numba.kernels import conversions, floats, integer_products, layers, pools, softmax, tables
 from qlab_numba.loading import startup
 
 _BY_TABLE = (
@@ -31,6 +31,13 @@ _PREPARERS: tuple[tuple[str, Callable[..., Plan]], ...] = (
     ("quantized_relu", tables.prepare_minmax_relu),
     ("quantized_relu6", tables.prepare_minmax_relu),
     *((op, tables.prepare_table) for op in _BY_TABLE.split()),
+    ("matmul_integer", integer_products.prepare_matmul_integer),
+    ("dynamic_quantize", integer_products.prepare_dynamic_quantize),
+    *((op, floats.prepare_floats) for op in ("add", "sub", "mul", "div", "sqrt")),
+    ("pow", floats.prepare_square),
+    ("cast", floats.prepare_cast),
+    ("erf", floats.prepare_erf),
+    ("gelu", floats.prepare_erf),
 )
 
 

@@ -25,6 +25,11 @@ def require_codes(operand: Operand, what: str) -> None:
         raise Declined(f"no compiled kernel takes an {what} with scales per channel")
 
 
+def is_constant(operand: Operand) -> bool:
+    """Tell whether an operand's values are known, and stay."""
+    return operand.data is not None and not operand.is_state
+
+
 def require_method(site: Site, *methods: Method) -> None:
     """Decline unless the runtime computes this op by one of these methods."""
     if site.rounding.method not in methods:

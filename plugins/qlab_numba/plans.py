@@ -5,7 +5,7 @@ values from before the clamp.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -16,7 +16,7 @@ from qlab import Array, Declined, Error, Joinable, Operand, Plan, Site
 from qlab.quant import Clamp
 from qlab_numba.loading import compiled_code
 from qlab_numba.records import FAR_OUTSIDE, TALLY_COPIES, Centering, Sink
-from qlab_numba.routines import Routine
+from qlab_numba.routines import Routine, Stored
 from qlab_numba.stretches import join
 
 
@@ -35,8 +35,7 @@ def clamp_of(plain: Plan) -> Clamp:
 
 def routine_plan(plain: Plan, routine: Routine) -> Plan:
     """Return a NumPy plan that runs a routine instead. That reads the node's first inputs."""
-    reads = tuple(stored.name for stored in routine.inputs)
-    run = Joinable(run_alone(plain, routine), join, reads, routine)
+    run = joinable(routine, range(len(routine.inputs)), plain.run)
     # The loops work on pieces of a fixed size, so only the output grows with the batch.
     return replace(plain, run=run, footprint=routine.output.dtype.itemsize)
 
@@ -52,7 +51,7 @@ def clamping_plan(
     def unclamped() -> Callable[..., Array]:
         routine = routine_into(None)
         wide = replace(routine.output, dtype=np.dtype(np.int32))
-        return run_alone(plain, replace(routine, output=wide))
+        return routine_plan(plain, replace(routine, output=wide)).run
 
     @cache
     def counting() -> Any:
@@ -74,29 +73,37 @@ def clamping_plan(
     return replace(routine_plan(plain, routine_into(sink)), tallied=tallied)
 
 
-def run_alone(plain: Plan, routine: Routine) -> Callable[..., Array]:
-    """Return a routine as a plan's `run`, which takes samples that are joined along axis 0."""
+def joinable(
+    routine: Routine, positions: Sequence[int], instead: Callable[..., Any] | None = None
+) -> Joinable:
+    """Return a routine as a plan's `run`. It reads the node's inputs at these positions.
+
+    If the routine may meet a value that it cannot take, such as NaN, `instead` runs in its place.
+    """
 
     @cache
     def stretch() -> Callable[..., list[Array] | None]:
         # Names of their own, since a node may read one tensor twice.
-        inputs = tuple(replace(each, name=str(at)) for at, each in enumerate(routine.inputs))
-        alone = replace(routine, inputs=inputs, output=replace(routine.output, name="y"))
-        return join([alone], [each.name for each in inputs], ["y"])
+        inputs = tuple(replace(each, name=at) for at, each in enumerate(routine.inputs))
+        renamed = replace(routine, inputs=inputs, output=replace(routine.output, name="y"))
+        return join([[renamed]], range(len(inputs)), ["y"])
 
-    def run(*arrays: Array) -> Array:
-        read = arrays[: len(routine.inputs)]
-        if read[0].shape != read[-1].shape:
-            read = np.broadcast_arrays(*read)
-        stacks = []
-        for stored, array in zip(routine.inputs, read, strict=True):
-            if array.dtype != stored.dtype or array.size % math.prod(stored.shape):
-                due, found = f"{stored.dtype} {stored.shape}", f"{array.dtype} {array.shape}"
-                raise Error(f"The plan is for inputs of {due}, but got {found}.")
-            stacks.append(array.reshape(-1, *stored.shape))
-        if (outputs := stretch()(*stacks)) is None:
-            return np.asarray(plain.run(*arrays))  # which raises, and says where the NaN is
+    def alone(*arrays: Array) -> Any:
+        read = [arrays[at] for at in positions]
+        outputs = stretch()(*map(_as_stack, routine.inputs, read))
+        if outputs is None:
+            assert instead
+            return instead(*arrays)
         shape = routine.output.shape
         return outputs[0].reshape((-1, *shape[1:]) if shape else ())
 
-    return run
+    reads = tuple(str(stored.name) for stored in routine.inputs)
+    return Joinable(alone, join, reads, (routine,))
+
+
+def _as_stack(stored: Stored, array: Array) -> Array:
+    """Take apart the samples that are joined along axis 0."""
+    if array.dtype != stored.dtype or array.size % math.prod(stored.shape):
+        due, found = f"{stored.dtype} {stored.shape}", f"{array.dtype} {array.shape}"
+        raise Error(f"The plan is for inputs of {due}, but got {found}.")
+    return array.reshape(-1, *stored.shape)

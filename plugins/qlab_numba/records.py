@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 FAR_OUTSIDE = 2**30  # beyond every code, yet safe to convert to int32
 SLACK = 256  # the bytes after an output or a buffer that a last, partial vector may touch
 TALLY_COPIES = 4  # a histogram has this many bins for each value; compiled/sinks.py says why
+ERF_REACH, ERF_STEPS_PER_UNIT = 11, 1024  # of the NumPy kernel's table for the error function
 MODES = ("half-away", "half-even", "half-up", "floor", "toward-zero")  # those that are compiled
 
 
@@ -92,3 +93,14 @@ class Layer(NamedTuple):
     corners: Any  # for each pixel: the byte of the band at which its window starts
     compute_tiles: Any
     pixel_bytes: int  # of the output
+
+
+class Spread(NamedTuple):
+    """How an input of an element-wise op lies over the output. A step of 0 repeats it."""
+
+    stored: Any  # its values, if it is a constant
+    value_type: Any
+    sample_step: int
+    plane_step: int
+    row_step: int
+    has_columns: bool  # or else one value for the whole row

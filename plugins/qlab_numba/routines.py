@@ -5,7 +5,7 @@ sees it as a transposed view, and it is turned back only for a node that needs t
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ _TURN, _TURN_BACK = (0, 1, 3, 4, 2), (0, 1, 4, 2, 3)  # for stacks of images
 class Stored:
     """One sample of a tensor in memory."""
 
-    name: str
+    name: Hashable  # a tensor's, or any other key for a value that stays within a node
     dtype: np.dtype[Any]
     shape: Shape
     turned: bool = False
@@ -70,6 +70,7 @@ class Routine:
     output: Stored
     elementwise: bool = False
     scratch_bytes: int = 0
+    owns: object = None  # what has to live as long as it does
 
 
 def lies_turned(stack: Array) -> bool:

@@ -7,7 +7,7 @@ A node that runs alone is a stretch of one.
 
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
@@ -40,12 +40,17 @@ class _Script:
 
 
 def join(
-    routines: Sequence[Routine], inputs: Sequence[str], outputs: Sequence[str]
+    parts: Sequence[Sequence[Routine]], inputs: Sequence[Hashable], outputs: Sequence[Hashable]
 ) -> Callable[..., list[Array] | None]:
-    """Give a function from the stacks of `inputs` to those of `outputs`, as `Joinable` asks."""
-    tensors: dict[str, Stored] = {}
+    """Give a function from the stacks of `inputs` to those of `outputs`, as `Joinable` asks.
+
+    Each part has the routines of one node.
+    """
+    routines = [routine for part in parts for routine in part]
+    tensors: dict[Hashable, Stored] = {}
     for each in (stored for r in routines for stored in (*r.inputs, r.output)):
-        if tensors.setdefault(each.name, each) != replace(each, turned=tensors[each.name].turned):
+        first = tensors.setdefault(each.name, each)
+        if (first.dtype, first.shape) != (each.dtype, each.shape):
             return lambda *_: None  # the nodes were planned for inputs of different shapes
     wanted = [(tensors[name].dtype, tensors[name].shape) for name in inputs]
 
@@ -62,7 +67,9 @@ def join(
     return run
 
 
-def _write_script(routines: list[Routine], given: list[Stored], wanted: Sequence[str]) -> _Script:
+def _write_script(
+    routines: list[Routine], given: list[Stored], wanted: Sequence[Hashable]
+) -> _Script:
     first_form = {routine.output.name: routine.output for routine in reversed(routines)}
     outputs = [first_form[name] for name in wanted]
     regions = {stored: region for region, stored in enumerate([*given, *outputs], _ARENA + 1)}

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,10 @@ class TiledLayer:
     def band_bytes(self) -> int:
         """The memory that it works in. A step may read past the band, with weights of 0."""
         return (self.band.size + self.overhang) * self.band_type.itemsize + SLACK
+
+    def for_rows(self, rows: int) -> "TiledLayer":
+        """Give a dense layer for samples of another number of rows."""
+        return replace(self, band=replace(self.band, sizes={**self.band.sizes, "rows": rows}))
 
     def compile(self, scaling: Scaling | None, sink: Sink | None) -> Any:
         """Give the code that runs the layer. With no sink, it writes int32 values."""

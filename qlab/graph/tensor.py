@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -73,11 +74,7 @@ class Tensor:
     @property
     def type_name(self) -> str:
         """The type as people write it: "int8", "int4", or "unknown"."""
-        if self.dtype is None:
-            return "unknown"
-        return (
-            self.dtype.name if self.bits is None else f"{self.dtype.name.rstrip('168')}{self.bits}"
-        )
+        return "unknown" if self.dtype is None else _type_name(self.dtype, self.bits)
 
     @property
     def symbolic_shape(self) -> tuple[Size, ...] | None:
@@ -207,3 +204,8 @@ def _split_shape(
         (new or old) if number is None else None
         for number, new, old in zip(numbers, named, before, strict=True)
     )
+
+
+@cache  # NumPy works a type's name out anew each time, and planning asks for it often
+def _type_name(dtype: np.dtype[Any], bits: int | None) -> str:
+    return dtype.name if bits is None else f"{dtype.name.rstrip('168')}{bits}"

@@ -55,6 +55,7 @@ class Program:
         self.planner = planner
         self._request = (wanted, batched, every_node)
         self._constants: dict[str, Array] | None = None
+        self._from_shapes: tuple[object, Stacks] = (None, {})  # for the latest inputs' shapes
         self._seconds_spent = 0.0
         self._plan()
         if keep == "nothing":
@@ -174,11 +175,18 @@ class Program:
         observer: Observer | None,
         advance: Advance | None,
     ) -> Stacks:
-        schedule, state = self.schedule, self.planner.state
+        schedule, state, inputs = self.schedule, self.planner.state, self.planner.graph.inputs
         for tensor in schedule.state:
             stacks[tensor.name] = state.setdefault(tensor.name, tensor.real_zeros())[np.newaxis]
-        for stretch in self.stretches():
-            if observer is None and stretch.run_as_one(stacks):
+        shapes = [(x.dtype, x.shape[1:]) for x in map(stacks.get, inputs) if x is not None]
+        latest_shapes, from_shapes = self._from_shapes
+        runs_every_step = observer or (schedule.from_shapes and shapes != latest_shapes)
+        if not runs_every_step:
+            stacks.update(from_shapes)
+            if advance and (saved := len(schedule.steps) - len(schedule.later_steps)):
+                advance(count * saved)
+        for stretch in [Stretch(schedule.steps)] if runs_every_step else self.stretches():
+            if stretch.run_as_one(stacks):
                 self._free(stacks, stretch.read_last)
                 if advance:
                     advance(count * len(stretch.steps))
@@ -191,6 +199,9 @@ class Program:
                 self._free(stacks, read_last)
                 if advance:
                     advance(count)
+        if runs_every_step and not observer:  # an observer may have changed what the kernels give
+            names = (*schedule.from_shapes, *map(unrounded_name, schedule.from_shapes))
+            self._from_shapes = shapes, {name: stacks[name][:1] for name in names if name in stacks}
         for tensor in schedule.state:
             stacks[tensor.name] = state[tensor.name][np.newaxis]
         for name in schedule.per_sample.intersection(self.kept):

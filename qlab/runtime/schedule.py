@@ -22,9 +22,11 @@ class Schedule:
 
     constant_steps: tuple[Step, ...]  # they read constants only, so they run once
     steps: tuple[tuple[Step, tuple[str, ...]], ...]  # each with the tensors that it reads last
+    later_steps: tuple[tuple[Step, tuple[str, ...]], ...]  # those left once `from_shapes` are known
     sources: frozenset[str]  # the inputs, constants and state that are read
     per_sample: frozenset[str]  # the tensors that differ from sample to sample
     constant: frozenset[str]  # the tensors that no input and no state has a part in
+    from_shapes: frozenset[str]  # the tensors that follow from the inputs' shapes alone
     state: tuple[Tensor, ...]  # the sources that last from one run to the next
     stateful: bool
     chunk_size: int  # how many samples go through the steps together
@@ -61,16 +63,36 @@ def make_schedule(
     largest = _plan_ahead(planner, steps, sources, per_sample)
     # Samples whose tensors may differ in shape cannot be stacked.
     goes_singly = stateful or any(step.shapes_from_data for step in other_steps)
+    from_shapes = set() if goes_singly else _following_from_shapes(other_steps, constant)
+    later_steps = [step for step in other_steps if from_shapes.isdisjoint(step.node.outputs)]
+    lasting = constant | from_shapes.intersection(n for s in later_steps for n in s.node.inputs)
     return Schedule(
         tuple(constant_steps),
-        _with_last_reads(other_steps, constant),
+        _with_last_reads(other_steps, lasting),
+        _with_last_reads(later_steps, lasting),
         frozenset(sources),
         frozenset(per_sample),
         frozenset(constant),
+        frozenset(from_shapes),
         state,
         stateful,
         chunk_size=1 if goes_singly else _chunk_size(largest),
     )
+
+
+def _following_from_shapes(steps: Iterable[Step], constant: set[str]) -> set[str]:
+    """Give the tensors that are computed from shapes. In a transformer, a third of all nodes are.
+
+    If the data steers any node, it may change every shape after it, and so there are none.
+    """
+    known = set(constant)
+    for step in steps:
+        node = step.node
+        if not known.issuperset(node.inputs[position] for position in step.computed_settings):
+            return set()
+        if step.reads_only_shapes or known.issuperset(node.present_inputs):
+            known.update(node.outputs)
+    return known - constant
 
 
 def _chunk_size(bytes_per_sample: int) -> int:

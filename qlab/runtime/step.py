@@ -30,6 +30,7 @@ class Step:
         with at_node(node):
             self.node = definition.complete(node)
         self.passes_on, self.shapes_from_data = definition.passes_on, definition.shapes_from_data
+        self.reads_only_shapes = definition.reads_only_shapes
         self._planner = planner
         self._tensors = [planner.graph.tensors.get(name) for name in self.node.inputs]
         self.widens = needs_widening(definition, self._tensors)

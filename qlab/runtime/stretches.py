@@ -36,8 +36,8 @@ class Stretch:
 
 
 def find_stretches(schedule: Schedule, kept: Collection[str]) -> list[Stretch]:
-    """Cut a schedule's steps into stretches. The `kept` tensors are among their outputs."""
-    joinables = {step: _joinable(step, schedule.constant) for step, _ in schedule.steps}
+    """Cut a schedule's later steps into stretches. The `kept` tensors are among their outputs."""
+    joinables = {step: _joinable(step, schedule.constant) for step, _ in schedule.later_steps}
     is_kept = frozenset(kept).__contains__
 
     def kind(pair: tuple[Step, tuple[str, ...]]) -> Hashable:
@@ -46,7 +46,7 @@ def find_stretches(schedule: Schedule, kept: Collection[str]) -> list[Stretch]:
         return joinable and (joinable.join, schedule.per_sample.isdisjoint(step.node.outputs))
 
     stretches = []
-    for _, group in groupby(schedule.steps, kind):
+    for _, group in groupby(schedule.later_steps, kind):
         steps = tuple(group)
         parts = [joinable for step, _ in steps if (joinable := joinables[step])]
         if not parts:

@@ -6,7 +6,14 @@ output's end. Nothing here checks a size: the preparing code outside this packag
 Set NUMBA_BOUNDSCHECK=1 to have an access outside an array stop the process.
 """
 
+from qlab_numba.compiled.dynamic import (
+    find_parameters,
+    multiply_less_zero_point,
+    quantize_dynamically,
+    take_parameter,
+)
 from qlab_numba.compiled.elementwise import clamp, dequantize, look_up, quantize, transpose
+from qlab_numba.compiled.floats import map_floats
 from qlab_numba.compiled.layers import convolve, multiply_rows
 from qlab_numba.compiled.pools import pool
 from qlab_numba.compiled.sinks import count_and_clamp
@@ -24,12 +31,17 @@ __all__ = [
     "convolve",
     "count_and_clamp",
     "dequantize",
+    "find_parameters",
     "look_up",
+    "map_floats",
+    "multiply_less_zero_point",
     "multiply_rows",
     "pool",
     "processor",
     "quantize",
+    "quantize_dynamically",
     "softmax",
+    "take_parameter",
     "transpose",
 ]
 

@@ -104,7 +104,7 @@ def _outline(item: Any) -> Any:
         return [_outline(each) for each in item]
     if isinstance(item, Bound | np.ndarray):
         return f"{item.dtype.char}[]" if isinstance(item, np.ndarray) else "code"
-    return np.asarray(item).dtype.name if _is_number(item) else item
+    return type(item).__name__ if _is_number(item) else item
 
 
 def _words(item: Any) -> list[int]:

@@ -41,6 +41,17 @@ class Buffer:
         """Read a vector of neighbours."""
         return Value(BUILDER.get().load(self._pointer(at, lanes), align=1), self.dtype)
 
+    def gather_pairs(self, indices: Value) -> tuple[Value, Value]:
+        """Give buffer[2 * indices] and buffer[2 * indices + 1], with one read for each pair."""
+        pieces = [self.load(2 * indices.lane(at), 2) for at in range(indices.lanes)]
+        while len(pieces) > 1:
+            halves = zip(pieces[::2], pieces[1::2], strict=True)
+            pieces = [first.pick(range(2 * first.lanes), second) for first, second in halves]
+        (pairs,) = pieces
+        if indices.lanes == 1:
+            return pairs.lane(0), pairs.lane(1)
+        return pairs.pick(range(0, pairs.lanes, 2)), pairs.pick(range(1, pairs.lanes, 2))
+
     @overload
     def __getitem__(self, at: Number) -> Value: ...
     @overload

@@ -122,6 +122,19 @@ class Value:
         mask = llvm_type(np.int32, len(chosen))(chosen)
         return Value(BUILDER.get().shuffle_vector(self.llvm, second.llvm, mask), self.dtype)
 
+    def lane(self, at: int) -> Value:
+        """Give one number of a vector."""
+        if self.lanes == 1:
+            return self
+        return Value(BUILDER.get().extract_element(self.llvm, ir.IntType(32)(at)), self.dtype)
+
+    def reduced(self, combine: Callable[[Value, Value], Value]) -> Value:
+        """Combine the two halves of a vector, again and again, until one number is left."""
+        if self.lanes == 2:
+            return combine(self.lane(0), self.lane(1))
+        half = self.lanes // 2
+        return combine(self.pick(range(half)), self.pick(range(half, self.lanes))).reduced(combine)
+
     def any(self) -> Value:
         """Tell whether a condition holds in some lane."""
         bits = BUILDER.get().bitcast(self.llvm, ir.IntType(self.lanes))

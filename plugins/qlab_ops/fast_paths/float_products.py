@@ -100,14 +100,28 @@ def prepare_conv_integer_in_floats(plain: Prepare, site: Site, *inputs: Any) -> 
     return _computed_by(unclamped, plan, site)
 
 
-def prepare_matmul_integer_in_floats(plain: Prepare, site: Site, *inputs: Operand | None) -> Plan:
-    """A matrix product that stops at the accumulator, in float64."""
+def prepare_matmul_integer_in_floats(plain: Prepare, site: Site, *inputs: Any) -> Plan:
+    """A matrix product that stops at the accumulator. Constant weights may allow float32."""
+    plan, stored = plain(site, *inputs), _in_float32(site, inputs[1], inputs[3])
 
     def unclamped(q_a: Array, q_b: Array, z_a: Array | None, z_b: Array | None) -> Array:
-        a, b = less_zero_point(q_a, z_a, float), less_zero_point(q_b, z_b, float)
-        return wrap_int32(np.matmul(*oriented(site.node, a, b)).astype(np.int64))
+        if stored is None:
+            a, b = less_zero_point(q_a, z_a, float), less_zero_point(q_b, z_b, float)
+            return wrap_int32(np.matmul(*oriented(site.node, a, b)).astype(np.int64))
+        rows = less_zero_point(q_a, z_a, np.float32).reshape(-1, len(stored))
+        return (rows @ stored).astype(np.int32).reshape(*q_a.shape[:-1], stored.shape[1])
 
-    return _computed_by(unclamped, plain(site, *inputs), site)
+    return _computed_by(unclamped, plan, site)
+
+
+def _in_float32(site: Site, weights: Operand, zero_point: Operand | None) -> Array | None:
+    """Give one constant matrix less its zero point, if no sum with 8-bit inputs can be inexact."""
+    is_plain = weights.rank == 2 and not (site.attrs["transpose_a"] or site.attrs["transpose_b"])
+    varies = any(each and (each.data is None or each.is_state) for each in (weights, zero_point))
+    if varies or not is_plain or 0 in weights.shape:
+        return None
+    centered = less_zero_point(weights.values, zero_point.data if zero_point else None, np.float32)
+    return centered if 255 * float(np.abs(centered).sum(axis=0).max()) < _FLOAT32_EXACT else None
 
 
 def _computed_by(quickly: Callable[..., Array], plain: Plan, site: Site) -> Plan:

@@ -12,10 +12,10 @@ from qlab_ops.shared.signatures import broadcasts_to, checked_axis, real_number,
 def _standardized(x: Array, first_axis: int, epsilon: float) -> Array:
     """Give (x - mean) / sqrt(variance + epsilon), over the axes from `first_axis` on."""
     # Rows that lie one after another are summed in one order, whatever the batch size.
-    rows = np.ascontiguousarray(x, np.float64).reshape(*x.shape[:first_axis], -1)
-    centered = rows - rows.mean(-1, keepdims=True)
-    variance = np.square(centered).mean(-1, keepdims=True)
-    return np.asarray(centered / np.sqrt(variance + epsilon), x.dtype).reshape(x.shape)
+    rows = np.array(x, np.float64, order="C").reshape(*x.shape[:first_axis], -1)
+    rows -= rows.mean(-1, keepdims=True)
+    rows /= np.sqrt(np.square(rows).mean(-1, keepdims=True) + epsilon)
+    return np.asarray(rows, x.dtype).reshape(x.shape)
 
 
 def _require_floats(site: Site, x: Operand, *others: Operand | None) -> None:

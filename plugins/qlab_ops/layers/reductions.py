@@ -64,7 +64,7 @@ class _Rows:
     def __call__(self, watch: Watch | None, x: Array) -> Array:
         leading = (len(x), *self.shape[1:]) if self.batch_inputs else self.shape
         # Rows that lie one after another are summed in one order, whatever the batch size.
-        moved = np.moveaxis(x, self.axes, range(-len(self.axes), 0)).copy()
+        moved = np.asarray(np.moveaxis(x, self.axes, range(-len(self.axes), 0)), order="C")
         rows = moved.reshape(*leading, self.length)
         if watch and watch.index is not None:
             watch.note("input window", rows[watch.index])

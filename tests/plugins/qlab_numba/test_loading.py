@@ -11,7 +11,6 @@ import pytest
 import qlab_numba
 from qlab_numba.processors import PROCESSORS
 
-CHECKED_FOR_BOUNDS = ("layers", "pools", "elementwise", "softmax", "stretches")
 START = """
 import math, sys
 import qlab
@@ -38,7 +37,8 @@ def test_a_small_job_does_not_load_the_compiler():
 qlab.runtime.program.time = type("Clock", (), {{"perf_counter": iter([0, 0.01]).__next__}})
 assert 0 < qlab.current_registry().kernels["conv2d"][0].startup() < math.inf
 qlab.run(graph, x)
-qlab.run(qlab.examples.load("digits-float"), x, backend="numba")
+b = qlab.Builder()
+qlab.run(b.build(b.op("relu", b.input("x", "float32", x.shape))), x, backend="numba")
 assert "llvmlite" not in sys.modules
 """
     python("-c", script)
@@ -63,7 +63,7 @@ def test_exact_and_within_bounds_on_each_kind_of_processor(kind):
     if not set(kind.features) <= set(host_features()):
         pytest.skip(f"this processor cannot run code for {kind.name}")
     settings = {"QLAB_PROCESSOR": kind.name, "NUMBA_BOUNDSCHECK": 1, "QLAB_TRIALS": 4}
-    files = [Path(__file__).with_name(f"test_{name}.py") for name in CHECKED_FOR_BOUNDS]
+    files = [Path(__file__).with_name(name) for name in ("kernels", "test_stretches.py")]
     python("-m", "pytest", "-xq", "-p", "no:cacheprovider", *files, **settings)
 
 

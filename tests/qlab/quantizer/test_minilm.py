@@ -8,6 +8,7 @@ import pytest
 
 import qlab
 from support import oracle
+from support.agreement import assert_identical
 
 pytest.importorskip("onnx")
 pytest.importorskip("tokenizers")
@@ -85,3 +86,12 @@ def test_the_embeddings_stay_in_a_quarter_of_the_size(activations):
     assert [node.op_type for node in body.node].count("MatMulInteger") == 36
     floats = (each for each in body.initializer if each.data_type == onnx.TensorProto.FLOAT)
     assert all(len(each.dims) < 2 for each in floats)
+
+
+@pytest.mark.parametrize("file", ["onnx/model.onnx", "onnx/model_quantized.onnx"])
+def test_every_back_end_gives_the_same_bits(file):
+    graph, data = qlab.load(fetched(file)), tokens(OTHERS)
+    expected = qlab.run(graph, data, backend="numpy").outputs[0]
+    runner = qlab.prepare(graph, backend="numba")
+    for _ in range(2):  # the second call knows the shapes, and so joins the nodes
+        assert_identical(runner(data).outputs[0], expected)

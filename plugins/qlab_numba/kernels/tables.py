@@ -9,11 +9,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from qlab import Array, Declined, Joinable, Operand, Plan, Site, Watch
+from qlab import Array, Declined, Operand, Plan, Site, Watch
 from qlab.quant import Clamp
 from qlab_numba.guards import built_in_rule, numpy_plan, require_codes
 from qlab_numba.loading import compiled_code
-from qlab_numba.plans import centering_of, clamp_of, clamping_plan, routine_plan, run_alone
+from qlab_numba.plans import centering_of, clamp_of, clamping_plan, joinable
 from qlab_numba.records import FAR_OUTSIDE, Sink
 from qlab_numba.routines import Routine, Stored
 
@@ -41,17 +41,22 @@ def prepare_table(site: Site, *inputs: Operand) -> Plan:
         return Routine(bound, read, Stored.of(site.output), elementwise=True)
 
     plan = clamping_plan(plain, site, routine_into, zero_point=0)
-    if any(operand.shape != shape for operand in inputs):  # NumPy has to broadcast it first
-        assert isinstance(plan.run, Joinable)
-        return replace(plan, run=plan.run.alone)
-    return plan
+    if all(operand.shape == shape for operand in inputs):
+        return plan
+    run, tallied = plan.run, plan.tallied
+    assert tallied
+    return replace(  # NumPy has to broadcast the inputs first
+        plan,
+        run=lambda *both: run(*np.broadcast_arrays(*both)),
+        tallied=lambda counts, first, *both: tallied(counts, first, *np.broadcast_arrays(*both)),
+    )
 
 
 def prepare_minmax_relu(site: Site, codes: Operand, low: Operand, high: Operand) -> Plan:
     """q_y = max(q, code of 0), and for ReLU6 at most the code of 6."""
     require_codes(codes, "input")
     plain = numpy_plan(site, codes, low, high, settings=[low, high])
-    clamped = run_alone(plain, _clamping(codes, site.output, clamp_of(plain)))
+    clamped = joinable(_clamping(codes, site.output, clamp_of(plain)), [0])
     return replace(plain, run=lambda codes, low, high: (clamped(codes), low, high), footprint=1)
 
 
@@ -61,9 +66,7 @@ def prepare_reshape(site: Site, x: Operand, shape: Operand | None) -> Plan:
     plain = numpy_plan(site, x, shape, settings=[shape] if shape else [])
     everything = replace(clamp_of(plain), low=np.iinfo(x.dtype).min, high=np.iinfo(x.dtype).max)
     copying = replace(_clamping(x, site.output, everything), elementwise=False)
-    joinable = routine_plan(plain, copying).run
-    assert isinstance(joinable, Joinable)
-    return replace(plain, run=replace(joinable, alone=plain.run), footprint=1)
+    return replace(plain, run=replace(joinable(copying, [0]), alone=plain.run), footprint=1)
 
 
 def _tabulated(plain: Plan, codes: tuple[Array, ...]) -> Array:

@@ -11,6 +11,7 @@ from qlab import Array, Declined, Method, Operand, Plan, Site
 from qlab_numba.guards import (
     EIGHT_BIT,
     built_in_rule,
+    is_constant,
     numpy_plan,
     require_codes,
     require_method,
@@ -64,7 +65,7 @@ def _checked(site: Site, x: Operand, weights: Operand, bias: Operand | None) -> 
     require_type(weights, "weights", (*EIGHT_BIT, "int4", "int2"))
     if bias:
         require_type(bias, "bias", ["int32"])
-    if any(operand and (operand.data is None or operand.is_state) for operand in (weights, bias)):
+    if not all(is_constant(operand) for operand in (weights, bias) if operand):
         raise Declined("the compiled layers need constant weights and a constant bias")
     if weights.quant is None:
         raise Declined(f"the weights {weights.name!r} have no scale; give them one with quant=")
