@@ -26,6 +26,7 @@ _LOOK_ALIKES = {
         "a safetensors file, which holds only weights. For a language model, load its folder. "
         "Convert any other to .tflite or .onnx"
     ),
+    rb"\{\s*\"": "a JSON file. If it is a language model's config.json, load its folder",
     rb"(\xef\xbb\xbf)?\s*<": "a web page. Download the raw file instead",
     rb"PK\x03\x04.*data\.pkl": f"a PyTorch file. {_CONVERT}",
     rb"PK\x03\x04.*(metadata\.json|config\.json|weights\.h5)": f"a Keras file. {_CONVERT}",

@@ -32,6 +32,7 @@ def zipped(name):
         (tarfile.TarInfo("model.tflite").tobuf(), "tar archive"),
         (gzip.compress(b"model", mtime=0), "gzip archive"),
         (lzma.compress(b"model"), "compressed archive"),
+        (b'{\n  "model_type": "llama"\n}', "a JSON file.* load its folder"),
         (pickle.dumps(0x1950A86A20F9469CFC6C, protocol=2), "older PyTorch files"),
         # A header of 776 bytes makes the file begin as an ONNX file does.
         ((776).to_bytes(8, "little") + b'{"weight":{}}'.ljust(776), "safetensors"),
