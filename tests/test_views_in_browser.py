@@ -20,6 +20,11 @@ from qlab import widgets
 graph, twin = qlab.examples.load("digits-int8"), qlab.examples.load("digits-float")
 images = qlab.examples.samples().x[:8]
 """
+LANGUAGE = """
+llama = qlab.examples.load("shakespeare")
+small = qlab.quantize(llama, None, weights="q4_0", weight_rounding="nearest")
+comparison = qlab.compare(llama, small, qlab.examples.text()[:100])
+"""
 SESSION = "jupyterapp.shell.currentWidget.sessionContext"
 _numbers = count()
 
@@ -281,6 +286,23 @@ def test_the_grids_follow_a_layer_of_another_shape_and_a_dragged_outlier(lab):
         assert "With the outlier" in words(page, "12 rows of 12 values").inner_text()
 
 
+def test_the_views_of_a_language_model_follow_their_controls(lab):
+    cells = (LANGUAGE, "widgets.tensor_map(comparison)", "widgets.next_tokens(comparison, token=5)")
+    with running(lab, *cells) as page:
+        before = page.locator("img.widget-image:visible").get_attribute("src")
+        control(page, "tensor").locator("select").select_option(label="token_embd.weight")
+        words(page, "token_embd.weight has 512 x 64 weights in q8_0").wait_for()
+        control(page, "column").locator(".noUi-handle").press("End")
+        words(page, "column=63)").wait_for()
+        page.locator(f"img.widget-image:visible:not([src='{before}'])").wait_for()
+
+        framed = page.locator("span[style*=outline]:visible")
+        assert framed.get_attribute("title").startswith("token 5: KL")
+        page.get_by_role("button", name="next").last.click()
+        words(page, "token=6,").wait_for()
+        assert framed.get_attribute("title").startswith("token 6: KL")
+
+
 # Views for real screens
 
 EVERY_VIEW = [
@@ -299,6 +321,9 @@ EVERY_VIEW = [
     "widgets.what_if(graph, images, twin=twin)",
     'widgets.stepper(qlab.transform(twin, "to-integer", data=images))',
     'widgets.stepper(qlab.transform(qlab.examples.load("digits-qdq"), "fold-qdq"), step=3)',
+    LANGUAGE + "widgets.tensor_map(comparison)",
+    "widgets.next_tokens(comparison, length=4)",
+    'widgets.training(twin, images, steps=2, weight_rounding="nearest")',
 ]
 CUT_OFF = """() => [...document.querySelectorAll(".jp-OutputArea-output, .jp-OutputArea-output *")]
     .filter(each => each.checkVisibility() && each.matches("div, label, button, pre"))

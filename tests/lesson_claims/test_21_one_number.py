@@ -47,11 +47,11 @@ def test_one_scale_leaves_two_values(lesson, capsys):
 
 def test_the_fences(lesson):
     view, rows = lesson.run("widgets.format_grids"), lesson["rows"]
-    lesson.says("Which format saves most of the other values", "first token still loses its small")
+    lesson.says("keeps the errors to the fewest columns", "first token still loses its small")
     assert np.count_nonzero(integers(rows, 8, 1536)[0]) == 2
     assert np.count_nonzero(integers(rows, 8, 32)[0]) > 1536 / 2
 
-    lesson.says("Which formats still let the outlier set its clamp?")
+    lesson.says("Which format still lets the outlier set its clamp?")
     view.set(row=1)
     assert [curve(view, "clamp", lane)[0][3] > 2 for lane in range(3)] == [True, False, False]
 

@@ -21,5 +21,5 @@ def quantize_layer_inputs(activations: str, largest: float) -> tuple[Graph, Mapp
     b = Builder()
     x = b.input("x", "float32", (1, 4))
     graph = b.build(b.op("fully_connected", x, b.constant(WEIGHTS, name="w"), name="y"))
-    data = np.array([[-1, 0, 0.5, largest]], np.float32)
+    data = np.array([[-1, 0.3, 0.7, largest]], np.float32)
     return graph, {"data": data, "activations": activations}

@@ -97,7 +97,8 @@ def _draw_clamp(axes: Axes, clamp: marks.Span) -> None:
     look = {"color": style.CLAMP, "linewidth": 2.2, "zorder": 4}
     _segments(axes, "clamp", (clamp, clamp), (-_REACH - 0.1, _REACH), **look)
     first, last = (
-        f"{'← ' if end < left else ''}{end + 0:.3g}{' →' if end > right else ''}" for end in clamp
+        f"{'← ' if end < left else ''}{marks.short_number(end)}{' →' if end > right else ''}"
+        for end in clamp
     )
     letter = (right - left) / axes.bbox.width * style.LETTER_WIDTH
     if high - low > letter * (len(first) + len(last)):

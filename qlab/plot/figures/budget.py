@@ -36,7 +36,7 @@ def budget_figure(points: Sequence[Point], layers: Mapping[str, int]) -> LiveFig
     figure.add_legend(
         {
             "a model that was tried": Line2D([], [], color=style.DATA, marker="o", markersize=4),
-            "budget": Line2D([], [], **style.BOUND_LINE),
+            "budget": Line2D([], [], **style.SECOND_LINE),
             "8 bits": Patch(**style.RANGE_BAR),
             "4 bits": Patch(**_NARROW_BAR),
             "saved": Patch(**style.WASTED_BAR),
@@ -54,7 +54,7 @@ def draw_budget(
 ) -> None:
     """Draw a budget, the model that is chosen for it, and that model's layers."""
     curve, bars = figure.axes
-    curve.axvline(max_bytes / 1000, **style.BOUND_LINE)
+    curve.axvline(max_bytes / 1000, **style.SECOND_LINE)
     curve.plot(chosen[0] / 1000, chosen[1], "o", color=style.INK, fillstyle="none", markersize=12)
     for row, (name, size) in enumerate(layers.items()):
         if name in narrow_layers:

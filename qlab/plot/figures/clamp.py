@@ -22,7 +22,7 @@ def clamp_figure() -> LiveFigure:
         end = marks.number_line(figure.axes_at(left, 0.5, 3.5, 0.95), "")
         end.locator_params("x", nbins=5)
         # Each tick in full. matplotlib would write a common factor where the axis's label is.
-        end.xaxis.set_major_formatter("{x:.3g}")
+        end.xaxis.set_major_formatter(marks.tick_label)
     figure.add_legend(marks.range_legend())
     return figure
 

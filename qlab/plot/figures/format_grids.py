@@ -45,7 +45,7 @@ def grids_figure(lanes: int) -> LiveFigure:
         errors.locator_params("y", nbins=2)
         errors.xaxis.set_major_formatter("{x:.0f}")
         for axis in (grid.xaxis, errors.yaxis):
-            axis.set_major_formatter("{x:.3g}")  # a common factor would lie on a label
+            axis.set_major_formatter(marks.tick_label)
         for axes in (grid, errors):
             axes.tick_params(bottom=lane == 0, labelbottom=lane == 0)
     grid.locator_params("x", nbins=6)

@@ -19,6 +19,7 @@ from qlab.support.frozen import Array
 from qlab.support.text import counted, shorten
 
 _MOST_LABELS = 3
+_ROOM_FOR_A_NUMBER = 40  # in pixels. A name at the edge moves inward, toward its neighbour.
 _LEAST_ERROR = 0.01  # in percent. A logarithmic axis cannot reach 0.
 
 
@@ -38,12 +39,14 @@ def outliers(found: Outliers | TensorProfile) -> Figure:
     figure.add_heading(_legend())
     low, high = found.clamp
     limits = low - 0.05 * (high - low or 1), high + 0.13 * (high - low or 1)
-    panels = [(0.8, 8.0, "channel", found.channel_ranges, found.channels)]
+    panels = [(0.9, 7.9, "channel", found.channel_ranges, found.channels)]
     if found.token_ranges is not None:
-        panels = [(0.8, 5.4, *panels[0][2:]), (6.8, 2.0, "token", found.token_ranges, found.tokens)]
+        panels = [(0.9, 5.5, *panels[0][2:]), (6.7, 2.1, "token", found.token_ranges, found.tokens)]
     for left, width, name, ranges, marked in panels:
         axes = _bar_axes(figure, (left, 0.5, width, 2.0), name)
         _draw_bars(axes, ranges, marked, limits, found.clamp)
+        _name_bars(axes, name, marked, high)
+        axes.tick_params(labelleft=name == "channel")  # both panels have the same limits
     figure.axes[0].set_ylabel("real value")
     return figure
 
@@ -70,7 +73,7 @@ def _draw_bars(
     limits: tuple[float, float],
     clamp: Collection[float] = (),
 ) -> None:
-    """Draw a bar for each range. Those that are `marked` stand out, and the first get numbers."""
+    """Draw a bar for each range. Those that are `marked` stand out."""
     count = len(ranges)
     axes.set(xlim=(-0.5 - count / 50, count - 0.5 + count / 50), ylim=limits)
     pixel = (limits[1] - limits[0]) / axes.bbox.height
@@ -87,11 +90,18 @@ def _draw_bars(
     line(axes, "stems", np.repeat(marked, 3), np.ravel(stems), color=style.INK, linewidth=0.8)
     for bound in clamp:
         line(axes, "clamp", axes.get_xlim(), [bound, bound], **style.BOUND_LINE)
-    labelled: list[int] = []
-    for index in marked[:_MOST_LABELS] if clamp else ():
-        if all(abs(index - other) / count * axes.bbox.width > 30 for other in labelled):
-            label(axes, index, max(clamp) + 4 * pixel, str(index))
-            labelled.append(index)
+
+
+def _name_bars(axes: Axes, noun: str, marked: Sequence[int], height: float) -> None:
+    """Number some marked bars. The first has its noun, since a bare number passes for a value."""
+    pixels_per_bar = axes.bbox.width / np.ptp(axes.get_xlim())
+    above = height + 4 * np.ptp(axes.get_ylim()) / axes.bbox.height
+    named: dict[int, float] = {}
+    for index in marked[:_MOST_LABELS]:
+        text = f"{index:,}" if named else f"{noun} {index:,}"
+        if all(abs(index - other) * pixels_per_bar > room for other, room in named.items()):
+            label(axes, index, above, text)
+            named[index] = style.LETTER_WIDTH * len(text) / 2 + _ROOM_FOR_A_NUMBER
 
 
 def smoothing_figure() -> LiveFigure:
@@ -126,9 +136,10 @@ def draw_smoothing(
     marked = inputs[0].channels
     for top, bottom, x, w in zip(panels[::2], panels[1::2], inputs, weights, strict=True):
         _draw_bars(top, x.channel_ranges, marked, _limits(1.2 * x.channel_ranges), x.clamp)
+        _name_bars(top, "channel", marked, x.clamp[1])
         _draw_bars(bottom, w, marked, _limits(w))
     heights = np.maximum([plain_error, *curve[:, 1]], _LEAST_ERROR)
-    errors.set_ylim(heights.min() / 1.5, heights.max() * 1.5)
+    errors.set_ylim(heights.min() / 2.3, heights.max() * 2.3)  # always room for two ticks
     line(errors, "as it is", [0, 1], [plain_error] * 2, **style.SECOND_LINE)
     line(errors, "curve", *curve.T, color=style.RANGE, linewidth=2)
     line(errors, "point", *np.transpose([point]), color=style.RANGE, marker="o", clip_on=False)

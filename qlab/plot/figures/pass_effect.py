@@ -61,13 +61,11 @@ def draw_pass_effect(figure: LiveFigure, effect: PassEffect, least_reach: float 
     """
     *sides, change = figure.axes
     limit = marks.roomy_limit(reach_of(effect) / _EDGE, least=_round_up(least_reach))
-    for axes in figure.axes:
-        for x in (-1, 1):
-            _number(axes, x * limit, (x, 0), shift=(0, -19))
     rows = _rows_that_fit(figure, effect)
     for side, axes in enumerate(sides):
+        _number_ends(axes, limit)
         _draw_ranges(axes, [row[side] for row in rows], limit)
-    _draw_change(change, effect, limit)
+    _draw_change(change, effect)
 
 
 def reach_of(effect: PassEffect) -> float:
@@ -152,7 +150,7 @@ def _title(row: TensorRange) -> str:
         return f"{title}, channels reach {reaches.min():.2g} to {reaches.max():.2g}"
     if row.representable is None:
         return title + (", invalid parameters" if tensor.quant_fault else "")
-    span = "{:.3g} to {:.3g}".format(*row.representable)
+    span = " to ".join(map(marks.short_number, row.representable))
     if not is_integer(tensor.dtype):
         return f"{title}, planned {span}"
     return f"{title}, {span}" if tensor.quant else f"{title}, codes {span}"
@@ -165,11 +163,14 @@ def _finite_changes(effect: PassEffect) -> tuple[Array, Array]:
     return old[is_finite], new[is_finite] - old[is_finite]
 
 
-def _draw_change(axes: Axes, effect: PassEffect, limit: float) -> None:
+def _draw_change(axes: Axes, effect: PassEffect) -> None:
     if effect.outputs is None:
         marks.label(axes, 0, 0, "there is no output to compare", style.FAINT)
         return
     old, change = _finite_changes(effect)
+    # On the bars' axis, a wide tensor such as a mask would squeeze all outputs into one dot.
+    limit = _round_up(float(np.abs(old).max(initial=0)) or 1)
+    _number_ends(axes, limit)
     top = _round_up(max(float(np.abs(change).max(initial=0)), _LEAST_CHANGE))
     for y in (-1, 1):
         _number(axes, y * top, (-_EDGE, (y / _EDGE + 1) / 2), shift=(-28, -4))
@@ -179,6 +180,11 @@ def _draw_change(axes: Axes, effect: PassEffect, limit: float) -> None:
         old, change = old[kept], change[kept]
     look = {"color": style.DATA, "marker": ".", "markersize": 4, "linestyle": "none"}
     marks.line(axes, "change", old / limit, change / top, **look)
+
+
+def _number_ends(axes: Axes, limit: float) -> None:
+    for x in (-1, 1):
+        _number(axes, x * limit, (x, 0), shift=(0, -19))
 
 
 def _number(axes: Axes, value: float, tick: tuple[float, float], shift: tuple[int, int]) -> None:

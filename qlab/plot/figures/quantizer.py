@@ -39,7 +39,7 @@ def quantizer_figure(reach: float) -> LiveFigure:
     totals.set_yticks([1, 0], ["rounding", "clipping"])
     totals.locator_params("x", nbins=4)
     for axis in (stairs.xaxis, stairs.yaxis, errors.xaxis, errors.yaxis, totals.xaxis):
-        axis.set_major_formatter("{x:.3g}")  # a common factor would lie on a label
+        axis.set_major_formatter(marks.tick_label)
     figure.add_legend(
         {
             "quantized": marks.sample_line(**_STAIRS),

@@ -15,7 +15,7 @@ _BINS = 120
 _MOST_LEVELS_DRAWN = 40
 _LEVEL_LINE: dict[str, Any] = {"color": style.RANGE, "linewidth": 1.0}
 _FLIPPING: dict[str, Any] = {"facecolor": style.INK, "linewidth": 0}
-_NO_GRADIENT: dict[str, Any] = {"facecolor": style.CLAMP, "linewidth": 0}
+_NO_GRADIENT: dict[str, Any] = {"facecolor": style.HARM, "linewidth": 0}
 _PAST_THE_CLAMP: dict[str, Any] = {**style.WASTED_BAR, "edgecolor": style.RULE, "zorder": 0}
 
 
@@ -24,7 +24,7 @@ def training_figure(losses: Mapping[int, float], best_step: int, last_step: int)
     figure = LiveFigure(9.0, 5.3)
     histogram = figure.axes_at(0.7, 2.85, 8.1, 1.9)
     histogram.set(xlabel="latent weight, in steps of its grid: w / s", ylabel="weights")
-    titles = ("those that flip most: w / s", "scale / its first value", "loss on held-back samples")
+    titles = ("most flipping: w / s", "scale / its first value", "held-back loss")
     for column, title in enumerate(titles):
         axes = figure.axes_at(0.7 + 3.0 * column, 0.5, 2.1, 1.65)
         axes.set(xlabel="step", ylabel=title, xlim=(0, max(last_step, 1)))

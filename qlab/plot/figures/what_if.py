@@ -31,7 +31,7 @@ def what_if_figure() -> LiveFigure:
     totals.set(ylim=(-0.5, 1.5), xlabel="root mean square error")
     totals.set_yticks([1, 0], ["rounding", "clipping"])
     totals.locator_params("x", nbins=2)
-    totals.xaxis.set_major_formatter("{x:.3g}")  # a common factor would lie on the axis's label
+    totals.xaxis.set_major_formatter(marks.tick_label)
     figure.add_legend({"range": Patch(**style.RANGE_BAR), **histogram_legend()})
     return figure
 

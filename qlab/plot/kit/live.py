@@ -73,6 +73,11 @@ class LiveFigure(Figure):
         return self._backgrounds[key]
 
 
+def label_width(text: str) -> float:
+    """Give the width of a label, in pixels."""
+    return _font().getlength(text)
+
+
 def _paste_label(picture: Image.Image, label: Text) -> None:
     """Write a label from cached pictures of its words. matplotlib is slower."""
     words = [_rendered_word(f"{word} ") for word in label.get_text().split(" ")]

@@ -27,6 +27,20 @@ def range_legend() -> dict[str, Artist]:
     }
 
 
+def short_number(value: float) -> str:
+    """Write three digits, or up to six whole ones in place of an exponent.
+
+    >>> short_number(0.012345), short_number(-3399.2), short_number(2e7)
+    ('0.0123', '-3,399', '2e+07')
+    """
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 999_999.5 else f"{value + 0:.3g}"
+
+
+def tick_label(value: float, _place: int | None) -> str:
+    """Format an axis's numbers one by one, with no common factor that would lie on its title."""
+    return short_number(value).replace("-", "\N{MINUS SIGN}")
+
+
 def sample_line(**look: Any) -> Line2D:
     """Give a line for a legend."""
     return Line2D([], [], **look)
@@ -118,5 +132,5 @@ def error_bars(axes: Axes, rounding: float, clipping: float, least_limit: float)
     bar(axes, "clipping", (0, clipping), 0, facecolor=style.CLAMP)
     per_letter = axes.get_xlim()[1] / axes.bbox.width * style.LETTER_WIDTH
     for row, error in enumerate((clipping, rounding)):
-        text = f"{error:.3g}"
+        text = short_number(error)
         label(axes, error + per_letter * (len(text) / 2 + 1), row - 0.13, text)

@@ -12,6 +12,7 @@ CLAMP = "#C24E00"  # vermilion: the bounds of an activation
 DATA = "#007F5C"  # green: values that flow through the model
 DATA_FILL = "#B5E3D3"
 CHANGE = "#FFF0B3"  # yellow: what is selected, or has just changed
+HARM = "#A8508C"  # purple: trouble that is no clipping, such as a divergence
 INK = "#1F1F1F"
 FAINT = "#6B6B6B"
 REPEATED = "#ECECEC"  # grey: a block that stands for its repeats

@@ -1,6 +1,7 @@
 """Any pass on its own small example: the graph, the checks, the ranges and the output."""
 
 import inspect
+import re
 from functools import partial
 from html import escape
 from typing import Any
@@ -86,7 +87,7 @@ def _introduction(each: Pass, example: PassExample) -> Any:
     parts = [escape(each.summary)]
     if hint := inspect.getdoc(example.build):
         parts.append(f"<b>Try this.</b> {escape(hint)}")
-    text = "<br>".join(filter(None, parts))
+    text = re.sub(r"`(.+?)`", r"<code>\1</code>", "<br>".join(filter(None, parts)))
     return ipywidgets.HTML(f'<div style="line-height:1.5">{text}</div>', layout={"width": "99%"})
 
 

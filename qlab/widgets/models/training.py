@@ -99,9 +99,10 @@ def _scene(
     share = f"{changed:,} of {now.latent.size:,}"
     verdict = f"After {counted(steps[index], 'step')}, {share} weights have a new code."
     scales = f"{now.growth.min():.3f} to {now.growth.max():.3f} times the first"
+    most = now.flips_back[busiest[0]]
     facts = [
-        ("flipping", f"{flipping.sum():,} have flipped back since step {steps[earlier]}"),
-        ("most flips", f"{now.flips_back[busiest[0]]} back so far, by the weight at {place}"),
+        ("flipping", f"{flipping.sum():,} flipped back since step {steps[earlier]}"),
+        ("most flips", f"{most} back so far" + (f", by the weight at {place}" if most else "")),
         ("no gradient", f"{clamped.sum():,} of them, past the clamp at {low:g} and {high:g}"),
         ("scales", scales if weights.learns_scale else "fixed, so only the codes learn"),
     ]

@@ -15,7 +15,7 @@ from qlab.support.text import printable
 # The shades are fixed, so that two comparisons can be laid side by side.
 _LIMITS = (0.01, 0.03, 0.1, 0.3, 1)
 _OPACITIES = (0, 0.1, 0.22, 0.36, 0.52, 0.72)  # the paper shows through, be it light or dark
-_TINT = to_rgb("#E66100")
+_TINT = to_rgb(style.HARM)
 _KEY_TITLE = "KL divergence, in nats: "
 _KEY = [
     (f" under {_LIMITS[0]} ", 0.0),

@@ -24,8 +24,9 @@ _WIDEST_MAP, _TALLEST_MAP = 7.3, 7.0
 _WIDEST_CELL, _CELL_HEIGHT, _LINE_HEIGHT = 0.6, 0.2, 0.19
 _MOST_LAYERS_NAMED = 32
 _LEGEND_COLUMNS = 2
-# Light, so that a dark dot shows on each. The format with the most bytes gets the first.
-_FILLS = ("#A9D3EE", "#F5CE85", "#8FD6BD", "#E5B5D2", "#F3EC8B", "#6FA8D6", "#C9B79C", "#B4ACE8")
+# Light, so that a dark dot shows on each, and none like a clamp or a choice. The format with the
+# most bytes gets the first.
+_FILLS = ("#A9D3EE", "#E5B5D2", "#8FD6BD", "#B4ACE8", "#C9B79C", "#6FA8D6", "#C5DE8A", "#A9B4BA")
 _FLOAT32_FILL = "#E6E6E6"
 _HARM: dict[str, Any] = {"color": style.INK, "marker": "o"}
 
@@ -64,17 +65,17 @@ class TensorMap(LiveFigure):
 
         self.strip = self.axes_at(0.75, 2.2, 8.1, 1.05)
         self.strip.set_ylabel("weight")
-        self.strip.yaxis.set_major_formatter("{x:.3g}")
+        self.strip.yaxis.set_major_formatter(marks.tick_label)
         self.lane = marks.number_line(self.axes_at(0.75, 0.45, 8.1, 1.1), "real value")
         self.lane.set_ylim(BLOCK_LIMITS)
-        self.lane.xaxis.set_major_formatter("{x:.3g}")
+        self.lane.xaxis.set_major_formatter(marks.tick_label)
         shown = ["level", "clamp", "value in the block", *["becomes 0", "clipped"] * has_twin]
         self.add_legend({name: block_legend()[name] for name in shown}, self.get_figheight() - 1.92)
 
     def draw_choice(self, name: str) -> None:
         """Frame a tensor's cell, and hide the axes beneath until something is drawn in them."""
         x, y = self.places[name]
-        look: dict[str, Any] = {"fill": False, "edgecolor": style.CLAMP, "linewidth": 2}
+        look: dict[str, Any] = {"fill": False, "edgecolor": style.INK, "linewidth": 2}
         frame = Rectangle((x - 0.5, y - 0.5), 1, 1, gid="chosen", clip_on=False, zorder=6, **look)
         self.map.add_artist(frame)
         for part in (self.strip, self.lane, self.legends[-1]):
@@ -92,7 +93,7 @@ class TensorMap(LiveFigure):
             for ends in (low, high):
                 marks.line(axes, "clamps", x, ends, color=style.CLAMP, linewidth=1)
         chosen = row.columns(column) if row.scales else slice(column, column + 1)
-        axes.axvspan(chosen.start - 0.5, chosen.stop - 0.5, color=style.CHANGE, zorder=0)
+        axes.axvspan(chosen.start - 0.5, chosen.stop - 0.5, color=style.CHANGE, zorder=1.5)
         dots = {"linestyle": "none", "marker": "o", "markersize": 3 if len(values) < 300 else 1.5}
         marks.line(axes, "row", np.arange(len(values)), values, color=style.DATA, **dots)
         reach = reach or 1.0

@@ -21,7 +21,9 @@ def linear(color):
     return np.where(values <= 0.04045, values / 12.92, ((values + 0.055) / 1.055) ** 2.4)
 
 
-@pytest.mark.parametrize("color", [style.RANGE, style.CLAMP, style.DATA, style.INK, style.FAINT])
+@pytest.mark.parametrize(
+    "color", [style.RANGE, style.CLAMP, style.DATA, style.HARM, style.INK, style.FAINT]
+)
 def test_text_has_the_contrast_that_wcag_asks_for(color):
     ink, paper = (linear(each) @ [0.2126, 0.7152, 0.0722] for each in (color, style.PAPER))
     assert (paper + 0.05) / (ink + 0.05) >= 4.5

@@ -73,6 +73,12 @@ def test_the_change_is_drawn_over_the_old_output():
     assert dict(view.scene.facts)["the output"] == "moves by up to 3"
 
 
+def test_a_mask_does_not_squeeze_the_outputs_into_one_dot():
+    view = widgets.atlas("take-masks-out-of-biases")
+    assert unit(view, BEFORE) >= 1000
+    assert unit(view, CHANGE) == 1  # a softmax's shares
+
+
 def test_among_many_values_the_outlier_is_drawn():
     assert points(widgets.atlas("observe-ranges", outlier=9), CHANGE, "change").max() == 9
 

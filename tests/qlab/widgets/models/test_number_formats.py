@@ -4,9 +4,11 @@ import gguf
 import ml_dtypes
 import numpy as np
 import pytest
+from matplotlib.transforms import Bbox
 
 import qlab
 from qlab import widgets
+from qlab.plot.kit.live import label_width
 from qlab.quant import TableGrid
 from support.student import row
 from support.views import curve, marks, span, sweep
@@ -132,6 +134,24 @@ def test_each_point_is_where_an_oracle_puts_it():
         assert any(at in mark.get_text() for mark in view.figure.marks if hasattr(mark, "get_text"))
         is_beaten = "float8_e4m3fn does better" in view.scene.verdict
         assert is_beaten == (name == "float8_e5m2")
+
+
+def test_a_points_name_stands_beside_it_and_covers_no_other():
+    view = widgets.error_vs_bits(X, chosen="q8_0")
+    axes, boxes = view.figure.axes[0], {}
+    for label in axes.texts:
+        name, (left, baseline) = label.get_text(), axes.transData.transform(label.get_position())
+        boxes[name] = Bbox.from_bounds(left, baseline - 1, label_width(name), 10)
+        assert boxes[name].padded(15).contains(*axes.transData.transform(curve(view, name).T[0]))
+    assert {"q8_0", "bfloat16", "int6_tensor"} <= set(boxes)
+    assert [box.count_overlaps(boxes.values()) for box in boxes.values()] == [1] * len(boxes)
+
+
+def test_thousands_are_written_out():
+    view = widgets.format_grids([[3372.0, 1, -2]], "int8_tensor")
+    lane = view.figure.axes[0]
+    assert {"-3,399", "3,372"} <= {label.get_text() for label in lane.texts}  # 3372 * 128 / 127
+    assert "2,000" in [label.get_text() for label in lane.get_xticklabels()]
 
 
 def test_a_students_format_is_in_both_views_once_it_is_registered():

@@ -46,6 +46,10 @@ def test_the_plot_has_the_clamp_and_a_bar_for_each_channel_and_token():
     assert (len(reach(channels)), reach(channels).argmax()) == (384, 99)
     assert (len(reach(tokens)), reach(tokens).argmax()) == (12, 0)
     assert [bound for bound, _ in drawn(channels, "clamp")] == list(found.clamp)
+    assert [text.get_text() for text in (*channels.texts, *tokens.texts)] == [
+        "channel 99",
+        "token 0",
+    ]
 
 
 def test_what_is_refused():
