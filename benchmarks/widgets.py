@@ -8,18 +8,26 @@ PNG. Each round sweeps a slider of a new view from end to end, so the view pays 
 background that it has to draw. Neither side's time includes the trip to the browser.
 
 The atlas is timed on its own, for the first slider of every example. Its target is 50 ms a tick.
+
+The views of a model are timed on 500 layers, by choosing nodes all over it. `widgets.py deep` does
+only that.
 """
 
 import contextlib
 import io
 import statistics
+import sys
 import time
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import ipywidgets
 import numpy as np
 from IPython.core.interactiveshell import InteractiveShell
 from IPython.core.pylabtools import print_figure
 from IPython.display import Image, display
+from scaling import deep_model
+from timing import Stopwatch
 
 import qlab
 from qlab import widgets
@@ -27,6 +35,7 @@ from qlab.plot.figures import clamp, code_maps, quantizer, rounding
 from qlab.plot.graph import drawing
 
 TICKS, ATLAS_TICKS, ROUNDS = 100, 20, 3
+LAYERS, CHOSEN = 500, (250, 450, 251, 100, 350, 20)
 
 
 def stepper() -> widgets.View:
@@ -126,10 +135,38 @@ def time_the_atlas() -> None:
             print(f"{each.name:36}{name:12}{on_the_clock:6.1f}{on_the_cpu:8.1f}")
 
 
+def deep_views() -> Iterator[tuple[str, Callable[[], widgets.View], str]]:
+    """Give a title, a function that makes a view of a deep model, and the control of its node."""
+    for repeats, layers in ((True, "alike"), (False, "unlike")):
+        twin, graph, x = deep_model(LAYERS, repeats=repeats)
+        for profile in (None, qlab.profile(graph, x)):
+            title = f"explorer, layers {layers}" + ", profile" * bool(profile)
+            yield title, partial(widgets.explorer, graph, profile), "node"
+    trace = qlab.transform(twin, "to-integer", data=x)
+    yield "explainer", partial(widgets.explainer, graph, x[0]), "node"
+    yield "what_if", partial(widgets.what_if, graph, x), "layer"
+    yield "stepper", partial(widgets.stepper, trace), "step"
+
+
+def time_deep_views() -> None:
+    """Print one line per view: the CPU time to make it, and to choose a node."""
+    print(f"\n{f'{LAYERS} layers, CPU seconds':36}{'open':>7}{'median':>8}{'slowest':>9}")
+    watch = Stopwatch(1, time.process_time)
+    for title, make_view, control in deep_views():
+        start = time.process_time()
+        view, opening = make_view(), time.process_time() - start
+        times = [watch.once(partial(view.set, **{control: index})) for index in CHOSEN]
+        print(f"{title:36}{opening:7.2f}{np.median(times):8.3f}{max(times):9.3f}", flush=True)
+        view.close()
+
+
 def main() -> None:
     """Print one line per slider."""
     InteractiveShell.instance()
-    print(f"{'view':26}{'slider':12}{'qlab ms':>8}{'interact ms':>13}  ratio (least to most)")
+    time_deep_views()
+    if sys.argv[1:] == ["deep"]:
+        return
+    print(f"\n{'view':26}{'slider':12}{'qlab ms':>8}{'interact ms':>13}  ratio (least to most)")
     for make_view, make_figure, name, values in CASES:
         ours, theirs = [], []
         for _ in range(ROUNDS):

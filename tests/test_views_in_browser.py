@@ -217,8 +217,9 @@ for _ in range(120):
 widgets.explorer(b.build(x), fold=False)
 """
 MARKER_IS_IN_VIEW = """() => {
-    const marker = document.querySelector(".widget-gridbox .widget-html-content div");
-    const [row, box] = [marker, marker.closest(".widget-gridbox")].map(
+    const marker = [...document.querySelectorAll(".q-rows > *")].find(
+        row => getComputedStyle(row).animationName == "qlab-snap");
+    const [row, box] = [marker, marker.closest(".q-scroll")].map(
         each => each.getBoundingClientRect());
     return box.top <= row.top && row.bottom <= box.bottom;
 }"""
@@ -237,7 +238,7 @@ def test_the_plot_follows_a_node_that_is_found_by_its_tensors_name(lab):
         page.wait_for_function(
             "document.getAnimations().every(a => a.animationName != 'qlab-snap')"
         )
-        page.locator(".widget-gridbox").evaluate("box => box.scrollTo(0, 0)")
+        page.locator(".q-scroll").evaluate("box => box.scrollTo(0, 0)")
         page.wait_for_function(f"!({MARKER_IS_IN_VIEW})()")
 
 
@@ -370,6 +371,11 @@ def every_view(lab):
 
 def test_nothing_is_cut_off(every_view):
     assert every_view.evaluate(CUT_OFF) == []
+
+
+def test_the_explorers_text_does_not_shrink_with_the_window(every_view):
+    counts = every_view.locator(".q-rows").get_by_text("codes in use").first
+    assert counts.evaluate("each => parseFloat(getComputedStyle(each).fontSize)") >= 12
 
 
 def test_each_control_has_a_tooltip_that_says_more_than_its_title(every_view):

@@ -112,6 +112,11 @@ def profile(
     type=click.IntRange(0),
     help="On how many tokens to rank a language model's tensors. 0 skips that.",
 )
+@click.option(
+    "--no-screen",
+    is_flag=True,
+    help="Measure every layer of a deep model, and estimate none. --min-layer-sqnr implies it.",
+)
 @shared_options.as_json
 def compare(
     float_model: str,
@@ -121,6 +126,7 @@ def compare(
     min_layer_sqnr: float | None,
     max_kl: float | None,
     harm_tokens: int | None,
+    no_screen: bool,
     as_json: bool,
 ) -> int:
     """Measure a quantized model against its float model, and rank the layers by their harm.
@@ -133,7 +139,8 @@ def compare(
         raise qlab.Error("--max-kl is for language models. Use --min-sqnr.")
     has_tokenizer = float_graph.language and float_graph.language.vocabulary
     samples = data.stream(float_graph if has_tokenizer else graph)
-    found = qlab.compare(float_graph, graph, samples, harm_tokens=harm_tokens)
+    screen = False if no_screen or min_layer_sqnr is not None else None  # no estimate sets a status
+    found = qlab.compare(float_graph, graph, samples, screen=screen, harm_tokens=harm_tokens)
     shared_options.show(found, as_json)
     is_unranked = isinstance(found, qlab.LanguageComparison) and not found.harm_tokens
     if is_unranked and min_layer_sqnr is not None:

@@ -41,11 +41,13 @@ def report(
     *,
     twin: Graph | None = None,
     fold: bool | None = None,
+    screen: bool | None = None,
 ) -> None:
     """Write a page with a model's findings, size, graph and ranges.
 
     With `data` it has the profile too. With `twin`, the float model, it also ranks the layers.
     With `fold`, the pictures show a repeated block once. The default is as in `graph_svg`.
+    `screen` is as in `compare`.
     """
     check_graph(graph)
     if as_path(path).suffix.lower() not in (".html", ".htm"):  # nor can it replace a model then
@@ -56,7 +58,7 @@ def report(
         raise Error("Ranking the layers against a float model needs data too.")
     data = replayable(data) if twin else data
     profiled = None if data is None else profile(graph, data)
-    comparison = compare(twin, graph, data) if twin else None
+    comparison = compare(twin, graph, data, screen=screen) if twin else None
     sections = {
         "Findings": _findings(audit(graph), profiled, comparison),
         "Size": _size(graph),
@@ -169,6 +171,8 @@ def _ranking(comparison: Comparison) -> str:
 
     header, *rows = comparison.table()
     caption = "Output dB is the model's SQNR if only this layer errs. Each bit is worth about 6 dB."
+    if any(layer.is_estimate for layer in comparison.layers):
+        caption += " A figure with ~ is an estimate."
     return _plots([ranking(comparison)]) + html_table(caption, header, rows)
 
 

@@ -102,9 +102,8 @@ class LayerPair:
 
     def _run_float_layer(self, inputs: Stacks, float_values: Stacks) -> Array:
         """Run the float model's layer, with `inputs` in place of that model's own values."""
-        return self.in_float(
-            {**float_values, **{self.names[name]: reals for name, reals in inputs.items()}}
-        )
+        values = {name: float_values[name] for name in self.in_float.inputs}
+        return self.in_float(values | {self.names[name]: x for name, x in inputs.items()})
 
 
 def _output_range(graph: Graph, layer: Layer) -> tuple[float, float]:

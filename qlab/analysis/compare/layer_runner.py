@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from qlab.analysis.compare.tape import Tape
 from qlab.graph import Graph, Tensor
 from qlab.quant import QuantParams, code_range, dequantize, quantize, unclamped_codes
 from qlab.runtime import Planner
@@ -44,13 +45,11 @@ class LayerRunner:
         """Quantize real values for the input `name`, and dequantize them again."""
         return real_stack(self.graph.tensors[name], self.in_input_type(name, reals))
 
-    def __call__(self, reals: Stacks) -> Array:
+    def __call__(self, reals: Stacks, tape: Tape | None = None) -> Array:
         """Give the layer's real output. `reals` has its inputs by name, and may have more."""
         (output,) = self.graph.outputs
-        stacks = self._program(
-            {name: self.in_input_type(name, reals[name]) for name in self.inputs}
-        )
-        return real_stack(self.graph.tensors[output], stacks[output])
+        inputs = {name: self.in_input_type(name, reals[name]) for name in self.inputs}
+        return real_stack(self.graph.tensors[output], self._program(inputs, observer=tape)[output])
 
 
 def real_stack(tensor: Tensor, stack: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 
 from qlab.analysis.compare.layer_runner import LayerRunner, Stacks
 from qlab.analysis.compare.layers import Layer, Layers, holds_reals, size_of
+from qlab.analysis.compare.tape import Tape
 from qlab.graph import Shape, Tensor
 from qlab.quant import representable_range
 from qlab.support.frozen import Array
@@ -36,7 +37,7 @@ class ReorderingRunner:
         permutations: Permutations,
         factors: Factors | None = None,
     ) -> None:
-        self._factors, self._output = factors or {}, layer.output.name
+        self._factors, self.output = factors or {}, layer.output.name
         self._runner = LayerRunner(float_model.cut_out(layer))
         self.inputs = [name if layer.main else fed_name(name) for name in self._runner.inputs]
         self._output_order = permutations.get(layer.output.name)
@@ -44,17 +45,40 @@ class ReorderingRunner:
             np.argsort(permutations[n].ravel()) if n in permutations else None for n in self.inputs
         ]
 
-    def __call__(self, reals: Stacks) -> Array:
+    def __call__(self, reals: Stacks, tape: Tape | None = None) -> Array:
         """Reorder the inputs for the float layer, run it, and reorder its output back."""
         given = (
             reals[name] / self._factors[name] if name in self._factors else reals[name]
             for name in self.inputs
         )
         stacks = map(reordered, given, self._input_orders)
-        output = self._runner(dict(zip(self._runner.inputs, stacks, strict=True)))
-        if self._output in self._factors:
-            output = output * self._factors[self._output]
+        output = self._runner(dict(zip(self._runner.inputs, stacks, strict=True)), tape)
+        if self.output in self._factors:
+            output = output * self._factors[self.output]
         return reordered(output, self._output_order)
+
+    def backward(self, reals: Stacks, dy: Array) -> dict[str, Array]:
+        """Take gradients of the output back to the inputs. Each is (probe, sample, value)."""
+        self(reals, tape := Tape(self._runner.graph))
+        dy = _put_back(dy, self._output_order)
+        found = tape.backward({self.output: _by_channel(dy, self._factors.get(self.output))})
+        return {
+            name: _by_channel(_put_back(found[name], order), self._factors.get(name), power=-1)
+            for name, order in zip(self.inputs, self._input_orders, strict=True)
+            if name in found
+        }
+
+
+def _put_back(gradients: Array, order: Array | None) -> Array:
+    """Undo a permutation of the values."""
+    return gradients if order is None else gradients[..., np.argsort(order.ravel())]
+
+
+def _by_channel(gradients: Array, factors: Array | None, power: int = 1) -> Array:
+    """Multiply flat samples by a power of their channels' factors."""
+    if factors is None:
+        return gradients
+    return np.reshape(gradients.reshape(-1, factors.size) * factors**power, gradients.shape)
 
 
 def reordered(stack: Array, order: Array | None) -> Array:

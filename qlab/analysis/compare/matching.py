@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -46,6 +47,10 @@ def match_layers(float_model: Layers, model: Layers) -> dict[str, str]:
     for layer in float_model.by_output.values():
         unmatched[_signature(layer, float_model.sources(layer))].append(layer)
 
+    @cache
+    def twin_weights(name: str) -> Array | None:
+        return _standardized(weights_of(float_model, float_model.by_output[name]))
+
     matches: dict[str, str] = {}
     for name, layer in model.by_output.items():
         candidates = unmatched[
@@ -53,8 +58,14 @@ def match_layers(float_model: Layers, model: Layers) -> dict[str, str]:
         ]
         if not candidates:
             raise Error(f"{_MISMATCH} The float one has nothing like {_described(layer)}.")
-        distances = [_distance(float_model, each, model, layer) for each in candidates]
-        match = candidates.pop(distances.index(min(distances)))
+        best = 0
+        if len(candidates) > 1:
+            own = _standardized(weights_of(model, layer))
+            distances = [
+                _distance(each, twin_weights(each.output.name), layer, own) for each in candidates
+            ]
+            best = distances.index(min(distances))
+        match = candidates.pop(best)
         matches[name] = match.output.name
     if left_over := [layer for layers in unmatched.values() for layer in layers]:
         raise Error(f"{_MISMATCH} Only the float one has {_described(left_over[0])}.")
@@ -68,29 +79,23 @@ def _signature(layer: Layer, sources: Iterable[str]) -> Hashable:
 
 
 def _distance(
-    float_model: Layers, first: Layer, model: Layers, second: Layer
+    twin: Layer, twin_weights: Array | None, layer: Layer, weights: Array | None
 ) -> tuple[bool, float]:
     """Give a sort key for a possible match: whether the ops differ, then how far the weights do."""
-    if not (first.main and second.main):
-        return False, 0.0
-    return first.main.op != second.main.op, _weight_distance(
-        weights_of(float_model, first), weights_of(model, second)
-    )
+    ops_differ = bool(twin.main and layer.main and twin.main.op != layer.main.op)
+    if twin_weights is None or weights is None:
+        return ops_differ, 0.0
+    moves = _AXIS_MOVES if twin_weights.ndim > 1 else ()  # a converter may have moved an axis
+    forms = [twin_weights, *(np.moveaxis(twin_weights, *move) for move in moves)]
+    return ops_differ, min(float(np.abs(form.ravel() - weights.ravel()).sum()) for form in forms)
 
 
-def _weight_distance(first: Array | None, second: Array | None) -> float:
-    """Tell how unlike two layers' weights are. A converter may have moved an axis."""
-    if first is None or second is None or not first.size:
-        return 0.0
-    if first.ndim == 2:  # smoothing changes the size of rows and columns, but no sign
-        first, second = (np.sign(each - np.median(each)) for each in (first, second))
-    first, second = _standardized(first), _standardized(second)
-    forms = [first, *(np.moveaxis(first, *move) for move in _AXIS_MOVES if first.ndim > 1)]
-    return min(float(np.abs(form.ravel() - second.ravel()).sum()) for form in forms)
-
-
-def _standardized(weights: Array) -> Array:
+def _standardized(weights: Array | None) -> Array | None:
     """Shift and scale weights to mean 0 and deviation 1, so that codes compare with floats."""
+    if weights is None or not weights.size:
+        return None
+    if weights.ndim == 2:  # smoothing changes the size of rows and columns, but no sign
+        weights = np.sign(weights - np.median(weights))
     centered = weights - weights.mean(dtype=np.float64)
     return np.asarray(centered / (centered.std() or 1))
 

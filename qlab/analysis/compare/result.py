@@ -5,10 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from qlab.graph import Graph, Node, NodeRef, plain
 from qlab.registry import current_registry
 from qlab.runtime import inputs_by_role
 from qlab.support.errors import Error
+from qlab.support.frozen import Array
 from qlab.support.text import abridged, counted, html_table, percent, shorten, text_table
 
 CAUSES = ("weight rounding", "activation rounding", "clipping")
@@ -19,6 +22,12 @@ _ADVICE = {
 }
 _MOST_ROWS_SHOWN = 10
 _MOST_CANCELLING = 15  # dB by which errors that cancel may lift a model above its worst layer
+
+
+def sum_of_squares(values: Array) -> float:
+    """Give the energy of a signal or of an error, summed in float64."""
+    with np.errstate(all="ignore"):
+        return float(np.square(values, dtype=np.float64).sum())
 
 
 def decibels(signal: float, noise: float) -> float:
@@ -38,6 +47,8 @@ class LayerError:
     - `accumulated_sqnr`: of the layer's output in the whole quantized model.
     - `output_sqnr` and `score`: the SQNR of the model's output, and the metric, if only this layer
       adds an error.
+    - `is_estimate`: whether the layer was only screened. Then `output_sqnr` is an estimate, and
+      there is no `score`. Its other figures are measured.
     - `errors`: the squared own error by cause, as a share of the squared signal.
     - `tensor` and `twin_tensor`: the layer's output in the quantized and in the float model.
     - `node`: the layer's main node, or None for an input that arrives as codes.
@@ -51,6 +62,7 @@ class LayerError:
     output_sqnr: float
     errors: Mapping[str, float]
     score: float | None = None
+    is_estimate: bool = False
 
     @property
     def name(self) -> str:
@@ -72,7 +84,7 @@ class LayerError:
 
     def to_dict(self) -> dict[str, Any]:
         """Give the figures as plain Python values."""
-        names = "tensor twin_tensor own_sqnr accumulated_sqnr output_sqnr cause score"
+        names = "tensor twin_tensor own_sqnr accumulated_sqnr output_sqnr is_estimate cause score"
         return {
             "node": self.node and self.node.name,
             **{name: plain(getattr(self, name)) for name in names.split()},
@@ -82,8 +94,9 @@ class LayerError:
     def __repr__(self) -> str:
         if self.cause == "none":
             return f"{self.name} adds no error."
+        leaves = "is estimated to leave" if self.is_estimate else "leaves"
         return (
-            f"{self.name} alone leaves {self.output_sqnr:.1f} dB at the output. "
+            f"{self.name} alone {leaves} {self.output_sqnr:.1f} dB at the output. "
             f"Its error is mostly {self.cause} ({percent(self.shares[self.cause])})."
         )
 
@@ -105,7 +118,12 @@ class Comparison:
     @property
     def worst_first(self) -> tuple[LayerError, ...]:
         """The layers, the most harmful first: by `score` if there is a metric, then by SQNR."""
-        return tuple(sorted(self.layers, key=lambda layer: (layer.score or 0, layer.output_sqnr)))
+        return tuple(sorted(self.layers, key=self._rank))
+
+    def _rank(self, layer: LayerError) -> tuple[float, float, bool]:
+        """Give a sort key. A layer that was only screened counts as one that keeps the score."""
+        score = self.float_score if layer.is_estimate else layer.score
+        return score or 0, layer.output_sqnr, layer.is_estimate
 
     @property
     def ranking(self) -> tuple[Node, ...]:
@@ -124,9 +142,9 @@ class Comparison:
 
     def __getitem__(self, node: NodeRef) -> LayerError:
         *others, wanted = self.graph.nodes_named(node)
-        for layer in self.worst_first:
-            if layer.node in (*others, wanted):
-                return layer
+        names = {each.name for each in (*others, wanted)}
+        if found := [layer for layer in self.layers if layer.node and layer.node.name in names]:
+            return min(found, key=self._rank)
         raise Error(f"{wanted} is no layer of its own. Its error counts towards a node next to it.")
 
     @property
@@ -142,7 +160,15 @@ class Comparison:
 
     @property
     def verdict(self) -> str:
-        """The most harmful layer, the cause, and what to try."""
+        """The most harmful layer, the cause, and what to try. It says if layers were screened."""
+        estimated = sum(layer.is_estimate for layer in self.layers)
+        note = (
+            f" The effects of {estimated:,} of the {len(self.layers):,} layers are only estimated, "
+            "and marked ~. screen=False, or --no-screen, measures them all."
+        )
+        return self._finding() + note * bool(estimated)
+
+    def _finding(self) -> str:
         worst = self.worst_first[0]
         if worst.cause == "none":
             return "No layer adds an error."
@@ -162,7 +188,7 @@ class Comparison:
         header = ["layer", "output dB", "own dB", "accumulated dB", "mostly from"]
         if self.score is not None:
             header.append("score")
-        return [tuple(header), *map(_row, self.worst_first)]
+        return [tuple(header), *(_row(layer)[: len(header)] for layer in self.worst_first)]
 
     def to_dict(self) -> dict[str, Any]:
         """Give the figures as plain Python values."""
@@ -213,8 +239,17 @@ def _owner_of_range(graph: Graph, node: Node) -> Node:
 
 
 def _row(layer: LayerError) -> tuple[str, ...]:
-    ratios = (layer.output_sqnr, layer.own_sqnr, layer.accumulated_sqnr)
-    cells = [layer.name, *(f"{ratio:.1f}" for ratio in ratios), layer.cause]
-    if layer.score is not None:
-        cells.append(f"{layer.score:.4g}")
-    return tuple(cells)
+    """Give a layer's cells, with its score last."""
+    return (
+        layer.name,
+        output_figure(layer),
+        f"{layer.own_sqnr:.1f}",
+        f"{layer.accumulated_sqnr:.1f}",
+        layer.cause,
+        "not measured" if layer.score is None else f"{layer.score:.4g}",
+    )
+
+
+def output_figure(layer: LayerError) -> str:
+    """Write a layer's SQNR at the output. An estimate gets a ~, and no decimal."""
+    return f"~{layer.output_sqnr:.0f}" if layer.is_estimate else f"{layer.output_sqnr:.1f}"

@@ -16,7 +16,7 @@ from qlab.graph import Graph, NodeRef
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import Figure
 from qlab.plot.kit.histograms import draw_histogram, histogram_legend
-from qlab.plot.kit.marks import range_legend
+from qlab.plot.kit.marks import Span, range_legend
 from qlab.quant import ACTIVATION_BOUNDS
 from qlab.support.errors import Error, check_type, one_or_many
 from qlab.support.text import shorten
@@ -27,9 +27,9 @@ _NAMES, _REALS, _GAP, _CODES, _VERDICTS, _COUNTS = 1.8, 3.7, 0.35, 1.1, 2.85, 3.
 _COUNTS_START = 1.02 + _VERDICTS / _CODES  # on the axis of the codes, which runs from 0 to 1
 
 _BAR = 0.62  # of a row's height
-_GRAVE_CLIPPING = 0.01
+GRAVE_CLIPPING = 0.01
 _MOST_ROWS = 2000  # a picture of this many is up to 60,000 pixels tall
-_LINEAR_SPREAD = 12  # ranges that differ more than this get an axis that shrinks large values
+LINEAR_SPREAD = 12  # ranges that differ more than this get an axis that shrinks large values
 
 
 def ranges(
@@ -111,6 +111,23 @@ def row_place(row: int, *, profiled: bool = False) -> tuple[float, float]:
     return (head + row * height) * style.DPI, height * style.DPI
 
 
+def clamp_bounds(row: NodeRange) -> Span | None:
+    """Give the real bounds of a node's activation, if it has one."""
+    if not (row.clamp and (row.cuts_nothing or row.clamps)):
+        return None
+    activation = row.clamp.activation
+    return row.reachable if activation == "none" else ACTIVATION_BOUNDS[activation]
+
+
+def kept_span(row: NodeRange, values: TensorProfile) -> Span:
+    """Give the real values that a node's histogram shows as kept by its clamp."""
+    half_step = (values.edges[1] - values.edges[0]) / 2
+    low, high = row.reachable or ACTIVATION_BOUNDS["none"]
+    # A miss by one code, such as a softmax's 1, is not worth the alarm.
+    slack = half_step if values.harm else 3 * half_step
+    return low - slack, high + slack
+
+
 def _shrink_title_to_fit(figure: Figure) -> None:
     (title,) = figure.texts
     width, room = title.get_window_extent().width, 0.95 * figure.bbox.width
@@ -134,16 +151,12 @@ def _explain_clipped(codes: Axes) -> None:
 
 def _draw_profile(reals: Axes, codes: Axes, y: int, row: NodeRange, values: TensorProfile) -> None:
     """Draw a node's histogram over its bar in row `y`, and write how much is clipped."""
-    half_step = (values.edges[1] - values.edges[0]) / 2
-    low, high = row.reachable or ACTIVATION_BOUNDS["none"]
-    bounds = values.activation_bounds
-    # A miss by one code, such as a softmax's 1, is not worth the alarm.
-    slack = half_step if values.harm else 3 * half_step
-    histogram, kept = (values.histogram, values.edges), (low - slack, high + slack)
+    histogram = values.histogram, values.edges
+    kept, bounds = kept_span(row, values), values.activation_bounds
     draw_histogram(
         reals, histogram, kept, bounds, base=y + _BAR / 2, height=-0.8, bars=90, lowest_bar=0.1
     )
-    is_grave = values.harm >= _GRAVE_CLIPPING
+    is_grave = values.harm >= GRAVE_CLIPPING
     codes.text(
         _COUNTS_START,
         y,
@@ -160,11 +173,7 @@ def _draw_reals(axes: Axes, rows: Sequence[NodeRange], data: list[tuple[float, f
     whole = {y: span for y, row in enumerate(rows) if (span := row.representable)}
     used = {y: span for y, row in enumerate(rows) if (span := row.reachable)}
     _draw_bars(axes, whole, used)
-    bounds = {
-        y: used[y] if row.clamp.activation == "none" else ACTIVATION_BOUNDS[row.clamp.activation]
-        for y, row in enumerate(rows)
-        if row.clamp and (row.cuts_nothing or row.clamps)
-    }
+    bounds = {y: span for y, row in enumerate(rows) if (span := clamp_bounds(row))}
     marks = [(x, y) for y, span in bounds.items() for x in span if math.isfinite(x)]
     ends = [*(x for x, _ in marks), *(x for span in data for x in span)]
     _scale_to_fit(axes, list(whole.values()) or data, ends)
@@ -195,7 +204,7 @@ def _scale_to_fit(axes: Axes, spans: list[tuple[float, float]], bounds: list[flo
     low, high = min(values), max(values) if spans else 1.0
     typical = float(np.median([b - a for a, b in spans])) if spans else 1.0
     typical, high = typical or 1.0, high if high > low else low + 1
-    if high - low <= _LINEAR_SPREAD * typical:
+    if high - low <= LINEAR_SPREAD * typical:
         margin = 0.04 * (high - low)
         axes.set_xlim(low - margin, high + margin)
         axes.set_xlabel("real value")

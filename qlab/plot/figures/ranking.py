@@ -7,7 +7,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from qlab.analysis.compare.language.result import LanguageComparison, TensorHarm
-from qlab.analysis.compare.result import CAUSES, Comparison, LayerError
+from qlab.analysis.compare.result import CAUSES, Comparison, LayerError, output_figure
 from qlab.plot.kit import style
 from qlab.plot.kit.figure import Figure
 from qlab.support.errors import Error, check_type
@@ -15,6 +15,7 @@ from qlab.support.text import shorten
 
 _ROW, _HEAD, _FOOT = 0.24, 1.15, 0.15  # inches
 _MOST_ROWS = 20
+_PALE = 0.35  # the bar of an estimate
 _LOOKS: tuple[dict[str, Any], ...] = (
     {"facecolor": style.INK},
     style.RANGE_BAR,
@@ -44,7 +45,9 @@ def ranking(comparison: Comparison) -> Figure:
     left = np.zeros(len(layers))
     for cause, look in zip(CAUSES, _LOOKS, strict=True):
         widths = parts * [layer.shares[cause] for layer in layers]
-        axes.barh(rows, widths, 0.7, left, gid=cause, **look)
+        bars = axes.barh(rows, widths, 0.7, left, gid=cause, **look)
+        for bar, layer in zip(bars, layers, strict=True):
+            bar.set_alpha(_PALE if layer.is_estimate else None)
         left += widths
     right = 1.15 * left.max() or 1
     for row, layer in enumerate(layers):
@@ -52,7 +55,9 @@ def ranking(comparison: Comparison) -> Figure:
         look = {"color": style.FAINT, "fontsize": style.FONT_SIZE, "verticalalignment": "center"}
         axes.text(left[row] + 0.01 * right, row, words, **look)
     axes.set(xlim=(0, right), ylim=(len(layers) - 0.5, -0.5))
-    axes.set_xlabel(f"share of the {measure} being quantized alone")
+    estimates = sum(layer.is_estimate for layer in comparison.layers)
+    note = f" ({estimates:,} of {len(noise):,} are estimated)" if estimates else ""
+    axes.set_xlabel(f"share of the {measure} being quantized alone{note}")
     axes.set_yticks(rows, [shorten(layer.name, 26) for layer in layers], parse_math=False)
     axes.spines["bottom"].set_visible(False)
     axes.tick_params(left=False, bottom=False, labeltop=True, labelbottom=False)
@@ -67,4 +72,5 @@ def _harm(layer: LayerError) -> tuple[float, str]:
     """Give a layer's harm as a number that adds up over the layers, and in words."""
     if isinstance(layer, TensorHarm):
         return float(np.nan_to_num(layer.kl.value, nan=1e30, posinf=1e30)), f"{layer.kl.value:.2g}"
-    return 10 ** -(np.clip(layer.output_sqnr, -300, 300) / 10), f"{layer.output_sqnr:.1f} dB"
+    words = f"{output_figure(layer)} dB" + ", estimated" * layer.is_estimate
+    return 10 ** -(np.clip(layer.output_sqnr, -300, 300) / 10), words

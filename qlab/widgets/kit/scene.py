@@ -40,13 +40,13 @@ class Scene:
     def html(self) -> str:
         """Give the words as HTML that takes its colours from the notebook's theme."""
         rows = "".join(
-            f'<tr><td style="{_CELL};white-space:nowrap">{_safe(name)}</td>'
-            f'<td style="{_CELL}">{_safe(value)}</td></tr>'
+            f'<tr><td style="{_CELL};white-space:nowrap">{safe_html(name)}</td>'
+            f'<td style="{_CELL}">{safe_html(value)}</td></tr>'
             for name, value in self.rows
         )
         return (
             '<div style="line-height:1.5;overflow-wrap:anywhere">'
-            f"<b>{_safe(self.verdict)}</b><table>{rows}</table></div>"
+            f"<b>{safe_html(self.verdict)}</b><table>{rows}</table></div>"
         )
 
 
@@ -70,5 +70,6 @@ def verdict_of(decision: Decision) -> str:
     return f"{decision.action[:1].upper()}{decision.action[1:]}? {decision.answer}."
 
 
-def _safe(text: str) -> str:
+def safe_html(text: str) -> str:
+    """Give any text, such as a name from a file, as HTML that shows just that text."""
     return escape(printable(text))

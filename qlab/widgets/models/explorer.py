@@ -2,8 +2,8 @@
 
 import os
 from dataclasses import replace
-from functools import cache, partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import ipywidgets
 import numpy as np
@@ -18,7 +18,6 @@ from qlab.plot.figures.ranges import checked_profile, draw_ranges, row_place, ti
 from qlab.plot.figures.weights import draw_weights, weight_figure
 from qlab.plot.graph.repeats import repeats_to_fold
 from qlab.plot.kit import style
-from qlab.plot.kit.figure import small_png
 from qlab.records import Decision
 from qlab.rewrite import transform
 from qlab.support.errors import Error
@@ -28,17 +27,19 @@ from qlab.widgets.kit import controls
 from qlab.widgets.kit.scene import Scene, codes_and_values, verdict_of
 from qlab.widgets.kit.search import names_in, or_its_reader, search_box
 from qlab.widgets.kit.view import View
+from qlab.widgets.models.range_rows import RangeRows, highlight
 
-_ROWS_IN_VIEW, _MOST_ROWS = 14, 200
+_ROWS_IN_VIEW, _MOST_ROWS = 14, 1000
 _MOST_INPUTS_LISTED, _MOST_TWINS = 6, 12
+_PAGES_REMEMBERED = 8
 
-_Opened = tuple[int, int] | None  # a repeat and its block that is shown, or None for no folding
 
-# Python cannot scroll a box. So the box snaps to each new marker, which after a moment lets go.
-_SNAPPING = (
-    "<style>.qlab-overview {scroll-snap-type: y mandatory}"
-    "@keyframes qlab-snap {from, to {scroll-snap-align: center}}</style>"
-)
+class _Page(NamedTuple):
+    """At most `length` of the rows that are not folded away, from the `first` one on."""
+
+    opened: tuple[int, int] | None  # a repeat and its block that is shown, or None for no folding
+    first: int
+    length: int
 
 
 def explorer(
@@ -78,10 +79,11 @@ class _Explorer(View):
         subject: str,
     ) -> None:
         self._graph, self._rows, self._profile = graph, ranges_as_run(graph), profile
-        self._places = {row.node.name: place for place, row in enumerate(self._rows)}
+        self._by_name = {row.node.name: row for row in self._rows}
         # The title names the node that clips most, so each page ends with it unless it has it.
         worst = profile.worst if profile else None
         self._worst = [r for r in self._rows if worst and worst.tensor.name in r.node.outputs]
+        self._clipping = f"; {profile.verdict}" if profile else ""
         trace = transform(graph, "remove-trivial-activation")
         self._decisions = {decision.node.name: decision for decision in trace.decisions}
         self._repeats = repeats_to_fold(graph)
@@ -91,25 +93,20 @@ class _Explorer(View):
             for block, nodes in enumerate(each.blocks)
             for node in nodes
         }
-        self._rows_shown = cache(self._unfolded_rows)
-        self._page = cache(self._draw_page)
+        self._folded = sum(len(each.others()) for each in self._repeats)
+        self._html = RangeRows(self._rows, profile)
+        self._rows_shown = lru_cache(_PAGES_REMEMBERED)(self._unfolded_rows)
+        self._picture = lru_cache(_PAGES_REMEMBERED)(self._draw_page)
+        self._page: _Page | None = None
 
-        # The marker lies over the picture, which therefore never has to be drawn again.
-        cell = {"grid_area": "1 / 1", "margin": "0", "width": "100%"}
-        self.overview, self.marker = ipywidgets.Image(layout=cell), ipywidgets.HTML(layout=cell)
-        height = _ROWS_IN_VIEW + len(self._worst) + 2  # 2 for the picture's foot
-        bottom, _ = row_place(height, profiled=bool(profile))
-        (page, _), _ = self._page_and_row(start, whole, fold)
-        box = {
-            "max_height": f"{bottom:.0f}px",
-            "overflow": "hidden auto",
-            "grid_template_columns": f"minmax(0, {page.shape[1]}px)",
-            "grid_template_rows": "max-content",
-        }
+        # The marker is only a style, so choosing a node on the same page leaves the rows alone.
+        self.overview, self.marker = ipywidgets.HTML(), ipywidgets.HTML(layout={"display": "none"})
+        self._scope = f"qlab-{self.overview.model_id}"
+        self.overview.add_class(self._scope)
         menu = controls.node_menu(
             "node",
             start,
-            self._places,
+            self._by_name,
             lambda ref: graph.node(or_its_reader(graph, ref)),
             help="The node that is marked in the plot, and described below it.",
         )
@@ -129,21 +126,17 @@ class _Explorer(View):
             rows=[controls.with_arrows(menu), search, switch, folding],
             given={name: value for name, value in given.items() if name in subject.split(", ")},
         )
-        scroller = ipywidgets.GridBox([self.overview, self.marker], layout=box)
         # Below the controls, which then stay under the pointer when the plot's height changes.
         panel, *others = self.children
-        self.children: tuple[Any, ...] = (panel, scroller.add_class("qlab-overview"), *others)
+        self.children: tuple[Any, ...] = (panel, self.overview, self.marker, *others)
 
-    def _page_and_row(
-        self, node: str, whole: bool = True, fold: bool = False
-    ) -> tuple[tuple[Array, bytes], int]:
-        count = _MOST_ROWS if whole else _ROWS_IN_VIEW
+    def _page_and_row(self, node: str, length: int, fold: bool) -> tuple[_Page, int]:
         repeat, block = self._blocks.get(node, (0, 0))
         opened = ((repeat, block) if block else (0, 0)) if fold and self._repeats else None
-        page, row = divmod(list(self._rows_shown(opened)).index(node), count)
-        return self._page(opened, page * count, count), row
+        page, row = divmod(list(self._rows_shown(opened)).index(node), length)
+        return _Page(opened, page * length, length), row
 
-    def _unfolded_rows(self, opened: _Opened) -> dict[str, NodeRange]:
+    def _unfolded_rows(self, opened: tuple[int, int] | None) -> dict[str, NodeRange]:
         hidden = {
             node.name
             for index, each in enumerate(self._repeats)
@@ -152,23 +145,25 @@ class _Explorer(View):
         }
         return {row.node.name: row for row in self._rows if row.node.name not in hidden}
 
-    def _draw_page(self, opened: _Opened, first: int, count: int) -> tuple[Array, bytes]:
-        rows = list(self._rows_shown(opened).values())[first : first + count]
-        title = title_of(self._graph, self._rows, rows)
-        rows += [row for row in self._worst if row not in rows]
-        pixels = draw_ranges(rows, title, self._profile).pixels()
-        return pixels, small_png(pixels)
+    def _rows_and_title(self, page: _Page) -> tuple[list[NodeRange], str]:
+        rows = list(self._rows_shown(page.opened).values())[page.first :][: page.length]
+        names = {row.node.name for row in rows}
+        worst = [row for row in self._worst if row.node.name not in names]
+        return rows + worst, title_of(self._graph, self._rows, rows)
+
+    def _draw_page(self, page: _Page) -> Array:
+        return draw_ranges(*self._rows_and_title(page), self._profile).pixels()
 
     def _scene(self, node: str, whole: bool = True, fold: bool = False) -> Scene:
-        (page, self.overview.value), row = self._page_and_row(node, whole, fold)
-        top, height = row_place(row, profiled=bool(self._profile))
-        width = page.shape[1]  # sizes are shares of it, since the picture shrinks with the window
-        self.marker.value = _SNAPPING + (
-            f'<div style="margin-top:{top / width:.3%};aspect-ratio:{width}/{height:.0f};'
-            f'background:{style.CHANGE};mix-blend-mode:multiply;animation:qlab-snap 0.3s"></div>'
-        )
+        page, row = self._page_and_row(node, _MOST_ROWS if whole else _ROWS_IN_VIEW, fold)
+        if page != self._page:
+            rows, title = self._rows_and_title(page)
+            in_view = _ROWS_IN_VIEW + len(self._worst)
+            self.overview.value = self._html.page(rows, title + self._clipping, in_view)
+            self._page = page
+        self.marker.value = highlight(self._scope, row)
         scene = _node_scene(
-            self._graph, self._rows[self._places[node]], self._decisions.get(node), self._profile
+            self._graph, self._by_name[node], self._decisions.get(node), self._profile
         )
         return replace(scene, facts=[*scene.facts, *self._repeat_facts(node, fold)])
 
@@ -183,15 +178,16 @@ class _Explorer(View):
             twins = [each[place].name for each in blocks if len(each) >= -place]
             listed = ", ".join(twins[:_MOST_TWINS]) + ", ..." * (len(twins) > _MOST_TWINS)
             facts.append(("block", f"{block + 1} of {len(blocks)}; in each, this is {listed}"))
-        if fold and (hidden := sum(len(each.others()) for each in self._repeats)):
-            facts.append(("folded", f"{hidden:,} nodes in blocks like those that are shown"))
+        if fold and self._folded:
+            facts.append(("folded", f"{self._folded:,} nodes in blocks like those that are shown"))
         return facts
 
     def pictures(self) -> list[Array]:
-        """Give the range plot, with the chosen row marked, and the weights."""
-        (page, _), row = self._page_and_row(**self.settings)
+        """Give the range plot of the rows around the node, with its row marked, and the weights."""
+        settings = self.settings
+        page, row = self._page_and_row(settings["node"], _ROWS_IN_VIEW, settings.get("fold", False))
         top, height = map(round, row_place(row, profiled=bool(self._profile)))
-        pixels = page.copy()
+        pixels = self._picture(page).copy()
         tint = np.frombuffer(bytes.fromhex(f"{style.CHANGE[1:]}FF"), np.uint8) / 255
         pixels[top : top + height] = pixels[top : top + height] * tint
         return [pixels, *super().pictures()]

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -58,6 +59,14 @@ def _layer(experiment: Experiment, ref: NodeRef) -> Node:
     return experiment.layer(or_its_reader(experiment.graph, ref))
 
 
+class _Tried(NamedTuple):
+    """Some changes, the model that has them, and its score."""
+
+    changes: Mapping[str, Change]
+    graph: Graph
+    score: Score
+
+
 class WhatIf(View):
     """The view that `what_if` gives. Each layer keeps its `changes` while another is chosen."""
 
@@ -71,6 +80,7 @@ class WhatIf(View):
     ) -> None:
         self._experiment, self.changes = experiment, experiment.with_shared_ranges(changes)
         self.score: Score | None = None
+        self._latest = _Tried({}, experiment.graph, experiment.first_score)
         experiment.changed(changes)  # a faulty change is an error now, and not just a message later
         panel = {
             "layer": controls.node_menu(
@@ -158,12 +168,12 @@ class WhatIf(View):
 
     def _scene(self, **settings: Any) -> Scene:
         self.score = None
-        experiment, layer, changes = (
-            self._experiment,
-            settings["layer"],
-            self._changes_for(settings),
-        )
-        graph, self.changes = experiment.changed(changes), changes
+        experiment, layer = self._experiment, settings["layer"]
+        changes = self._changes_for(settings)
+        if changes != self._latest.changes:  # choosing another layer needs no run
+            graph, self.changes = experiment.changed(changes), changes
+            self._latest = _Tried(deepcopy(changes), graph, experiment.score(graph))
+        self.changes, (_, graph, score) = changes, self._latest
 
         output = graph.tensors[graph.node(layer).outputs[0]]
         if output.quant is None:
@@ -176,12 +186,11 @@ class WhatIf(View):
         is_outside = overshoot > output.quant.scale / 2
         clipped = passed.counts[is_outside].sum() / max(passed.counts.sum() + passed.zeros, 1)
 
-        score, before = experiment.score(graph), experiment.first_score
         facts = [
             ("parameters", f"{output.type_name} {output.quant}"),
             ("rounding", f"error {rounding:.3g}"),
             ("clipping", f"error {clipping:.3g}, from {percent(clipped)} of the values"),
-            ("with no change", str(before)),
+            ("with no change", str(experiment.first_score)),
         ]
         if tied := experiment.tied_to(layer):
             facts.insert(3, ("beware", f"{join_words(tied)} must share this range, and may clip"))

@@ -23,7 +23,7 @@ from qlab.analysis.compare.language.weight_pairs import (
     real_weights,
     stored_form,
 )
-from qlab.analysis.compare.result import CAUSES, decibels
+from qlab.analysis.compare.result import CAUSES, decibels, sum_of_squares
 from qlab.graph import Graph
 from qlab.support.frozen import Array
 from qlab.support.progress import progress
@@ -166,8 +166,8 @@ class _Swaps:
             kept = {n: x for n, x in changed if n in (output, *self._float_graph.outputs)}
             apart = reference.divergence(self._logits(iter(kept.items())))
             sums.kl.append(apart.kl)
-            sums.signal += _sum_of_squares(known[output])
-            sums.own_error += _sum_of_squares(kept[output] - known[output])
+            sums.signal += sum_of_squares(known[output])
+            sums.own_error += sum_of_squares(kept[output] - known[output])
             sums.accumulated_error += accumulated[output]
             sums.logit_signal += apart.signal
             sums.logit_error += apart.noise
@@ -209,9 +209,4 @@ class _Swaps:
         self, tensors: Iterator[tuple[str, Array]], known: Mapping[str, Array]
     ) -> Iterator[tuple[str, float]]:
         outputs = set(map(self._output, self.pairs))
-        return ((n, _sum_of_squares(x - known[n])) for n, x in tensors if n in outputs)
-
-
-def _sum_of_squares(values: Array) -> float:
-    with np.errstate(all="ignore"):
-        return float(np.square(values, dtype=np.float64).sum())
+        return ((n, sum_of_squares(x - known[n])) for n, x in tensors if n in outputs)

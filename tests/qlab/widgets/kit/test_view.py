@@ -184,17 +184,6 @@ def test_an_empty_trace_is_explained():
     )
 
 
-def test_the_explorer_pages_through_a_long_graph():
-    b = qlab.Builder()
-    x = b.input("x", "int8", (1,), qlab.QuantParams(0.1))
-    for _ in range(210):
-        x = b.op("relu", x)
-    view = widgets.explorer(b.build(x), node=205, whole=True)
-    assert pixels(view.overview.value).shape[0] < 500
-    assert view.marker.value == view.set(node="relu_5").marker.value
-    assert view.marker.value == view.set(node="relu_19", whole=False).marker.value
-
-
 def test_a_slider_that_snaps_to_its_steps_leaves_the_value_exact():
     scale = widgets.range_vs_clamp(scale=0.05).controls["scale"]
     scale.slider.value = 10**-1.3

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import qlab
+from qlab.analysis.compare.what_if import Experiment
 from support import corpus, oracle, views
 from support.agreement import assert_identical
 
@@ -158,3 +159,10 @@ def test_an_interrupt_leaves_no_score(monkeypatch):
 def test_a_range_beyond_the_histogram_is_drawn_whole():
     view = qlab.widgets.what_if(GRAPH, X[:8]).set(high=90.0)
     assert 90 < view.figure.axes[0].get_xlim()[1] < 200
+
+
+def test_choosing_another_layer_does_not_run_the_model_again(monkeypatch):
+    view = qlab.widgets.what_if(GRAPH, X, Y, layer="conv2d_2").set(high=0.2)
+    score = view.score
+    monkeypatch.delattr(Experiment, "score")
+    assert view.set(layer="conv2d_5").score == score
