@@ -17,7 +17,7 @@ import math
 import numpy as np
 
 from qlab import Array, NumberFormat
-from qlab.quant import FloatGrid, Grid, RecordLayout, Scales, ScaleType, StoredScales
+from qlab.quant import FloatGrid, Grid, RecordLayout, Scales, ScaleType, StoredScales, parse_type
 from qlab_formats.bit_fields import stacked, unstacked
 
 _BIAS, _NAN = 127, 255
@@ -48,7 +48,7 @@ def pack_fp8(codes: Array) -> dict[str, Array]:
 
 def unpack_fp8(records: Array) -> Array:
     """Undo `pack_fp8`."""
-    return records["codes"].view("float8_e4m3fn")
+    return records["codes"].view(parse_type("float8_e4m3fn")[0])
 
 
 def pack_fp4(codes: Array) -> dict[str, Array]:
@@ -58,7 +58,7 @@ def pack_fp4(codes: Array) -> dict[str, Array]:
 
 def unpack_fp4(records: Array) -> Array:
     """Undo `pack_fp4`."""
-    return unstacked(records["codes"], 4).view("float4_e2m1fn")
+    return unstacked(records["codes"], 4).view(parse_type("float4_e2m1fn")[0])
 
 
 _POWERS_OF_TWO = ScaleType("a power of two", store_exponents, load_exponents)

@@ -11,9 +11,8 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -84,8 +83,10 @@ class FloatGrid:
         check_choice("small float", self.type_name, SMALL_FLOATS)
 
     @property
-    def _facts(self) -> ml_dtypes.finfo:
-        return ml_dtypes.finfo(np.dtype(self.type_name))  # type: ignore[no-untyped-call]
+    def _facts(self) -> Any:
+        import ml_dtypes
+
+        return ml_dtypes.finfo(self.type_name)  # type: ignore[no-untyped-call]
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -101,7 +102,7 @@ class FloatGrid:
     def _all_values(self) -> Array:
         patterns = np.arange(1 << self.bits, dtype=np.uint16 if self.bits > 8 else np.uint8)
         with np.errstate(invalid="ignore"):
-            return self.decode(patterns.view(self.type_name))
+            return self.decode(patterns.view(parse_type(self.type_name)[0]))
 
     @property
     def levels(self) -> Array:
@@ -144,7 +145,7 @@ class FloatGrid:
         if not saturate:
             levels = np.where(self.clips(steps), np.copysign(self.overflow, steps), levels)
         with np.errstate(invalid="ignore"):
-            return levels.astype(self.type_name)  # exact, since each is a level already
+            return levels.astype(parse_type(self.type_name)[0])  # exact: each is a level already
 
     def decode(self, codes: Array) -> Array:
         """Return the levels that codes stand for."""

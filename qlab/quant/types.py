@@ -3,7 +3,6 @@
 import re
 from typing import Any, TypeAlias
 
-import ml_dtypes  # noqa: F401  (it teaches NumPy the names of the small floats)
 import numpy as np
 from numpy.typing import DTypeLike
 
@@ -15,9 +14,9 @@ SMALL_FLOATS = (
     *("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e4m3fnuz", "float8_e5m2fnuz"),
     *("float6_e2m3fn", "float6_e3m2fn", "float4_e2m1fn"),
 )
-_SMALL_FLOAT_TYPES = frozenset(map(np.dtype, SMALL_FLOATS))
 _USUAL_TYPES = ("float32", "float16", "int8", "uint8", "int4", "int16", "int32", "int64", "bool")
 _INTEGER_NAME = re.compile(r"(u?int)(\d+)")
+_SMALL_FLOAT_NAME = re.compile(r"bfloat16|float[468]_\w+")
 
 
 def parse_type(spec: DTypeLike) -> tuple[DType, int | None]:
@@ -31,6 +30,9 @@ def parse_type(spec: DTypeLike) -> tuple[DType, int | None]:
     narrow = _INTEGER_NAME.fullmatch(spec) if isinstance(spec, str) else None
     if narrow and 2 <= (bits := int(narrow[2])) < 16 and bits != 8:
         return np.dtype(f"{narrow[1]}{8 if bits < 8 else 16}"), bits
+    if isinstance(spec, str) and _SMALL_FLOAT_NAME.fullmatch(spec):
+        # It teaches NumPy these names. Most models need none, and it loads slower than all of qlab.
+        import ml_dtypes  # noqa: F401
     try:
         return np.dtype(spec), None
     except (TypeError, ValueError, SyntaxError):
@@ -48,7 +50,8 @@ def is_small_float(dtype: DTypeLike | None) -> bool:
     """Tell whether `dtype` is one of the floats that NumPy lacks, such as float8_e4m3fn."""
     if dtype is None:
         return False
-    return (dtype if isinstance(dtype, np.dtype) else parse_type(dtype)[0]) in _SMALL_FLOAT_TYPES
+    parsed = dtype if isinstance(dtype, np.dtype) else parse_type(dtype)[0]
+    return parsed.type.__name__ in SMALL_FLOATS
 
 
 def code_range(spec: DTypeLike) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from functools import cache
 import numpy as np
 
 from qlab import Array, Declined, Kernel, Method, Operand, Plan, QuantParams, Site
-from qlab.quant import Blocks, dequantize, divided, is_integer
+from qlab.quant import Blocks, dequantize, divided, is_integer, parse_type
 from qlab_ops.layers.float_layers import products_of
 from qlab_ops.shared.guards import activation_bounds, clamp_floats, require_one_type, require_type
 
@@ -27,7 +27,8 @@ def prepare_row_ranges(site: Site, x: Operand, weights: Operand, bias: Operand |
     """
     params, blocks = _blocks_of(site, weights)
     if blocks.tile(weights.shape)[1] % _XNNPACK_BLOCK == 0:
-        params = QuantParams(params.scales().astype("bfloat16"), params.zero_point, blocks=blocks)
+        scales = params.scales().astype(parse_type("bfloat16")[0])
+        params = QuantParams(scales, params.zero_point, blocks=blocks)
     plan = _on_rounded_input(site, x, weights, bias, params, _with_a_range_per_row)
     if site.rounding.method == Method.ROW_RANGES:
         return plan

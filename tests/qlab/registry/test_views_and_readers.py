@@ -113,7 +113,7 @@ def python(code, **environment):
 
 
 def test_loading_the_plugins_loads_nothing_heavy():
-    heavy = {"matplotlib", "ipywidgets", "onnx", "numba", "PIL", "pygments"}
+    heavy = {"matplotlib", "ipywidgets", "onnx", "numba", "PIL", "pygments", "ml_dtypes"}
     code = f"import sys, qlab; qlab.current_registry(); print({heavy} & set(sys.modules))"
     assert python(code) == "set()"
 
