@@ -13,7 +13,6 @@ from qlab.quantizer.pipelines import LACKED_OPTIONS, TO_DYNAMIC, TO_FORMATS, pip
 from qlab.registry import current_registry
 from qlab.support.errors import Error, check_choice
 
-_AWQ = "awq"  # a way of rounding weights, and the pass that does it
 
 Overrides = Mapping[NodeRef, Mapping[str, Any]]
 

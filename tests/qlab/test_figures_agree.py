@@ -9,7 +9,6 @@ import pytest
 import qlab
 from qlab import QuantParams
 from qlab.analysis.info.clamps import ranges_as_run
-from qlab.plot.figures.ranges import draw_ranges
 from support import corpus
 
 TOTALS = r"(\d+) activations? do(?:es)? nothing, (\d+) really clamps?"
@@ -18,22 +17,14 @@ TOTALS = r"(\d+) activations? do(?:es)? nothing, (\d+) really clamps?"
 @pytest.fixture
 def texts_of(monkeypatch, tmp_path):
     """Give a function that collects what the plot, the explorer and the report say of a model."""
-    titles = []
-
-    def noted(*arguments):
-        figure = draw_ranges(*arguments)
-        titles.append(figure.summary)
-        return figure
-
-    monkeypatch.setattr("qlab.widgets.models.explorer.draw_ranges", noted)
     monkeypatch.setattr("qlab.plot.kit.figure.Figure._repr_png_", lambda _: b"")  # for speed
 
     def collect(graph, data=None):
         profile = None if data is None else qlab.profile(graph, data)
-        qlab.widgets.explorer(graph, profile, whole=False)
+        explorer = unescape(qlab.widgets.explorer(graph, profile, whole=False).overview.value)
         qlab.report(graph, tmp_path / "r.html", data)
         report = unescape((tmp_path / "r.html").read_text("utf-8"))
-        return [qlab.plot.ranges(graph, profile).summary, titles[-1], report]
+        return [qlab.plot.ranges(graph, profile).summary, explorer, report]
 
     return collect
 

@@ -44,7 +44,11 @@ def test_a_picture_has_the_row_that_its_title_names(monkeypatch):
         return figures[-1]
 
     monkeypatch.setattr("qlab.widgets.models.explorer.draw_ranges", noted)
-    qlab.widgets.explorer(CLIPS_LATE, profile, whole=False)
+    view = qlab.widgets.explorer(CLIPS_LATE, profile, whole=False)
+    title, rows = view.overview.value.split('class="q-rows"')
+    assert "quantize_50 clips most" in title
+    assert "<span>quantize_50</span>" in rows
+    view.pictures()
     assert "quantize_50 clips most" in figures[0].summary
     assert figures[0].axes[0].get_yticklabels()[-1].get_text() == "quantize_50"
 

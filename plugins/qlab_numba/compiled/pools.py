@@ -38,9 +38,9 @@ def pool(
                     codes = (cell ^ centering.flip).to(np.int32)
                     total.value = maximum(total.value, codes) if largest else total.value + codes
                     cells.value += 1
+        sums: Value = total.value - (zero if largest else zero * cells.value)
         if largest:
-            return total.value - zero
-        sums: Value = total.value - zero * cells.value
+            return sums
         if scaling:
             return rescaler(scaling, 0, lanes)(sums)
         return rounded(sums.to(np.float64) / cells.value.to(np.float64), mode)

@@ -152,7 +152,8 @@ class Comparer:
         return effects
 
     def _run_float_model(self, batch: Batch) -> Stacks:
-        inputs, values = real_inputs(self._graph, batch), {}
+        inputs = real_inputs(self._graph, batch)
+        values: dict[str, Array] = {}
         for pair in self._pairs.values():
             if pair.is_input:
                 values |= {pair.names[name]: inputs[name] for name in pair.quantized.inputs}

@@ -36,7 +36,7 @@ def short_number(value: float) -> str:
     return f"{value:,.0f}" if 999.5 <= abs(value) < 999_999.5 else f"{value + 0:.3g}"
 
 
-def tick_label(value: float, _place: int | None) -> str:
+def tick_label(value: float, _place: float) -> str:
     """Format an axis's numbers one by one, with no common factor that would lie on its title."""
     return short_number(value).replace("-", "\N{MINUS SIGN}")
 
