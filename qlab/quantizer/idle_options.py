@@ -13,7 +13,6 @@ from qlab.quantizer.pipelines import LACKED_OPTIONS, TO_DYNAMIC, TO_FORMATS, pip
 from qlab.registry import current_registry
 from qlab.support.errors import Error, check_choice
 
-
 Overrides = Mapping[NodeRef, Mapping[str, Any]]
 
 _FOR_OUTPUTS = ("activations", "calibrator", "output_range")

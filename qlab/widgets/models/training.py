@@ -101,9 +101,15 @@ def _scene(
     scales = f"{now.growth.min():.3f} to {now.growth.max():.3f} times the first"
     most = now.flips_back[busiest[0]]
     facts = [
-        ("flipping", f"{flipping.sum():,} of them flipped back since step {steps[earlier]}"),
+        (
+            "flipping",
+            f"{counted(flipping.sum(), 'weight')} flipped back since step {steps[earlier]}",
+        ),
         ("most flips", f"{most} back so far" + (f", by the weight at {place}" if most else "")),
-        ("no gradient", f"{clamped.sum():,} of them, past the clamp at {low:g} and {high:g}"),
+        (
+            "no gradient",
+            f"{counted(clamped.sum(), 'weight')} past the clamp at {low:g} and {high:g}",
+        ),
         ("scales", scales if weights.learns_scale else "fixed, so only the codes learn"),
     ]
 

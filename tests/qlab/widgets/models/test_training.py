@@ -30,7 +30,7 @@ def view():
 
 
 def count(text):
-    return int(re.search(r"([\d,]+) (of|have|lie)", text)[1].replace(",", ""))
+    return int(re.search(r"([\d,]+) (of|weight|lie)", text)[1].replace(",", ""))
 
 
 def drawn(view, name):
