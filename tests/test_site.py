@@ -79,6 +79,7 @@ def test_the_side_bar_leads_to_each_track_and_its_lessons(site, page):
     for track, numbers in TRACKS.items():
         page.goto((site / "index.html").as_uri())
         page.locator(".sidebar-tree").get_by_text(track.capitalize(), exact=True).first.click()
+        page.wait_for_url("**/track-*")
         titles = page.locator("article li a").all_inner_texts()
         assert [int(title.partition(" · ")[0]) for title in titles] == numbers
 

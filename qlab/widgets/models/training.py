@@ -42,7 +42,9 @@ def training(
     layers = _layers(parameters.graph, list(parameters.weights))
     largest = max(layers, key=lambda name: parameters.weights[layers[name]].start.size)
     start = largest if layer is None else parameters.graph.node(layer).name
-    menu = controls.node_menu("layer", start, layers, parameters.graph.node, help="Whose weights.")
+    menu = controls.node_menu(
+        "layer", start, layers, parameters.graph.node, help="The layer whose weights are shown."
+    )
 
     history = History(parameters, settings.steps)
     outcome = job.train(history)
