@@ -21,8 +21,8 @@ def scaling_for(
     """
 
     def laid_out(form: Form, dtype: DTypeLike, *terms: Array) -> Scaling:
-        # With few channels, a tile reads past the last one.
-        places = np.minimum(np.arange(max(channels, _WIDEST_TILE)), np.size(terms[0]) - 1)
+        # With few channels, a tile reads past the last one, and on into those of the next pixel.
+        places = np.arange(max(channels, _WIDEST_TILE)) % np.size(terms[0])
         return Scaling(form, tuple(aligned(np.ravel(term)[places], dtype) for term in terms))
 
     multiplier = plain.multipliers.get("output")

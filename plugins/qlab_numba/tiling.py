@@ -90,6 +90,8 @@ def tile_layer(
     tile = _best_tile(processor, pixels, len(weights), depthwise)
     block_size, values = tile.channels(processor.lanes), _BAND_BYTES // band_type.itemsize
     if depthwise:
+        if not is_pointwise:
+            weights, bias, windows = _with_pixels_joined(weights, bias, windows, block_size)
         filters = pack_depthwise(weights, bias, windows, block_size)
     else:
         filters = pack_convolution(weights, bias, windows, block_size, 2 if tile.folded else 1)
@@ -110,6 +112,22 @@ def _as_bytes(processor: Processor, centering: Centering) -> tuple[np.dtype[Any]
     if processor.dot_product == "sdot":
         return np.dtype(np.int8), Centering(centering.flip ^ 128, centering.zero - 128)
     return np.dtype(np.uint8), centering
+
+
+def _with_pixels_joined(
+    weights: Array, bias: Array, windows: Windows, block_size: int
+) -> tuple[Array, Array, Windows]:
+    """Let some neighbours count as one pixel of a depthwise layer, whose channels fill no block."""
+    columns, fitting = windows.columns, block_size // len(weights)
+    if columns.stride > 1 or fitting < 2:
+        return weights, bias, windows
+    count = max(each for each in range(1, fitting + 1) if columns.positions % each == 0)
+    columns = columns._replace(stride=count, positions=columns.positions // count)
+    return (
+        np.concatenate([weights] * count),
+        np.tile(bias, count),
+        windows._replace(columns=columns),
+    )
 
 
 def _best_tile(processor: Processor, pixels: int, outputs: int, depthwise: bool) -> Tile:

@@ -60,6 +60,7 @@ def test_the_sum_wraps_around_as_an_int32_does():
         ("conv2d", (700, 3, 3, 11), (3, 3, 3, 11), 2),
         ("depthwise_conv2d", (2, 45, 47, 50), (1, 5, 3, 50), 2),
         ("depthwise_conv2d", (2, 90, 90, 8), (1, 3, 3, 8), 1),
+        ("depthwise_conv2d", (2, 9, 20, 3), (1, 2, 3, 3), 1),  # several pixels share a vector
     ],
 )
 def test_inputs_that_take_many_bands(op, x_shape, w_shape, stride, check):
