@@ -13,7 +13,7 @@ import numpy as np
 
 import qlab
 
-LAYERS, SEEDS = 120, (1, 2)
+LAYERS, SEEDS = 120, (11, 12)
 DEEP = runpy.run_path(str(Path(__file__).parent.parent / "tests" / "support" / "deep_models.py"))
 
 

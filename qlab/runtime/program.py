@@ -144,10 +144,13 @@ class Program:
             )
 
         chunks, done = [], 0
+        self._reconsider()
         if math.isfinite(self._next_wait):  # a first chunk tells how long the job will take
             done, started = min(self.schedule.chunk_size, count), time.perf_counter()
             chunks.append(run(0, done))
-            self._reconsider((time.perf_counter() - started) * count / done)
+            self._seconds_spent += (time.perf_counter() - started) * count / done
+            if done < count:  # else it can wait for the next call, which may never come
+                self._reconsider()
         size = min(self.schedule.chunk_size, max(1, math.ceil((count - done) / threads)))
         starts = range(done, count, size)
         if threads == 1 or len(starts) < 2 or self.schedule.stateful:
@@ -160,9 +163,8 @@ class Program:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _reconsider(self, seconds_of_this_job: float) -> None:
+    def _reconsider(self) -> None:
         """Plan again with kernels that must be compiled first, once that wait would pay off."""
-        self._seconds_spent += seconds_of_this_job
         if (patience := _EXPECTED_SAVING * self._seconds_spent) >= self._next_wait:
             self.planner.patience = patience
             self._plan()

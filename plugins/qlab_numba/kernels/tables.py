@@ -28,10 +28,10 @@ def prepare_table(site: Site, *inputs: Operand) -> Plan:
     built_in_rule(site)  # a plugin's rule might not be element-wise, as a table needs
     plain, code, shape = numpy_plan(site, *inputs), compiled_code(), site.output.shape
     codes = np.ix_(*(_EVERY_BYTE.view(operand.dtype) for operand in inputs))
-    values, clamp = _tabulated(plain, codes), clamp_of(plain)
-    only_clamps = inputs[0].dtype == site.output.dtype and np.array_equal(values, codes[0])
 
     def routine_into(sink: Sink | None) -> Routine:
+        values, clamp = _tabulated(plain, codes), clamp_of(plain)
+        only_clamps = inputs[0].dtype == site.output.dtype and np.array_equal(values, codes[0])
         if sink and only_clamps:  # as most ReLUs do
             return _clamping(inputs[0], site.output, clamp)
         table = values.clip(clamp.low, clamp.high).astype(np.uint8) if sink else values

@@ -6,8 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+import qlab
 import qlab_numba
 from qlab_numba.processors import PROCESSORS
 
@@ -143,3 +145,18 @@ assert startup() == math.inf
 print(*(warning.message for warning in caught))
 """
     assert "no such intrinsic" in python("-c", script)
+
+
+def test_a_job_that_is_done_starts_no_faster_kernel_but_the_next_one_does():
+    prepared = []
+
+    def prepare(site, x):
+        prepared.append(site.node.op)
+        return qlab.Plan(np.abs)
+
+    b = qlab.Builder()
+    graph, x = b.build(b.op("abs", b.input("x", "float32", (1,)))), np.float32([-2])
+    with qlab.block("qlab_numba"), qlab.register(qlab.Kernel("abs", prepare, "own", lambda: 1e-9)):
+        runner = qlab.prepare(graph)
+        assert (runner(x).outputs[0], prepared) == (2, [])
+        assert (runner(x).outputs[0], prepared) == (2, ["abs"])
