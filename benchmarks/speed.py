@@ -177,7 +177,7 @@ def main() -> None:
     """Run the parts that are asked for, or all."""
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}")
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--model", default="", help="only models with this in their name")
     parser.add_argument("--cpu-time", action="store_true", help="steadier on a busy machine")
     options = parser.parse_args()

@@ -147,7 +147,8 @@ print(*(warning.message for warning in caught))
     assert "no such intrinsic" in python("-c", script)
 
 
-def test_a_job_that_is_done_starts_no_faster_kernel_but_the_next_one_does():
+def test_a_job_that_is_done_starts_no_faster_kernel_but_the_next_one_does(monkeypatch):
+    monkeypatch.setattr("qlab.runtime.program.time.perf_counter", iter([0, 10]).__next__)
     prepared = []
 
     def prepare(site, x):
@@ -156,7 +157,7 @@ def test_a_job_that_is_done_starts_no_faster_kernel_but_the_next_one_does():
 
     b = qlab.Builder()
     graph, x = b.build(b.op("abs", b.input("x", "float32", (1,)))), np.float32([-2])
-    with qlab.block("qlab_numba"), qlab.register(qlab.Kernel("abs", prepare, "own", lambda: 1e-9)):
+    with qlab.block("qlab_numba"), qlab.register(qlab.Kernel("abs", prepare, "own", lambda: 1)):
         runner = qlab.prepare(graph)
         assert (runner(x).outputs[0], prepared) == (2, [])
         assert (runner(x).outputs[0], prepared) == (2, ["abs"])
