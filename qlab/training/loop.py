@@ -29,7 +29,7 @@ _WARM_UP = 10  # steps. Adam needs to see some gradients before it knows their u
 class Settings:
     """How to train. `qlab.finetune` says what each setting does."""
 
-    steps: int = 1000
+    steps: int = 1500
     batch_size: int = 8
     learning_rate: float = 0.012
     held_back: float = 0.15
