@@ -10,6 +10,7 @@ from qlab_numba.compiler import (
     Variable,
     call,
     constant,
+    in_separate_vectors,
     in_vectors,
     intrinsic,
     loop,
@@ -83,14 +84,10 @@ def multiply_less_zero_point(
 ) -> None:
     """y = (q_x - z_x) @ w = q_x @ w - z_x * sum(w), where `second` has z_x for each sample."""
     call(multiply, x, second, y, scratch, samples)
-    width = processor().lanes
-    rest = columns % width
     for row in loop(samples * rows):
         sums, zero_point = y.view(np.int32)[row * columns :], second[row // rows] ^ flip
-        for start, stop, lanes in ((0, rest, 1), (rest, columns, width)):
-            for step in loop(stop - start, lanes):
-                excess = zero_point.to(np.int32) * column_sums.load(start + step, lanes)
-                sums[start + step] = sums.load(start + step, lanes) - excess
+        for at, lanes in in_separate_vectors(columns, processor().lanes):
+            sums[at] = sums.load(at, lanes) - zero_point.to(np.int32) * column_sums.load(at, lanes)
 
 
 def _rounded(reals: Value) -> Value:

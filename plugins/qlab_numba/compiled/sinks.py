@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from qlab_numba.compiler import Buffer, Value, loop
+from qlab_numba.compiler import Buffer, Value, in_separate_vectors, loop
 from qlab_numba.compiler.machine_code import processor
 from qlab_numba.records import TALLY_COPIES, Sink
 
@@ -27,11 +27,10 @@ def count_and_clamp(
     """
     values, bins, width = values.view(np.int32), bins.view(np.int64), 2 * processor().lanes
     first, last, rest = first.to(np.int32), last.to(np.int32), count % width
-    for start, stop, lanes in ((0, rest, 1), (rest, count, width)):
-        for step in loop(stop - start, lanes):
-            some = values.load(start + step, lanes)
-            emit(y, start + step, some, sink)
-            values[start + step] = (some.clip(first, last) - first) * TALLY_COPIES
+    for at, lanes in in_separate_vectors(count, width):
+        some = values.load(at, lanes)
+        emit(y, at, some, sink)
+        values[at] = (some.clip(first, last) - first) * TALLY_COPIES
     for at in loop(rest):
         bins[values[at]] += 1
     for at in loop(count - rest, 2 * TALLY_COPIES):

@@ -10,7 +10,7 @@ infer the types, and has no vectors.
 """
 
 from qlab_numba.compiler.binding import Bound, bind
-from qlab_numba.compiler.control import Variable, call, in_vectors, loop, when
+from qlab_numba.compiler.control import Variable, call, in_separate_vectors, in_vectors, loop, when
 from qlab_numba.compiler.memory import Buffer
 from qlab_numba.compiler.values import Value, constant, intrinsic, maximum, minimum, where
 
@@ -22,6 +22,7 @@ __all__ = [
     "bind",
     "call",
     "constant",
+    "in_separate_vectors",
     "in_vectors",
     "intrinsic",
     "loop",

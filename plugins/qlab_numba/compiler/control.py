@@ -68,6 +68,15 @@ def in_vectors(count: Number, lanes: int) -> Iterator[tuple[Value, int]]:
             yield at, 1
 
 
+def in_separate_vectors(count: Value, lanes: int) -> Iterator[tuple[Value, int]]:
+    """Do the same for a body that must see each place once. The first few are taken singly."""
+    rest = count % lanes
+    for at in loop(rest):
+        yield at, 1
+    for step in loop(count - rest, lanes):
+        yield rest + step, lanes
+
+
 def call(table: Buffer, *arguments: Buffer | Number) -> Value:
     """Call another compiled function, of which `table` is the `Bound.table`. Give its result."""
     builder, words = BUILDER.get(), [table.start]

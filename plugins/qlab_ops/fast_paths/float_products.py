@@ -34,7 +34,8 @@ def prepare_layer_in_floats(plain: Prepare, site: Site, *inputs: Operand | None)
     z_x, z_y = (scale_and_zero_point(each)[1] for each in (x, site.output))
     z_w = scales_and_zero_points(weights, products.channel_axis)[1]
     stored = None if weights.data is None else weights.data - z_w
-    largest = np.inf if stored is None else _largest_sum(x, stored, products.channel_axis)
+    reach = max(abs(code - z_x) for code in code_range(x.dtype))
+    largest = np.inf if stored is None else _largest_sum(reach, stored, products.channel_axis)
     carrier = np.float32 if largest < _FLOAT32_EXACT else np.float64
     stored = None if stored is None else stored.astype(carrier)
 
@@ -65,10 +66,8 @@ def prepare_layer_in_floats(plain: Prepare, site: Site, *inputs: Operand | None)
     return replace(fast, run=run, footprint=8)
 
 
-def _largest_sum(x: Operand, centered_weights: Array, channel_axis: int) -> int:
-    """Bound the sum of |products| for any one output, over all possible inputs."""
-    z_x = scale_and_zero_point(x)[1]
-    largest_input = max(abs(code - z_x) for code in code_range(x.dtype))
+def _largest_sum(largest_input: int, centered_weights: Array, channel_axis: int) -> int:
+    """Bound the sum of |products| for any one output, over all centered inputs up to this size."""
     other_axes = tuple(axis for axis in range(centered_weights.ndim) if axis != channel_axis)
     return largest_input * int(np.abs(centered_weights).sum(other_axes).max(initial=0))
 
@@ -121,7 +120,7 @@ def _in_float32(site: Site, weights: Operand, zero_point: Operand | None) -> Arr
     if varies or not is_plain or 0 in weights.shape:
         return None
     centered = less_zero_point(weights.values, zero_point.data if zero_point else None, np.float32)
-    return centered if 255 * float(np.abs(centered).sum(axis=0).max()) < _FLOAT32_EXACT else None
+    return centered if _largest_sum(255, centered, channel_axis=1) < _FLOAT32_EXACT else None
 
 
 def _computed_by(quickly: Callable[..., Array], plain: Plan, site: Site) -> Plan:
