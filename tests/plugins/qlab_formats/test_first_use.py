@@ -8,7 +8,8 @@ import pytest
 
 import qlab
 
-X = np.linspace(-6, 6, 32, dtype=np.float32).reshape(1, 32)
+# Each is a level of the 4-bit float, and so of the wider ones. All must come back as they are.
+X = np.float32([[-6, -3, -1.5, 0.5, 1, 2, 4, 6] * 4])
 
 
 def in_a_new_process(expression):
@@ -19,8 +20,7 @@ def in_a_new_process(expression):
 @pytest.mark.large
 @pytest.mark.parametrize("name", ["bfloat16", "float8_e5m2", "mxfp8", "mxfp4", "nvfp4"])
 def test_encoding_or_unpacking_may_come_first(name):
-    encoded = qlab.encode(X, name)
-    expected = str(encoded.decode().tolist())
+    encoded, expected = qlab.encode(X, name), str(X.tolist())
     assert in_a_new_process(f"qlab.encode(np.float32({X.tolist()}), {name!r}).decode()") == expected
     unpacked = f"qlab.unpack({encoded.to_bytes()}, {name!r}, {X.shape})"
     assert in_a_new_process(f"{unpacked}.decode()") == expected
